@@ -1,0 +1,49 @@
+"""Reinforcement learning for robots on Spark.
+
+Names load on first use, so that importing the package costs nothing and a robot can run a policy with NumPy alone.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from rlspark.core.version import VERSION as __version__
+
+_HOMES = {
+    "RLContext": "context",
+    "Future": "core.futures",
+    "Limits": "core.limits",
+    "remote": "core.options",
+    "current": "core.current",
+    "RLSparkError": "core.errors",
+    "NoWorkersError": "core.errors",
+    "PipelineError": "core.errors",
+    "RemoteError": "core.errors",
+    "SerializationError": "core.errors",
+    "TaskFailedError": "core.errors",
+    "Kafka": "pipeline.kafka.settings",
+    "Simulator": "envs.simulator",
+    "Policy": "policy.policy",
+    "load_policy": "policy.files",
+    "PPO": "algorithms.ppo",
+    "ES": "algorithms.es",
+    "ARS": "algorithms.ars",
+    "LocalAveraging": "algorithms.averaging",
+    "train": "runs.training",
+    "evaluate": "runs.evaluation",
+    "evaluate_grid": "runs.grid",
+    "sweep": "runs.sweeps",
+    "load_run": "runs.run",
+}
+
+__all__ = ["__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlspark' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"rlspark.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

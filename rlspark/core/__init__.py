@@ -1,0 +1,1 @@
+"""What every layer shares: errors, futures and handles, task options and serialisation."""

@@ -1,0 +1,39 @@
+"""Runs tasks in the calling process, for an algorithm that trains inside one worker."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from rlspark.core.borrowing import call_with_loans
+from rlspark.core.cache import WarmCache
+from rlspark.core.current import running
+from rlspark.core.options import split_options
+from rlspark.core.trees import replace_leaves
+
+
+class InlineContext:
+    """Each task runs as it is submitted, and `submit` raises what the task raises. Nothing is copied."""
+
+    def __init__(self, cache: WarmCache | None = None) -> None:
+        self.cache = WarmCache() if cache is None else cache
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = running.set(self)
+        try:
+            return Ready(call_with_loans(split_options(fn)[0], self.sync(args), self.sync(kwargs), self.cache))
+        finally:
+            running.reset(token)
+
+    def map(self, fn: Callable[..., Any], /, *iterables: Iterable[Any]) -> list[Any]:
+        return [self.submit(fn, *args) for args in zip(*iterables, strict=False)]
+
+    def put(self, value: Any) -> Any:
+        return Ready(value)
+
+    def sync(self, futures: Any, timeout: float | None = None) -> Any:
+        return replace_leaves(futures, Ready, lambda ready: ready.value)
+
+
+@dataclass(frozen=True)
+class Ready:
+    value: Any

@@ -1,0 +1,1 @@
+"""The driver's side: global controller, pure scheduler and launcher."""

@@ -1,0 +1,1 @@
+"""A node: the local controller inside a Spark task, and its compute processes."""

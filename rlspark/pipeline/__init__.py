@@ -1,0 +1,1 @@
+"""Carries parameters between the driver and its nodes, over Kafka or directly."""

@@ -1,0 +1,66 @@
+"""The interface of a transport: it moves opaque messages between the driver and its nodes.
+
+Messages are sealed and numbered above this layer, in `links`, which drops forgeries and duplicates and notices gaps.
+So a transport may repeat a message, pass on a stranger's bytes, or lose messages when a connection breaks. It must
+deliver each message whole, and the first copies of what one end `send`s to another in order.
+
+One thread uses an end, except that `NodeEnd.send_beat` has a thread of its own. No call but `receive` waits for the
+network.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class Received(NamedTuple):
+    messages: list[bytes]
+    readable: list[int]
+    """Those of the watched file descriptors that can be read, or are closed."""
+
+
+class End(Protocol):
+    def receive(self, timeout: float, watch: Sequence[int] = ()) -> Received:
+        """Waits up to `timeout` seconds for a message or a readable descriptor, and returns what has arrived.
+
+        Raises:
+            PipelineError: The transport has stayed down past its stated time.
+        """
+
+    def backlog(self) -> int:
+        """Bytes accepted and not yet sent. Controllers start no new work while it is large, which bounds it."""
+
+    def close(self) -> None:
+        """Gives what was sent about a second to leave, and frees everything. Never raises."""
+
+
+class NodeEnd(End, Protocol):
+    def send(self, message: bytes) -> None: ...
+
+    def send_beat(self, message: bytes) -> None:
+        """Sends a small message that never queues behind those of `send`, and may be dropped."""
+
+
+class Address(Protocol):
+    """What a node needs to reach the driver. It is pickled into the Spark task, and its text shows no credential."""
+
+    def connect(self, node: str, secret: bytes) -> NodeEnd:
+        """Opens the end of `node`, which misses nothing that the driver sends after it has heard from that node."""
+
+
+class DriverEnd(End, Protocol):
+    @property
+    def address(self) -> Address: ...
+
+    def send(self, node: str, message: bytes) -> None: ...
+
+    def share(self, node: str, key: int, message: bytes) -> None:
+        """Delivers a large message that is the same for every node, in any order relative to `send`.
+
+        A transport with storage writes it once for each `key`, however many nodes get it.
+        """
+
+    def forget(self, key: int) -> None:
+        """Drops what `share` remembers of `key`: the value is freed, or a node missed it and it is shared anew."""
+
+    def is_down(self) -> bool:
+        """Whether the transport itself is out of service, so that a node's silence says nothing about the node."""
