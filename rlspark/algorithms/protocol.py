@@ -1,0 +1,33 @@
+"""What `train` needs of an algorithm."""
+
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from rlspark.core.current import Tasks
+from rlspark.envs.simulator import Simulator
+from rlspark.policy.policy import Policy
+
+State: TypeAlias = dict[str, Any]
+Metrics: TypeAlias = dict[str, float]
+
+
+@runtime_checkable
+class Algorithm(Protocol):
+    """A frozen dataclass of settings. Everything that changes in a run is in the state.
+
+    The state is a tree of dicts with string keys, lists, tuples, NumPy arrays and plain values. The run's `Simulator`
+    may be a leaf too. Three more methods are optional: `check(env)` raises `InputError` before Spark starts,
+    `init_from(state, policy)` returns the state that starts from a trained policy, and `warm_up(state)` does slow
+    preparation, such as compiling, while Spark starts.
+    """
+
+    def init(self, env: Simulator, seed: int) -> State: ...
+
+    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
+        """One iteration, which leaves `state` as it is.
+
+        The metrics hold `steps`, the environment steps of this iteration, and `mean_return`, which is NaN if no
+        episode ended. Any other number becomes a column of metrics.csv.
+        """
+        ...
+
+    def policy(self, state: State) -> Policy: ...

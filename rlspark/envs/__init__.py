@@ -1,0 +1,1 @@
+"""Simulators: how an environment is described, built on a worker and stepped in batches."""

@@ -1,0 +1,57 @@
+"""Makes the environments of pybullet-envs-gymnasium quiet and repeatable."""
+
+import ctypes
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+
+PACKAGE = "pybullet_envs_gymnasium"
+
+_silence = threading.RLock()
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Discards what is written to the process's stdout and stderr, which is where PyBullet's C code prints."""
+    flush_c_streams = ctypes.CDLL(None).fflush
+    with _silence, open(os.devnull, "wb") as nowhere:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        flush_c_streams(None)
+        originals = {stream: os.dup(stream) for stream in (1, 2)}
+        try:
+            for stream in originals:
+                os.dup2(nowhere.fileno(), stream)
+            yield
+        finally:
+            flush_c_streams(None)
+            for stream, original in originals.items():
+                os.dup2(original, stream)
+                os.close(original)
+
+
+def import_pybullet() -> Any:
+    """The `pybullet` module, without its banner."""
+    if "pybullet" in sys.modules:
+        return importlib.import_module("pybullet")
+    with silenced():
+        return importlib.import_module("pybullet")
+
+
+def is_bullet(env: gymnasium.Env[Any, Any]) -> bool:
+    return any(base.__module__.startswith(PACKAGE) for base in type(env.unwrapped).__mro__)
+
+
+def settle(env: gymnasium.Env[Any, Any]) -> None:
+    """Connects to the physics engine, and spends the first reset, after which a seed gives the same episode each time.
+
+    The first episode differs from all later ones, because the floor joins the robot's parts only after it has begun.
+    """
+    with silenced():
+        env.unwrapped.reset(seed=0)

@@ -1,0 +1,20 @@
+"""How far a robot has walked."""
+
+from typing import Any
+
+import gymnasium
+
+
+def forward_position(env: gymnasium.Env[Any, Any]) -> float | None:
+    """The torso's position along the track in metres, or None for an environment that is not a walking robot.
+
+    The metres walked in an episode are its value at the end less its value after the reset.
+    """
+    inner: Any = env.unwrapped
+    torso = getattr(getattr(inner, "robot", None), "body_real_xyz", None)
+    if torso is not None:
+        return float(torso[0])
+    # Gymnasium's MuJoCo robots that are rewarded for moving forward keep that position first.
+    if hasattr(inner, "_forward_reward_weight") and hasattr(inner, "data"):
+        return float(inner.data.qpos[0])
+    return None

@@ -1,0 +1,210 @@
+"""`Simulator`: the description of an environment, which any process can turn into a live one."""
+
+import hashlib
+import json
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rlspark.core.borrowing import Borrowed
+from rlspark.core.cache import WarmCache
+from rlspark.core.errors import InputError, SerializationError
+from rlspark.envs import building, bullet, shipping, sources
+from rlspark.envs.spaces import actions_of, observations_of
+from rlspark.envs.warm import warm_pool
+from rlspark.policy.actions import Actions
+from rlspark.policy.observations import Observations
+
+
+class Simulator(Borrowed):
+    """An environment and its arguments. As a task's argument, it arrives as a live environment for that task alone.
+
+    Args:
+        env: A Gymnasium id, "module:Id", "file.py:factory", or a class or function that returns an environment.
+            Its code is captured now, and travels with the simulator.
+        kwargs: Arguments for the environment. `max_episode_steps` sets a time limit on any of them.
+
+    Attributes:
+        name: What to call it in messages.
+        key: Equal for simulators with the same code and arguments.
+    """
+
+    name: str
+    key: str
+
+    def __init__(self, env: Any, /, **kwargs: Any) -> None:
+        if isinstance(env, Simulator):
+            vars(self).update(vars(env.with_kwargs(**kwargs)))
+            return
+        env = os.fspath(env) if isinstance(env, os.PathLike) else env
+        source = sources.resolve(env)
+        self.name = env if isinstance(env, str) else getattr(env, "id", getattr(env, "__name__", type(env).__name__))
+        self._reference = source.reference
+        self._creator = source.creator
+        self._code, imports = _pickled(source.creator, f"The environment {self.name}")
+        self._code_modules = {**shipping.own_modules(imports - source.modules.keys()), **source.modules}
+        self._bind(kwargs)
+
+    def _bind(self, kwargs: dict[str, Any]) -> None:
+        self.kwargs = dict(sorted(kwargs.items()))
+        self._arguments, imports = _pickled(self.kwargs, f"An argument of {self.name}")
+        self._modules = {**shipping.own_modules(imports - self._code_modules.keys()), **self._code_modules}
+        self.key = hashlib.sha256(self._code + self._arguments + repr(self._modules).encode()).hexdigest()[:32]
+
+    def with_kwargs(self, **kwargs: Any) -> "Simulator":
+        """A copy with these arguments added or replaced."""
+        other = object.__new__(Simulator)
+        vars(other).update(vars(self))
+        if kwargs:
+            vars(other).pop("_spaces", None)
+            vars(other).pop("observations", None)
+            vars(other).pop("actions", None)
+            other._bind({**self.kwargs, **kwargs})
+        return other
+
+    def make(self, **overrides: Any) -> gymnasium.Env[Any, Any]:
+        """A new live environment, for the caller to close."""
+        env = building.build(self.name, self._creator, {**self.kwargs, **overrides})
+        if bullet.is_bullet(env):
+            bullet.settle(env)
+        return env
+
+    @contextmanager
+    def lend(self, cache: WarmCache) -> Iterator[gymnasium.Env[Any, Any]]:
+        with warm_pool(cache).loan(("env", self.key), 1, self.make) as loan:
+            inner = loan.value.unwrapped
+            # The environment outlives the task, so a task that tidies up after itself must not really close it.
+            inner.close = lambda: None
+            try:
+                yield loan.value
+            finally:
+                del inner.close
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """The registry's entry, if the environment was named by an id."""
+        return self._creator if isinstance(self._creator, EnvSpec) else None
+
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        return self._spaces[0]
+
+    @property
+    def action_space(self) -> gymnasium.Space[Any]:
+        return self._spaces[1]
+
+    @cached_property
+    def observations(self) -> Observations:
+        """How a policy flattens the observations. Raises `InputError` for a space that it cannot."""
+        return observations_of(self.observation_space)
+
+    @cached_property
+    def actions(self) -> Actions:
+        """How a policy's outputs become actions. Raises `InputError` for a space that they cannot."""
+        return actions_of(self.action_space)
+
+    @cached_property
+    def _spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        with closing(building.build(self.name, self._creator, self.kwargs)) as env:
+            for space in ("observation_space", "action_space"):
+                if not hasattr(env, space):
+                    raise InputError(f"{self.name} has no {space}. Set self.{space} in its __init__.")
+            return env.observation_space, env.action_space
+
+    def check(self) -> None:
+        """Raises `InputError` unless a policy can be trained here. Builds, resets and steps one environment."""
+        observations, _ = self.observations, self.actions
+        if self.spec and str(self.spec.entry_point).startswith(bullet.PACKAGE):
+            return
+        with closing(self.make()) as env:
+            first = building.try_out(self.name, env)
+        try:
+            if observations.flatten(first).ndim != 1:
+                raise InputError("It has an axis too many.")
+        except InputError as error:
+            raise InputError(f"The observation of {self.name} does not fit its observation_space. {error}") from None
+
+    def describe(self) -> dict[str, Any]:
+        """JSON data for `from_description`. `name` and `kwargs` identify the environment; the rest locates its code."""
+        kwargs, exact = _as_json(self.kwargs)
+        description = {"name": self.name, "kwargs": kwargs, "source": self._reference if exact else None}
+        if self.spec and exact and not self.spec.additional_wrappers:
+            # Another program may lack the call that registered the id.
+            entry = self.spec.entry_point
+            defaults, exact = _as_json({**self.spec.kwargs, "max_episode_steps": self.spec.max_episode_steps})
+            entry_point = entry if isinstance(entry, str) else sources.reference_to(entry)
+            if exact and entry_point:
+                description["registered"] = {"source": entry_point, "kwargs": defaults}
+        return description
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "Simulator":
+        """Rebuilds a simulator. This imports the module or runs the file that the description names."""
+        name, kwargs, registered = description["name"], description["kwargs"], description.get("registered")
+        try:
+            if description["source"] is None:
+                raise InputError("Its code or arguments exist only in the program that defined them.")
+            try:
+                simulator = cls(description["source"], **kwargs)
+            except InputError:
+                if not registered:
+                    raise
+                simulator = cls(registered["source"], **{**registered["kwargs"], **kwargs})
+        except InputError as error:
+            raise InputError(f"Cannot rebuild the environment {name}. {error} Pass the environment itself.") from None
+        simulator.name = name
+        return simulator
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The live objects travel inside `_code` and `_arguments`, which can be loaded only after `_modules`.
+        return {name: value for name, value in vars(self).items() if name not in ("_creator", "kwargs", "_spaces")}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_creator", "kwargs"):
+            raise AttributeError(f"A Simulator has no {name!r}. It describes an environment, and make() builds one.")
+        shipping.install(self._modules)
+        vars(self)[name] = pickle.loads(self._code if name == "_creator" else self._arguments)
+        return vars(self)[name]
+
+    def __deepcopy__(self, memo: Any) -> "Simulator":
+        return self.with_kwargs()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Simulator) and other.key == self.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"Simulator({', '.join([repr(self.name), *(f'{key}={value!r}' for key, value in self.kwargs.items())])})"
+
+
+def _pickled(value: Any, subject: str) -> tuple[bytes, set[str]]:
+    try:
+        return shipping.pickle_with_imports(value)
+    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+        raise SerializationError(
+            f"{subject} cannot travel to the workers: {error}. Create such objects in the environment's __init__."
+        ) from error
+
+
+def _as_json(kwargs: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """`kwargs` as JSON data, and whether that is enough to rebuild them."""
+    lost = []
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        lost.append(value)
+        return f"<{type(value).__name__}>"
+
+    return json.loads(json.dumps(kwargs, default=convert, skipkeys=True)), not lost

@@ -1,0 +1,139 @@
+"""Finds the code behind each way of naming an environment."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rlspark.core.errors import InputError, unknown_name
+from rlspark.envs import shipping
+from rlspark.envs.shipping import Module
+
+Creator: TypeAlias = EnvSpec | Callable[..., Any]
+
+_FORMS = "a Gymnasium id, 'module:Id', 'file.py:factory', or a class or function that returns an environment"
+_FILE_MODULE = "_rlspark_file_"
+
+
+class Source(NamedTuple):
+    """A creator, the text that finds it again in another program (if any does), and the user's files behind it."""
+
+    creator: Creator
+    reference: str | None
+    modules: dict[str, Module]
+
+
+def resolve(env: Any) -> Source:
+    if isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"{env} is a live environment, and each worker has to build its own. "
+            "Pass its id, its class or a function that builds it."
+        )
+    if isinstance(env, EnvSpec):
+        return Source(_portable(env), env.id, {})
+    if callable(env):
+        return Source(env, reference_to(env), {})
+    if not isinstance(env, str) or not env:
+        raise InputError(f"An environment is {_FORMS}, not {env!r}.")
+    if env.endswith(".py"):
+        raise InputError(f"Name the class or function in {env} that builds the environment, as in '{env}:make'.")
+    home, _, name = env.rpartition(":")
+    if not home:
+        return Source(_registered(name), env, {})
+    if home.endswith(".py"):
+        path = Path(home).expanduser().resolve()
+        module, modules = _run_file(path)
+        return Source(_member(module, name, home), f"{path}:{name}", modules)
+    return Source(_member(_import(home), name, home), env, {})
+
+
+def reference_to(creator: Any) -> str | None:
+    """The 'file.py:name' or 'module:name' by which another program finds a class or function."""
+    name = getattr(creator, "__qualname__", "<")
+    module = sys.modules.get(getattr(creator, "__module__", ""))
+    path = getattr(module, "__file__", None)
+    if "<" in name or module is None or path is None or not Path(path).is_file():
+        return None
+    # Loading a script that has no main guard would run its training again.
+    if module.__name__ == "__main__" and b"__main__" not in Path(path).read_bytes():
+        return None
+    if shipping.is_own(path) and not module.__package__:
+        return f"{Path(path).resolve()}:{name}"
+    return f"{module.__spec__.name if module.__spec__ else module.__name__}:{name}"
+
+
+def _registered(name: str) -> EnvSpec:
+    importlib.import_module("pybullet_envs_gymnasium")  # registers the robots, and does not load PyBullet
+    versions = [spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
+    if not versions:
+        raise unknown_name("environment", name, filter(_is_usable, gymnasium.registry))
+    return _portable(max(versions, key=lambda spec: spec.version or 0))
+
+
+def _is_usable(name: str) -> bool:
+    # Gymnasium keeps its retired ids registered, each with a function of its own that only raises.
+    return not getattr(gymnasium.registry[name].entry_point, "__module__", "").startswith("gymnasium.")
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """`spec` with the user's own entry point as an object, so that pickling it brings the code along."""
+    if isinstance(spec.entry_point, str):
+        home = spec.entry_point.partition(":")[0]
+        if home == "__main__" or shipping.own_modules([home]):
+            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+    return spec
+
+
+def _member(module: ModuleType, name: str, home: str) -> Creator:
+    """The class or function `name` of `module`, or else the id that importing it has registered."""
+    member: Any = reduce(lambda parent, part: getattr(parent, part, None), name.split("."), module)
+    if callable(member):
+        return member  # type: ignore[no-any-return]
+    if member is not None:
+        raise InputError(f"{home}:{name} is {member!r}. Name a class or function that builds the environment.")
+    defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+    if "-" in name or not defined or any(name in (spec.id, spec.name) for spec in gymnasium.registry.values()):
+        return _registered(name)
+    raise unknown_name(f"name in {home}", name, defined)
+
+
+def _import(name: str) -> ModuleType:
+    top = name.partition(".")[0]
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{name!r} is neither a module nor a .py file. An environment is {_FORMS}.")
+    # `python -m rlspark` looks in the working directory, so the installed command has to as well.
+    if top not in sys.modules and importlib.util.find_spec(top) is None:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot import {name!r}: {error}. Install it, or name a file: 'robot.py:make'.") from None
+
+
+def _run_file(path: Path) -> tuple[ModuleType, dict[str, Module]]:
+    """Loads a file under a name made from its content, so that an edited file is a new module."""
+    try:
+        main = Module(str(path), path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the environment's file {path}: {error.strerror}.") from None
+    importlib.invalidate_caches()
+    modules = shipping.own_modules(shipping.imported_names(main.source), beside=path.parent)
+    name = _FILE_MODULE + hashlib.sha256(repr((main, modules)).encode()).hexdigest()[:16]
+    modules[name] = main
+    shipping.install(modules)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Overriding environment")
+            return importlib.import_module(name), modules
+    except Exception as error:
+        raise InputError(f"Loading {path} failed with {type(error).__name__}: {error}") from error

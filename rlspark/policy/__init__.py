@@ -1,0 +1,1 @@
+"""Trained policies and their file format. NumPy is the only dependency."""

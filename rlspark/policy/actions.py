@@ -1,0 +1,92 @@
+"""How a network's outputs become an action within the environment's bounds."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlspark.policy.arrays import Array
+
+# Environments often write "no bound" as the largest float32.
+_UNBOUNDED = 1e30
+
+
+@dataclass(frozen=True)
+class ContinuousActions:
+    """`clip(outputs * scale + offset, low, high)`: outputs from -1 to 1 span an element that has both bounds."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        """The number of network outputs."""
+        return len(self.low)
+
+    @cached_property
+    def mapping(self) -> tuple[Array, Array, Array, Array]:
+        """`scale`, `offset`, `low` and `high`, each [size] in the action's dtype."""
+        low, high = np.array(self.low), np.array(self.high)
+        bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        start, end = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        offset = np.clip((start + end) / 2, low, high)
+        scale, offset, low, high = np.array([(end - start) / 2, offset, low, high], self.dtype)
+        return scale, offset, low, high
+
+    def decode(self, outputs: Array) -> Array:
+        """The actions, [..., *shape], for outputs shaped [..., size]."""
+        scale, offset, low, high = self.mapping
+        actions: Array = np.minimum(np.maximum(outputs * scale + offset, low), high)
+        return actions.astype(self.dtype, copy=False).reshape(outputs.shape[:-1] + self.shape)
+
+    def describe(self) -> dict[str, Any]:
+        # JSON has no infinity.
+        low, high = ([None if np.isinf(bound) else bound for bound in side] for side in (self.low, self.high))
+        return {"kind": "continuous", **asdict(self), "low": low, "high": high}
+
+
+@dataclass(frozen=True)
+class DiscreteActions:
+    """Element i of the action is `starts[i]` plus the position of the largest of its `counts[i]` outputs."""
+
+    counts: tuple[int, ...]
+    starts: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str = "int64"
+
+    @property
+    def size(self) -> int:
+        """The number of network outputs."""
+        return sum(self.counts)
+
+    @cached_property
+    def groups(self) -> list[slice]:
+        """The outputs that belong to each element."""
+        ends = np.cumsum(self.counts).tolist()
+        return [slice(end - count, end) for end, count in zip(ends, self.counts, strict=True)]
+
+    def decode(self, outputs: Array) -> Array:
+        """The actions, [..., *shape], for outputs shaped [..., size]."""
+        actions = np.empty((*outputs.shape[:-1], len(self.counts)), self.dtype)
+        for element, (group, start) in enumerate(zip(self.groups, self.starts, strict=True)):
+            actions[..., element] = outputs[..., group].argmax(axis=-1) + start
+        return actions.reshape(outputs.shape[:-1] + self.shape)
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "discrete", **asdict(self)}
+
+
+Actions: TypeAlias = ContinuousActions | DiscreteActions
+
+
+def actions_from_description(description: Mapping[str, Any]) -> Actions:
+    shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"]).name
+    if description["kind"] == "discrete":
+        return DiscreteActions(tuple(description["counts"]), tuple(description["starts"]), shape, dtype)
+    low = tuple(-np.inf if bound is None else float(bound) for bound in description["low"])
+    high = tuple(np.inf if bound is None else float(bound) for bound in description["high"])
+    return ContinuousActions(low, high, shape, dtype)

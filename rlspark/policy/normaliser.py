@@ -1,0 +1,76 @@
+"""Running statistics that bring each feature to zero mean and unit variance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rlspark.policy.arrays import Array
+
+CLIP = 10.0
+_VARIANCE_FLOOR = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Normaliser:
+    """The count, mean and summed squared deviations of the rows seen so far, in float64.
+
+    Merging the statistics of two sets gives those of their union (Chan, Golub and LeVeque, 1979).
+    """
+
+    count: float
+    mean: Array
+    squares: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "Normaliser":
+        """One that has seen nothing, and so only clips."""
+        return cls(0.0, np.zeros(size), np.zeros(size))
+
+    @classmethod
+    def of(cls, rows: Array) -> "Normaliser":
+        """The statistics of `rows`, shaped [count, size]."""
+        if not len(rows):
+            return cls.empty(rows.shape[1])
+        mean = rows.mean(axis=0, dtype=np.float64)
+        return cls(float(len(rows)), mean, np.square(rows - mean).sum(axis=0))
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> "Normaliser":
+        return cls(float(arrays["count"]), arrays["mean"], arrays["squares"])
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"count": np.array(self.count), "mean": self.mean, "squares": self.squares}
+
+    def merge(self, other: "Normaliser") -> "Normaliser":
+        if not other.count:
+            return self
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        between = np.square(gap) * (self.count * other.count / count)
+        return Normaliser(count, self.mean + gap * (other.count / count), self.squares + other.squares + between)
+
+    def without(self, earlier: "Normaliser") -> "Normaliser":
+        """The statistics of what was merged into `earlier` to give these."""
+        count = self.count - earlier.count
+        if count <= 0:
+            return Normaliser.empty(len(self.mean))
+        gap = (self.mean - earlier.mean) * (self.count / count)
+        between = np.square(gap) * (earlier.count * count / self.count)
+        return Normaliser(count, earlier.mean + gap, np.maximum(self.squares - earlier.squares - between, 0.0))
+
+    @cached_property
+    def shift(self) -> Array:
+        return self.mean.astype(np.float32)
+
+    @cached_property
+    def scale(self) -> Array:
+        variance = self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
+        return np.asarray(1.0 / np.sqrt(variance + _VARIANCE_FLOOR), np.float32)
+
+    def __call__(self, rows: Array) -> Array:
+        """`clip((rows - shift) * scale, -CLIP, CLIP)`."""
+        scaled: Array = (rows - self.shift) * self.scale
+        # Two ufuncs in place take a third of the time of np.clip on the small batches of a rollout.
+        np.maximum(np.minimum(scaled, CLIP, out=scaled), -CLIP, out=scaled)
+        return scaled
