@@ -1,0 +1,105 @@
+"""The entry point: picks the command, keeps stdout for results, and turns errors into exit statuses."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from rlspark.core.errors import InputError, RLSparkError, unknown_name
+from rlspark.core.version import VERSION
+from rlspark.runs.signals import Terminated
+
+COMMANDS = ("train", "eval", "sweep", "plot", "video", "export", "deeprm", "kafka", "doctor")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 on success, 2 for a wrong call or bad input, 1 for a failed run, 130 on Ctrl-C."""
+    try:
+        with _logs_on_stderr(), _sigterm_as_exit():
+            arguments = _parse(sys.argv[1:] if argv is None else list(argv))
+            status: int = arguments.run(arguments)
+            sys.stdout.flush()
+            return status
+    except SystemExit as stop:
+        if not isinstance(stop.code, int | None):
+            return _fail(stop.code, 1)
+        return stop.code or 0
+    except KeyboardInterrupt:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails again
+        return 1
+    except InputError as error:
+        return _fail(error, 2)
+    except (RLSparkError, OSError) as error:
+        return _fail("\n".join([str(error), *getattr(error, "__notes__", ())]), 1)
+    except Exception:
+        traceback.print_exc()  # most often from the user's own environment, where the line matters
+        return 1
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="rlspark", description="Reinforcement learning for robots on Spark.")
+    parser.add_argument("--version", action="version", version=f"rlspark {VERSION}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    first = words[0] if words else "-"
+    if not first.startswith("-") and first not in COMMANDS:
+        raise unknown_name("command", first, COMMANDS)
+    for name in [first] if first in COMMANDS else COMMANDS:
+        if __import__("importlib.util").util.find_spec(f"rlspark.cli.{name}"):
+            import_module(f"rlspark.cli.{name}").add_parser(subparsers)
+    if not words:
+        parser.print_help(sys.stderr)
+        raise SystemExit(2)
+    arguments, extra = parser.parse_known_args(words)
+    if extra and extra[0].startswith("--") and first in COMMANDS:
+        raise unknown_name("option", extra[0].partition("=")[0], _options_of(subparsers.choices[first]))
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return arguments
+
+
+def _options_of(parser: Any) -> Iterator[str]:
+    for action in parser._actions:
+        yield from (option for option in action.option_strings if option.startswith("--"))
+        if isinstance(action.choices, dict):
+            for command in action.choices.values():
+                yield from _options_of(command)
+
+
+@contextmanager
+def _logs_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("rlspark"), logging.StreamHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """So that `with` blocks stop Spark and unlock the run folder."""
+
+    def leave(*_: object) -> None:
+        raise Terminated
+
+    previous = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"rlspark: {message}", file=sys.stderr)
+    return status

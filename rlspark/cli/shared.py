@@ -1,0 +1,137 @@
+"""What several commands share: the Spark flags, number and KEY=VALUE arguments, and a clean stdout."""
+
+import argparse
+import ast
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from rlspark.core.errors import InputError
+
+if TYPE_CHECKING:
+    from rlspark.context import RLContext
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+
+
+def add_context_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Spark")
+    group.add_argument("--master", metavar="URL", help="Spark master (default: spark-submit's, or every local core)")
+    group.add_argument("--workers", type=count, metavar="N", help="most workers to use (default: one per slot)")
+    group.add_argument("--pipeline", metavar="P", help="direct (default), direct://HOST:PORT, kafka or kafka://SERVERS")
+    group.add_argument(
+        "--py-files", action="append", metavar="PATH", help="code or data for the executors; repeat it, or use commas"
+    )
+
+
+def context_flags_given(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, flag) is not None for flag in ("master", "workers", "pipeline"))
+
+
+def py_files(arguments: argparse.Namespace) -> list[str]:
+    """The paths of --py-files. They become importable here too, because the driver checks the environment first."""
+    paths = [os.path.expanduser(path) for listed in arguments.py_files or () for path in listed.split(",") if path]
+    for path in paths:
+        if not os.path.exists(path):
+            raise InputError(f"--py-files names {path}, which does not exist.")
+        root = os.path.abspath(path if path.endswith((".zip", ".whl", ".egg")) else os.path.join(path, os.pardir))
+        if root not in sys.path:
+            sys.path.append(root)
+    return paths
+
+
+@contextmanager
+def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] | None = None) -> Iterator["RLContext"]:
+    """The context that the Spark flags describe. `meanwhile` runs in a thread while Spark starts."""
+    from rlspark.context import RLContext
+
+    side_job: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            side_job.set_result(meanwhile and meanwhile())
+        except BaseException as error:
+            side_job.set_exception(error)
+
+    files = py_files(arguments)
+    # Not a daemon: Python aborts if it exits while such a thread is inside JAX's compiler.
+    threading.Thread(target=work, name="rlspark-prepare").start()
+    pipeline = arguments.pipeline or "direct"
+    with RLContext(master=arguments.master, max_workers=arguments.workers, pipeline=pipeline, py_files=files) as rl:
+        side_job.result()
+        yield rl
+
+
+@contextmanager
+def prints_on_stderr() -> Iterator[None]:
+    """Sends everything printed in the block to stderr, also from C code and tasks. Print results after it."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        _flush_c_streams()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _flush_c_streams() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).fflush(None)
+
+
+def whole(text: str) -> int:
+    """An argparse type for 0 or more, spelt as 250000, 250_000, 250,000, 2.5e5 or 250k."""
+    scale = {"k": 10**3, "m": 10**6}.get(text[-1:].lower(), 1)
+    digits = text[:-1] if scale > 1 else text
+    if all(len(group) == 3 for group in digits.split(",")[1:]):
+        digits = digits.replace(",", "")
+    try:
+        number = round(float(digits) * scale, 6)
+    except ValueError:
+        number = math.nan
+    if not (number >= 0 and number.is_integer()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(number)
+
+
+def count(text: str) -> int:
+    """An argparse type like `whole`, for 1 or more."""
+    if (number := whole(text)) == 0:
+        raise argparse.ArgumentTypeError("it must be 1 or more, not 0")
+    return number
+
+
+def add_env_arg_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument of the environment; repeatable"
+    )
+
+
+def assignments(flag: str, pairs: Iterable[str], parse: Callable[[str], Any] | None = None) -> dict[str, Any]:
+    values = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}.")
+        values[key.strip()] = (parse or parse_value)(text.strip())
+    return values
+
+
+def parse_value(text: str) -> Any:
+    """A Python literal, with true, false and none in any case. Anything else is text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text

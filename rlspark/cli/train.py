@@ -1,0 +1,88 @@
+"""`rlspark train`."""
+
+import argparse
+import re
+from typing import Any
+
+from rlspark.cli import shared
+from rlspark.cli.config import apply_config
+from rlspark.core.errors import InputError
+
+_OPTIONS = (
+    *("steps", "seed", "out", "resume", "init_from", "target_return", "max_seconds"),
+    *("eval_every", "eval_episodes", "checkpoint_seconds", "tensorboard"),
+)
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("train", help="train a policy", description="Trains a policy into a run folder.")
+    add_training_flags(parser)
+    parser.add_argument("--seed", type=shared.whole, metavar="S", help="one seed gives one result (default: 0)")
+    parser.set_defaults(run=run, flags=parser._actions)
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that `train` and `sweep` share. Each defaults to None, so that a config file can fill it."""
+    add = parser.add_argument
+    add(
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="a Gymnasium id such as Walker2DBulletEnv-v0, module:Id or file.py:factory",
+    )
+    add("--algo", metavar="NAME", help="ppo (default), es, ars or averaging")
+    add("--steps", type=shared.count, metavar="N", help="environment steps in total (default: 1,000,000)")
+    add("--out", metavar="DIR", help="a folder, or a URL such as s3://bucket/run (default: under runs/)")
+    add("--resume", action="store_true", default=None, help="continue what is in --out, or start if there is nothing")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the algorithm; repeatable")
+    shared.add_env_arg_flag(parser)
+    add("--config", metavar="FILE.toml", help="reads these flags from a file")
+    add("--init-from", metavar="RUN", help="start from the weights of a run folder or policy file")
+    add("--target-return", type=float, metavar="R", help="stop at this mean return")
+    add("--max-seconds", type=float, metavar="T", help="stop after training for this long")
+    add("--eval-every", type=shared.count, metavar="N", help="evaluate every N steps and keep the best policy")
+    add("--eval-episodes", type=shared.count, metavar="N", help="episodes in each evaluation (default: 10)")
+    add("--checkpoint-seconds", type=float, metavar="T", help="time between checkpoints (default: 2 to 60 s, by cost)")
+    add("--tensorboard", nargs="?", const=True, metavar="DIR", help="write TensorBoard logs, by default inside --out")
+    shared.add_context_flags(parser)
+
+
+def read_job(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any], dict[str, dict[str, Any]]]:
+    """The simulator, the algorithm, the options for `train` and the config file's tables."""
+    tables = apply_config(arguments, arguments.flags)
+    if arguments.env is None:
+        raise InputError("Name an environment, as in: rlspark train Walker2DBulletEnv-v0")
+    settings = tables["set"] | shared.assignments("--set", arguments.set)
+    env_arguments = tables["env_arg"] | shared.assignments("--env-arg", arguments.env_arg)
+    shared.py_files(arguments)
+
+    from rlspark.envs.simulator import Simulator
+    from rlspark.runs.settings import algorithm_named, with_settings
+
+    algorithm = with_settings(algorithm_named(arguments.algo or "ppo"), settings)
+    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name, None)) is not None}
+    return Simulator(arguments.env, **env_arguments), algorithm, options, tables
+
+
+def default_folder(arguments: argparse.Namespace, suffix: str) -> str:
+    """The same for the same command, so that --resume finds it."""
+    env = re.sub(r"[^\w.-]+", "-", arguments.env.rpartition("/")[2].replace(".py:", "-"))
+    return f"runs/{env}-{(arguments.algo or 'ppo').lower()}-{suffix}"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with shared.prints_on_stderr():
+        env, algorithm, options, _ = read_job(arguments)
+        options.setdefault("out", default_folder(arguments, f"seed{options.get('seed', 0)}"))
+
+        from rlspark.runs.options import Options
+        from rlspark.runs.training import Training
+
+        with Training(env, algorithm, Options(**options)) as training:
+            if training.complete:
+                result = training.run(None)
+            else:
+                with shared.open_context(arguments, meanwhile=training.warm_up) as rl:
+                    result = training.run(rl)
+    print(f"{result}. Saved in {result.out}")
+    return 0

@@ -1,0 +1,88 @@
+"""The checkpoint: a tree of arrays and plain values as one .npz file, with no pickles."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from rlspark.core.errors import InputError
+
+MAX_DEPTH = 64
+_PLAIN = (bool, int, float, str)
+
+
+def pack(tree: Any, env: object) -> bytes:
+    """The tree's bytes. `env` may be a leaf: it is stored as a marker."""
+    arrays: dict[str, Any] = {}
+
+    def store(array: Any, path: str) -> str:
+        array = np.asarray(array)
+        if array.dtype.kind in "OV" and array.dtype.names is None:
+            raise InputError(f"{path} is an array of {array.dtype}, which a checkpoint cannot hold. Use a NumPy type.")
+        arrays[key := str(len(arrays))] = array
+        return key
+
+    def encode(node: Any, path: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise InputError(f"{path[:60]}... is nested more than {MAX_DEPTH} levels deep, or contains itself.")
+        if node is None or type(node) in _PLAIN:
+            return node
+        if isinstance(node, type(env)):
+            return {"env": None}
+        if isinstance(node, np.generic):
+            return {"scalar": store(node, path)}
+        if isinstance(node, bytes):
+            return {"bytes": store(np.frombuffer(node, np.uint8), path)}
+        if hasattr(node, "__array__"):
+            return {"array": store(node, path)}
+        if isinstance(node, dict):
+            return {
+                "dict": [[encode(part, f"{path}[{item[0]!r}]", depth + 1) for part in item] for item in node.items()]
+            }
+        if type(node) in (list, tuple):
+            children = [encode(child, f"{path}[{index}]", depth + 1) for index, child in enumerate(node)]
+            return {type(node).__name__: children}
+        raise InputError(
+            f"{path} is a {type(node).__name__}, which a checkpoint cannot hold. An algorithm's state is made of "
+            "dicts, lists, plain tuples, arrays, numbers, strings, bytes and None."
+        )
+
+    outline = json.dumps({name: encode(branch, name, 0) for name, branch in tree.items()}).encode()
+    stream = io.BytesIO()
+    np.savez(stream, outline=np.frombuffer(outline, np.uint8), **arrays)
+    return stream.getvalue()
+
+
+def unpack(content: bytes, env: object) -> dict[str, Any]:
+    """The tree again, with `env` at its markers. Raises ValueError if the bytes are damaged."""
+
+    def decode(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        [(kind, value)] = node.items()
+        match kind:
+            case "env":
+                return env
+            case "scalar":
+                return arrays[value][()]
+            case "bytes":
+                return arrays[value].tobytes()
+            case "array":
+                return arrays[value]
+            case "dict":
+                return {decode(key): decode(child) for key, child in value}
+            case "list":
+                return [decode(child) for child in value]
+            case "tuple":
+                return tuple(decode(child) for child in value)
+        raise ValueError(f"unknown kind of value {kind!r}")
+
+    try:
+        if broken := zipfile.ZipFile(io.BytesIO(content)).testzip():
+            raise ValueError(f"wrong checksum for {broken}")
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            return {name: decode(branch) for name, branch in json.loads(arrays["outline"].tobytes()).items()}
+    except Exception as error:  # zipfile and NumPy answer damage with a dozen types
+        raise ValueError(str(error) or type(error).__name__) from error

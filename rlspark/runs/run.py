@@ -1,0 +1,108 @@
+"""`Run`: the result of training, fresh from `train` or read back from its folder."""
+
+import base64
+import html
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rlspark.core.errors import InputError
+from rlspark.envs.simulator import Simulator
+from rlspark.policy.files import load_policy, policy_from_bytes
+from rlspark.policy.policy import Policy
+from rlspark.runs.curves import draw_curves
+from rlspark.runs.folder import BEST_POLICY, MANIFEST, METRICS, POLICY, RunFolder
+from rlspark.runs.manifest import Manifest, rebuild_environment
+from rlspark.runs.metrics import Record, parse_metrics
+from rlspark.runs.storage import Location, inside
+
+if TYPE_CHECKING:
+    from rlspark.runs.video import Video
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """A notebook shows it as a summary with its learning curve.
+
+    Attributes:
+        metrics: One dict for each iteration, as in metrics.csv.
+        policy: The latest policy.
+        best_policy: The policy with the highest periodic evaluation, or None without `eval_every`.
+        stop_reason: "steps", "iterations", "target_return", "max_seconds", "callback", "interrupted" or "error".
+            None while the run goes on, and after a kill.
+        out: The run folder, or None.
+        manifest: The content of run.json.
+    """
+
+    metrics: list[Record]
+    policy: Policy
+    best_policy: Policy | None
+    stop_reason: str | None
+    out: str | None
+    manifest: Manifest
+    _env: Simulator | None = None
+
+    @property
+    def env(self) -> Simulator:
+        """The environment that the run trained on."""
+        return self._env or rebuild_environment(self.manifest, {})
+
+    def video(self, out: Location | None = None, **options: Any) -> "Video":
+        """Films one episode of the latest policy. The options are those of `rlspark.record_video`."""
+        from rlspark.runs.video import record_video
+
+        return record_video(options.pop("env", None) or self.env, self.policy, out, **options)
+
+    def __repr__(self) -> str:
+        return f"<Run {self}>"
+
+    def __str__(self) -> str:
+        last = self.metrics[-1]
+        returns = (record["mean_return"] for record in reversed(self.metrics))
+        latest = next((value for value in returns if not math.isnan(value)), math.nan)
+        return (
+            f"{self.manifest['algorithm']['name']} on {self.manifest['environment']['name']}: "
+            f"{last['steps']:,} steps in {last['seconds']:,.1f} s, mean return {latest:,.1f}, "
+            + (f"stopped by {self.stop_reason}" if self.stop_reason else "unfinished")
+        )
+
+    def _repr_html_(self) -> str:
+        curve = base64.b64encode(draw_curves({"": [self.metrics]})).decode()
+        return f'<p>{html.escape(str(self))}</p><img alt="learning curve" src="data:image/png;base64,{curve}">'
+
+
+def load_run(location: Location) -> Run:
+    """Reads a run folder, from a path or an fsspec URL. The run may still be training."""
+    folder = RunFolder(location)
+    with folder.reachable():
+        manifest = folder.read_manifest()
+        metrics, policy, best = (folder.store.read(file) for file in (METRICS, POLICY, BEST_POLICY))
+    if manifest is None:
+        raise InputError(f"{folder.name} is not a run folder: it has no {MANIFEST}. Give the --out of a training run.")
+    records = [] if metrics is None else parse_metrics(metrics, inside(folder.name, METRICS))
+    if not records or policy is None:
+        raise InputError(
+            f"{folder.name} has no {POLICY if records else METRICS} with results. "
+            "Wait for its first checkpoint, or run its training command again with --resume."
+        )
+    return Run(
+        records,
+        policy_from_bytes(policy, inside(folder.name, POLICY)),
+        None if best is None else policy_from_bytes(best, inside(folder.name, BEST_POLICY)),
+        manifest.get("stop_reason"),
+        folder.name,
+        manifest,
+    )
+
+
+def as_policy(source: Any, env: Simulator | None = None) -> Any:
+    """A policy, from itself, a `Run`, a run folder or a policy file. With `env`, it has to fit that."""
+    if isinstance(source, str | os.PathLike):
+        source = load_policy(source)
+    policy = source.policy if isinstance(source, Run) else source
+    if not callable(policy):
+        raise InputError(f"Expected a policy, a run or a run folder, not {source!r}.")
+    if env is not None and isinstance(policy, Policy):
+        policy.check(env.observations, env.actions, env.name)
+    return policy

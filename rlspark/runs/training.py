@@ -1,0 +1,279 @@
+"""The training loop: steps an algorithm until a stop, and keeps the run folder up to date."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from rlspark.core.current import Tasks
+from rlspark.core.errors import InputError
+from rlspark.policy.files import policy_from_bytes
+from rlspark.runs.curves import draw_curves
+from rlspark.runs.evaluation import as_simulator, evaluate, require_context
+from rlspark.runs.folder import BEST_POLICY, CURVE, METRICS, Checkpoint, RunFolder
+from rlspark.runs.manifest import describe
+from rlspark.runs.metrics import MetricsTable, Record, numbers_in, parse_metrics
+from rlspark.runs.options import Options
+from rlspark.runs.progress import Progress
+from rlspark.runs.run import Run, as_policy
+from rlspark.runs.settings import as_algorithm
+from rlspark.runs.signals import StopSignals
+from rlspark.runs.storage import Location, inside
+from rlspark.runs.tensorboard import TensorBoardLog
+
+log = logging.getLogger(__name__)
+
+# Apart from the seeds that `evaluate` starts with, so that the best policy is not chosen on its own test.
+EVALUATION_SEED = 1_000_000
+MAX_IDLE_ITERATIONS = 1000
+
+
+def train(
+    rl: Tasks,
+    env: Any,
+    algorithm: Any = "ppo",
+    *,
+    steps: int | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+    resume: bool = False,
+    init_from: Any = None,
+    target_return: float | None = None,
+    max_seconds: float | None = None,
+    callback: Callable[[Record], object] | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    checkpoint_seconds: float | None = None,
+    tensorboard: bool | Location = False,
+    progress: bool = True,
+) -> Run:
+    """Trains a policy. An error, Ctrl-C or SIGTERM checkpoints the last whole iteration and then propagates.
+
+    Args:
+        env: A `Simulator`, or anything that `Simulator` takes.
+        algorithm: Such as `rlspark.PPO()`, its name, or any object with `init`, `step` and `policy`.
+        steps: Environment steps in total, counting those before a resume. The last iteration is not cut short.
+            The default is 1,000,000, unless `iterations` is given.
+        iterations: Iterations in total. With `steps` too, the first to be reached stops the run.
+        out: The run folder, as a path or an fsspec URL. Without it nothing is written.
+        resume: Continue the run in `out`, if there is one. Otherwise a used folder is refused.
+        init_from: A policy, a `Run` or a run folder whose weights a new run starts from.
+        target_return: Stop once `mean_return` reaches this, or `eval_return` where `eval_every` is set.
+        max_seconds: Stop after the iteration in which this call has trained for so long.
+        callback: Gets each iteration's record, and stops the run by returning False.
+        eval_every: Steps between evaluations of `eval_episodes` episodes. The best policy is kept.
+        checkpoint_seconds: Time between checkpoints. By default 100 times what one takes, within 2 to 60 s.
+        tensorboard: True to log to `out`/tensorboard, or another local folder.
+    """
+    require_context(rl)
+    options = Options(
+        steps=steps,
+        iterations=iterations,
+        seed=seed,
+        out=out,
+        resume=resume,
+        init_from=init_from,
+        target_return=target_return,
+        max_seconds=max_seconds,
+        callback=callback,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        checkpoint_seconds=checkpoint_seconds,
+        tensorboard=tensorboard,
+        progress=progress,
+    )
+    with Training(env, algorithm, options) as training:
+        return training.run(rl)
+
+
+class Training:
+    """`train` in stages, for a caller that starts Spark only once the input is known to be good.
+
+    Making one checks the input. Entering it locks the folder and reads the checkpoint. `prepare` may run in a thread
+    while Spark starts. `run` needs no context if the run is `complete`.
+    """
+
+    def __init__(self, env: Any, algorithm: Any, options: Options, label: str = "") -> None:
+        self._env, self._algorithm, self._options = as_simulator(env), as_algorithm(algorithm), options
+        self._label = label  # set for a run that shares the context and the screen with others
+        self._env.check()
+        if hasattr(self._algorithm, "check"):
+            self._algorithm.check(self._env)
+        self._manifest = describe(self._env, self._algorithm, options.seed)
+        self._folder = None if options.out is None else RunFolder(options.out)
+        self._board = None if options.log_folder is None else TensorBoardLog(options.log_folder)
+        self._state: Any = None
+        self._table = MetricsTable()
+        self._best_policy: bytes | None = None
+        self._best_return = -math.inf
+        self._first_policy: Any = None
+        self._saved_iterations = 0
+        self._prepared = False
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as resources:
+            if self._folder is not None:
+                with self._folder.reachable():
+                    resources.enter_context(self._folder.store.lock())
+                    found = self._folder.checkpoint_to_resume(self._manifest, self._env, resume=self._options.resume)
+                if found is not None:
+                    self._restore(found, self._folder.name)
+            if self._options.init_from is not None and not self._table.records:
+                self._first_policy = self._checked_first_policy()
+            if self._board is not None:
+                resources.callback(self._board.close)
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def complete(self) -> bool:
+        return self._goal_reached() is not None
+
+    def prepare(self) -> None:
+        """Builds the first state, and lets the algorithm compile."""
+        if self._prepared:
+            return
+        if not self._table.records:
+            self._state = self._algorithm.init(self._env, self._options.seed)
+            if self._first_policy is not None:
+                self._state = self._algorithm.init_from(self._state, self._first_policy)
+        self._prepared = True
+
+    def warm_up(self) -> None:
+        self.prepare()
+        if hasattr(self._algorithm, "warm_up"):
+            self._algorithm.warm_up(self._state)
+
+    def run(self, rl: Any) -> Run:
+        reason = self._goal_reached()
+        with StopSignals() as signals:
+            try:
+                reason = reason or self._iterate(rl, signals)
+            except BaseException as error:
+                reason = "error" if isinstance(error, Exception) else "interrupted"
+                raise
+            finally:
+                with signals.held():
+                    self._finish(reason)
+        best = None if self._best_policy is None else policy_from_bytes(self._best_policy, BEST_POLICY)
+        out = None if self._folder is None else self._folder.name
+        policy = self._algorithm.policy(self._state)
+        return Run(self._table.records, policy, best, reason, out, self._manifest, self._env)
+
+    def _iterate(self, rl: Tasks, signals: StopSignals) -> str:
+        options = self._options
+        self.prepare()
+        if self._folder is not None:
+            self._folder.write_manifest(self._manifest)
+        last = self._table.records[-1] if self._table.records else {"iteration": 0, "steps": 0, "seconds": 0.0}
+        progress = Progress(*options.budget, last, self._label) if options.progress else None
+        started, earlier_seconds = time.monotonic(), last["seconds"]
+        next_save, idle = started, 0
+        try:
+            while True:
+                state, record = self._step(rl, last)
+                record["seconds"] = round(earlier_seconds + time.monotonic() - started, 3)
+                idle = idle + 1 if record["steps"] == last["steps"] else 0
+                if idle > MAX_IDLE_ITERATIONS and options.iterations is None:
+                    raise InputError(f"The algorithm reported 0 steps {MAX_IDLE_ITERATIONS} times in a row.")
+                with signals.held():
+                    self._accept(state, last := record)
+                    if self._folder is not None and time.monotonic() >= next_save:
+                        next_save = self._save(self._folder)
+                if progress is not None:
+                    progress.update(record)
+                answer = None if options.callback is None else options.callback(dict(record))
+                if reason := options.goal_reached(record):
+                    return reason
+                if answer is False or answer is np.False_:
+                    return "callback"
+                if options.max_seconds is not None and time.monotonic() - started >= options.max_seconds:
+                    return "max_seconds"
+        finally:
+            if progress is not None:
+                progress.close()
+
+    def _step(self, rl: Tasks, last: Record) -> tuple[Any, Record]:
+        """The next state and its record, with nothing of this object changed."""
+        before = self._traffic(rl)
+        match self._algorithm.step(rl, self._state):
+            case (state, {"steps": _} as metrics) if (own := numbers_in(metrics)).get("steps", -1) >= 0:
+                pass
+            case _:
+                raise InputError(
+                    f"{type(self._algorithm).__name__}.step must return (state, metrics), "
+                    "with the iteration's number of environment steps in metrics['steps']."
+                )
+        steps = last["steps"] + int(own["steps"])
+        position = {"iteration": last["iteration"] + 1, "steps": steps}
+        traffic = {name: total - before[name] for name, total in self._traffic(rl).items()}
+        record = {**position, "seconds": 0.0, "mean_return": math.nan, **own, **position, **traffic}
+        if self._options.evaluation_due(last["steps"], steps):
+            policy, episodes = self._algorithm.policy(state), self._options.eval_episodes
+            result = evaluate(rl, self._env, policy, episodes=episodes, seed=EVALUATION_SEED)
+            record |= numbers_in({"eval_return": result.mean_return, "eval_distance": result.mean_distance})
+        return state, record
+
+    def _traffic(self, rl: Any) -> Record:
+        if self._label or not hasattr(rl, "status"):
+            return {}
+        status = rl.status()
+        return {"bytes_up": status.bytes_up, "bytes_down": status.bytes_down}
+
+    def _accept(self, state: Any, record: Record) -> None:
+        if record.get("eval_return", -math.inf) > self._best_return:
+            self._best_policy, self._best_return = self._algorithm.policy(state).to_bytes(), record["eval_return"]
+        self._state = state
+        self._table.append(record)
+        if self._board is not None:
+            self._board.write(record)
+
+    def _save(self, folder: RunFolder) -> float:
+        """Writes the checkpoint, and returns the time at which the next is due."""
+        began = time.monotonic()
+        checkpoint = Checkpoint(self._state, self._table.to_csv(), self._best_policy)
+        policy = self._algorithm.policy(self._state).to_bytes()
+        if self._saved_iterations == len(self._table.records):
+            folder.write_copies(checkpoint, policy)
+        else:
+            folder.save(checkpoint, policy, self._env)
+            self._saved_iterations = len(self._table.records)
+        now, interval = time.monotonic(), self._options.checkpoint_seconds
+        return now + (min(max(100 * (now - began), 2), 60) if interval is None else interval)
+
+    def _finish(self, reason: str | None) -> None:
+        self._manifest["stop_reason"] = reason
+        if self._folder is None or not self._table.records:
+            return
+        self._save(self._folder)
+        self._folder.write_manifest(self._manifest)
+        if reason == "interrupted":
+            steps = self._table.records[-1]["steps"]
+            log.warning("Saved %s at %s steps. Continue with --resume (resume=True).", self._folder.name, f"{steps:,}")
+        title = f"{self._manifest['algorithm']['name']} on {self._env.name.rpartition('/')[2]}"
+        self._folder.write_if_changed(CURVE, draw_curves({"": [self._table.records]}, title=title))
+
+    def _restore(self, checkpoint: Checkpoint, folder: str) -> None:
+        self._state, self._best_policy = checkpoint.state, checkpoint.best_policy
+        self._table = MetricsTable(parse_metrics(checkpoint.metrics, inside(folder, METRICS)))
+        self._best_return = max(record.get("eval_return", -math.inf) for record in self._table.records)
+        self._saved_iterations = len(self._table.records)
+        steps = f"{self._table.records[-1]['steps']:,}"
+        log.info("%s is complete at %s steps." if self.complete else "Resuming %s from %s steps.", folder, steps)
+
+    def _checked_first_policy(self) -> Any:
+        if not hasattr(self._algorithm, "init_from"):
+            raise InputError(f"{type(self._algorithm).__name__} has no init_from(state, policy) method.")
+        return as_policy(self._options.init_from, self._env)
+
+    def _goal_reached(self) -> str | None:
+        return self._options.goal_reached(self._table.records[-1]) if self._table.records else None
