@@ -1,0 +1,1 @@
+"""The Kafka transport, and a local broker for it."""

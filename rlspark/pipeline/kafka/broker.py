@@ -1,0 +1,213 @@
+"""A real Apache Kafka broker in KRaft mode, as a child of this process."""
+
+import base64
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from rlspark.core.errors import InputError, PipelineError
+from rlspark.core.java import find_java
+from rlspark.pipeline.kafka import keeper
+from rlspark.pipeline.kafka.jars import broker_classpath
+from rlspark.pipeline.kafka.settings import join_address
+
+START_SECONDS = 120
+_LOOPBACK = "127.0.0.1"
+_READY = "Kafka Server started"
+
+# The broker shares its cores with the training. The quick compiler alone and a collector without threads of its own
+# start sooner and cost less while it runs.
+_JAVA_OPTIONS = (
+    *("-Xms128m", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
+    *("-XX:+ExitOnOutOfMemoryError", "-Djava.awt.headless=true", "-Dlog4j2.disableJmx=true"),
+)
+
+_PROPERTIES = {
+    "process.roles": "broker,controller",
+    "node.id": "1",
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "INTERNAL",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": "1",
+    "num.network.threads": "2",
+    "num.io.threads": "2",
+    "background.threads": "2",
+    # Left to the kernel, buffers grow to fit a whole chunk.
+    "socket.send.buffer.bytes": "-1",
+    "socket.receive.buffer.bytes": "-1",
+    "log.cleaner.dedupe.buffer.size": str(2 * 2**20),
+    "log.retention.check.interval.ms": "30000",
+    "log.segment.delete.delay.ms": "1000",
+    # A restarted broker may not register until the session of its former self has run out.
+    "broker.session.timeout.ms": "4000",
+    "broker.heartbeat.interval.ms": "500",
+}
+
+_LOGGING = """
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d %p %m%n
+rootLogger.level=WARN
+rootLogger.appenderRef.out.ref=out
+logger.ready.name=kafka.server.KafkaRaftServer
+logger.ready.level=INFO
+"""
+
+
+class LocalBroker:
+    """Starts a broker and waits for it. The broker and its data end with `close`, or with this process.
+
+    Args:
+        port: The clients' port. By default a free one.
+        host: The address to listen on.
+        advertised_host: The name by which clients reach the broker. By default `host`, or this machine's name where
+            `host` stands for every address.
+        protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, for the listener that is named CLIENTS.
+        properties: Broker settings that add to or replace the built-in ones.
+
+    Attributes:
+        servers: The broker's `host:port`.
+    """
+
+    def __init__(
+        self,
+        *,
+        port: int | None = None,
+        host: str = _LOOPBACK,
+        advertised_host: str | None = None,
+        protocol: str = "PLAINTEXT",
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        port, controller_port, internal_port = _free_ports(host, port)
+        self._java = [find_java(), *_JAVA_OPTIONS, "-cp", broker_classpath()]
+        advertised_host = advertised_host or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
+        self.servers = join_address(advertised_host, port)
+        self._folder = Path(tempfile.mkdtemp(prefix="rlspark-kafka-"))
+        self._keepers: list[subprocess.Popen[bytes]] = []
+        self._finalizer = weakref.finalize(self, _clean_up, os.getpid(), self._keepers, self._folder)
+        internal = f"INTERNAL://{_LOOPBACK}:{internal_port}"
+        controller = f"{_LOOPBACK}:{controller_port}"
+        network = {
+            "controller.quorum.voters": f"1@{controller}",
+            "listeners": f"CLIENTS://{join_address(host, port)},{internal},CONTROLLER://{controller}",
+            "advertised.listeners": f"CLIENTS://{self.servers},{internal}",
+            "listener.security.protocol.map": f"CLIENTS:{protocol},INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        }
+        try:
+            self._write_files(_PROPERTIES | network | dict(properties or {}))
+            self.restart()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def process_group(self) -> int:
+        """The id of the process group that the running broker has to itself."""
+        return self._keepers[-1].pid
+
+    def is_running(self) -> bool:
+        return any(process.poll() is None for process in self._keepers)
+
+    def log_tail(self) -> str:
+        """The broker's last warnings and errors, without stack frames."""
+        lines = (self._folder / "broker.log").read_text(errors="replace").splitlines()
+        return "\n".join([line for line in lines if not line.startswith("\t")][-8:])
+
+    def kill(self) -> None:
+        """Ends the broker as a crash would, and keeps its data for `restart`."""
+        _kill(self._keepers)
+
+    def restart(self) -> None:
+        """Starts the broker again, at the same address and with its data, and waits for it."""
+        self.kill()
+        log = self._folder / "broker.log"
+        java = [*self._java, "-Dlog4j2.configurationFile=log4j2.properties", "kafka.Kafka", "server.properties"]
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, str(os.getpid()), str(self._folder), *java],
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                # A Ctrl-C must leave the broker up while the driver winds the run down.
+                start_new_session=True,
+            )
+        self._keepers.append(process)
+        deadline = time.monotonic() + START_SECONDS
+        while _READY.encode() not in log.read_bytes():
+            if process.poll() is not None:
+                raise PipelineError(f"The local Kafka broker ended as it started. Its log ends:\n{self.log_tail()}")
+            if time.monotonic() > deadline:
+                raise PipelineError(
+                    f"The local Kafka broker was not ready after {START_SECONDS} s. Its log ends:\n{self.log_tail()}"
+                )
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        """Stops the broker and removes its data. Safe to call twice."""
+        self._finalizer()
+
+    def _write_files(self, properties: Mapping[str, str]) -> None:
+        (self._folder / "log4j2.properties").write_text(_LOGGING)
+        (self._folder / "server.properties").write_text(_as_properties({"log.dirs": "data", **properties}))
+        # This file is all that a single broker needs of `kafka-storage format`, which would cost a second JVM's start.
+        (self._folder / "data").mkdir()
+        cluster = base64.urlsafe_b64encode(b"\0" + secrets.token_bytes(15)).decode().rstrip("=")
+        identity = {"version": "1", "node.id": "1", "cluster.id": cluster}
+        (self._folder / "data" / "meta.properties").write_text(_as_properties(identity))
+
+
+def _as_properties(values: Mapping[str, str]) -> str:
+    return "".join(f"{name}={value}\n" for name, value in values.items())
+
+
+def _free_ports(host: str, port: int | None) -> list[int]:
+    """`port` or a free one on `host`, then two free ones on loopback."""
+    with ExitStack() as held:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            sockets = [held.enter_context(socket.create_server((host, port or 0), family=family))]
+        except (OSError, OverflowError, TypeError) as error:
+            raise InputError(
+                f"A Kafka broker cannot listen on {join_address(host, port or 0)}: {error}. "
+                "Choose a free port, and an address of this machine."
+            ) from None
+        sockets += [held.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(2)]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+def _kill(keepers: list[subprocess.Popen[bytes]]) -> None:
+    while keepers:
+        process = keepers.pop()
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        # The broker is still there if its keeper was killed or is stopped.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _clean_up(owner: int, keepers: list[subprocess.Popen[bytes]], folder: Path) -> None:
+    # A forked child inherits the finalizer, and must leave its parent's broker alone.
+    if os.getpid() == owner:
+        _kill(keepers)
+        shutil.rmtree(folder, ignore_errors=True)
