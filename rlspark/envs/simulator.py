@@ -78,7 +78,7 @@ class Simulator(Borrowed):
 
     @contextmanager
     def lend(self, cache: WarmCache) -> Iterator[gymnasium.Env[Any, Any]]:
-        with warm_pool(cache).loan(("env", self.key), 1, self.make) as loan:
+        with warm_pool(cache).loan(self.key, 1, self.make) as loan:
             inner = loan.value.unwrapped
             # The environment outlives the task, so a task that tidies up after itself must not really close it.
             inner.close = lambda: None

@@ -1,5 +1,6 @@
 """Keeps idle environments in a compute process, within a budget counted in worlds (a PyBullet world is 30 MB)."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -9,57 +10,70 @@ from typing import Any
 from rlspark.core.cache import WarmCache
 
 WARM_WORLDS = 12
-# The budget stretches this far for running episodes that keep coming back, such as those of concurrent runs.
-BUSY_WORLDS = 64
+STALE_SECONDS = 120.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Loan:
     """An environment or a batch of them.
 
     Attributes:
         kind: Loans of one kind can stand in for each other.
-        owner: Whose episodes are running in it, if anyone's.
-        mark: The owner's note of how far those episodes have come.
+        mark: Names the episodes that are running in it, if a borrower left some to continue later.
     """
 
     value: Any
     kind: Hashable
     worlds: int
-    owner: Hashable = None
     mark: Hashable = None
+    returned_at: float = 0.0
 
 
 class WarmPool:
+    """Past its budget, a new entry replaces the oldest.
+
+    The pool grows only when episodes that it displaced come back, as those of concurrent runs do. Otherwise they would
+    push each other out in turn, and every task would begin with a replay.
+    """
+
     def __init__(self) -> None:
         self._idle: list[Loan] = []
-        self._displaced: deque[Hashable] = deque(maxlen=1024)
+        self._displaced: deque[Hashable] = deque(maxlen=4096)
+
+    def holds(self, mark: Hashable) -> bool:
+        return any(loan.mark == mark for loan in self._idle)
 
     @contextmanager
-    def loan(self, kind: Hashable, worlds: int, build: Callable[[], Any], owner: Hashable = None) -> Iterator[Loan]:
-        """Lends the owner's own entry if it is here, else a spare or a new one. It is closed if the borrower fails."""
-        loan = self._take(kind, worlds, owner) or Loan(build(), kind, worlds)
-        if loan.owner != owner:
-            loan.owner, loan.mark = owner, None
+    def loan(self, kind: Hashable, worlds: int, build: Callable[[], Any], mark: Hashable = None) -> Iterator[Loan]:
+        """Lends the entry with `mark` if it is here, else a spare or a new one. It is closed if the borrower fails."""
+        loan = self._take(kind, mark) or self._take(kind, None) or self._make_room(kind, worlds, mark)
+        loan = loan or Loan(build(), kind, worlds)
         try:
             yield loan
         except BaseException:
             loan.value.close()
             raise
+        loan.returned_at = time.monotonic()
         self._idle.append(loan)
 
-    def _take(self, kind: Hashable, worlds: int, owner: Hashable) -> Loan | None:
-        for wanted in (owner, None):
-            for index, loan in enumerate(self._idle):
-                if (loan.kind, loan.owner) == (kind, wanted):
-                    return self._idle.pop(index)
-        budget = BUSY_WORLDS if owner is not None and owner in self._displaced else WARM_WORLDS
+    def _take(self, kind: Hashable, mark: Hashable) -> Loan | None:
+        for index, loan in enumerate(self._idle):
+            if (loan.kind, loan.mark) == (kind, mark):
+                return self._idle.pop(index)
+        return None
+
+    def _make_room(self, kind: Hashable, worlds: int, mark: Hashable) -> Loan | None:
+        """Closes old entries, but returns one of `kind` for re-use."""
+        to_free = 0 if mark is not None and mark in self._displaced else worlds
         spare = None
-        while self._idle and sum(loan.worlds for loan in self._idle) + worlds > budget:
+        while self._idle and sum(loan.worlds for loan in self._idle) + worlds > WARM_WORLDS:
+            if to_free <= 0 and time.monotonic() - self._idle[0].returned_at < STALE_SECONDS:
+                break
             oldest = self._idle.pop(0)
-            self._displaced.append(oldest.owner)
+            to_free -= oldest.worlds
+            self._displaced.append(oldest.mark)
             if spare is None and oldest.kind == kind:
-                spare = oldest
+                spare, oldest.mark = oldest, None
             else:
                 oldest.value.close()
         return spare
