@@ -203,7 +203,7 @@ def _network(model: dict[str, Array], name: str) -> dict[str, Array]:
 
 
 def _fresh_adam(model: dict[str, Array]) -> dict[str, Any]:
-    zeros = {name: {key: np.zeros_like(array) for key, array in _network(model, name).items()} for name in _NETWORKS}
+    zeros = {name: np.zeros(sum(map(np.size, _network(model, name).values())), np.float32) for name in _NETWORKS}
     return {name: {"count": np.zeros((), np.int32), "mu": zeros[name], "nu": zeros[name]} for name in _NETWORKS}
 
 

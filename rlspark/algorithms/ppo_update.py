@@ -1,6 +1,5 @@
 """The driver's half of PPO: advantages and gradient steps, compiled by JAX. Importing this module loads JAX."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,18 +8,14 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
+from rlspark.algorithms.ppo_device import update_device
 from rlspark.policy.actions import Actions, DiscreteActions
 from rlspark.policy.arrays import Array
 from rlspark.policy.network import named_layers
 
-# JAX otherwise takes three quarters of a GPU for networks that need a few megabytes.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
 Weights: TypeAlias = dict[str, Any]
-
-# Products that are split over threads round differently for each core count.
-_jit = partial(jax.jit, compiler_options={"xla_cpu_multi_thread_eigen": False})
 
 
 class Experience(NamedTuple):
@@ -52,7 +47,7 @@ class Rates(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """One network's weights, and Adam's count and moments for them."""
+    """One network's weights, and Adam's count and moments for all of them laid end to end."""
 
     weights: Weights
     adam: dict[str, Any]
@@ -68,17 +63,14 @@ def update(
     actions: Actions,
 ) -> tuple[Learner, Learner, dict[str, float]]:
     """Takes one gradient step for each row of `order`, which lists the steps in a minibatch."""
-    observations, advantages, targets = _assess(critic.weights, experience, rates, activation)
-    samples = experience.samples.reshape(len(observations), -1)
+    device = update_device()
+    actor, critic, experience, order, rates = jax.device_put((actor, critic, experience, order, rates), device)
+    observations, samples, advantages, targets = _assess(critic.weights, experience, rates, activation)
     # The networks share nothing, so each has a core to itself while the workers wait.
     with ThreadPoolExecutor(1) as beside:
-        fitting = beside.submit(
-            lambda: jax.device_get(_fit_critic(critic, observations, targets, order, rates, activation))
-        )
-        actor, (policy_loss, divergence) = jax.device_get(
-            _fit_actor(actor, observations, samples, advantages, order, rates, activation, actions)
-        )
-        critic, (value_loss, _) = fitting.result()
+        fitting = beside.submit(_fit_critic, critic, observations, targets, order, rates, activation)
+        fitted = _fit_actor(actor, observations, samples, advantages, order, rates, activation, actions)
+        (actor, (policy_loss, divergence)), (critic, (value_loss, _)) = jax.device_get((fitted, fitting.result()))
     return actor, critic, {"policy_loss": float(policy_loss), "value_loss": float(value_loss), "kl": float(divergence)}
 
 
@@ -120,9 +112,9 @@ def _forward(weights: Weights, activation: str, inputs: Any) -> Any:
     return inputs @ last_weights + last_biases
 
 
-@partial(_jit, static_argnames="activation")
-def _assess(critic: Weights, experience: Experience, rates: Rates, activation: str) -> tuple[Any, Any, Any]:
-    """The observations, advantages and value targets, one row for each step."""
+@partial(jax.jit, static_argnames="activation")
+def _assess(critic: Weights, experience: Experience, rates: Rates, activation: str) -> tuple[Any, ...]:
+    """The observations, samples, advantages and value targets, one row for each step."""
     values, next_values = _forward(critic, activation, jnp.stack([experience.observations, experience.successors]))[
         ..., 0
     ]
@@ -130,10 +122,11 @@ def _assess(critic: Weights, experience: Experience, rates: Rates, activation: s
     advantages = generalised_advantages(
         experience.rewards, values, next_values, experience.ended, rates.gamma, rates.gae_lambda
     )
-    return experience.observations.reshape(values.size, -1), advantages.ravel(), (advantages + values).ravel()
+    observations, samples = (array.reshape(values.size, -1) for array in (experience.observations, experience.samples))
+    return observations, samples, advantages.ravel(), (advantages + values).ravel()
 
 
-@partial(_jit, static_argnames=("activation", "actions"))
+@partial(jax.jit, static_argnames=("activation", "actions"))
 def _fit_actor(
     actor: Learner,
     observations: Any,
@@ -158,7 +151,7 @@ def _fit_actor(
     return _descend(actor, loss, order, rates)
 
 
-@partial(_jit, static_argnames="activation")
+@partial(jax.jit, static_argnames="activation")
 def _fit_critic(
     critic: Learner, observations: Any, targets: Any, order: Any, rates: Rates, activation: str
 ) -> tuple[Learner, Any]:
@@ -174,14 +167,15 @@ def _descend(
     """The learner after one step of Adam for each minibatch, and the means of what `loss` returned."""
     clip, adam = optax.clip_by_global_norm(rates.max_grad_norm), optax.scale_by_adam(eps=1e-5)
 
-    def step(learner: Learner, rows: Any) -> tuple[Learner, Any]:
-        reported, gradients = jax.value_and_grad(loss, has_aux=True)(learner.weights, rows)
-        gradients, _ = clip.update(gradients, optax.EmptyState())
-        directions, moments = adam.update(gradients, optax.ScaleByAdamState(**learner.adam))
-        weights = jax.tree.map(
-            lambda old, direction: old - rates.learning_rate * direction, learner.weights, directions
-        )
-        return Learner(weights, moments._asdict()), reported
+    # Adam on one long vector is a few kernels to compile and run, and not a few for each layer.
+    start, unravel = ravel_pytree(learner.weights)
 
-    learner, reported = jax.lax.scan(step, learner, order)
-    return learner, jax.tree.map(jnp.mean, reported)
+    def step(carried: tuple[Any, Any], rows: Any) -> tuple[tuple[Any, Any], Any]:
+        vector, moments = carried
+        reported, gradients = jax.value_and_grad(loss, has_aux=True)(unravel(vector), rows)
+        gradient, _ = clip.update(ravel_pytree(gradients)[0], optax.EmptyState())
+        direction, moments = adam.update(gradient, moments)
+        return (vector - rates.learning_rate * direction, moments), reported
+
+    (vector, moments), reported = jax.lax.scan(step, (start, optax.ScaleByAdamState(**learner.adam)), order)
+    return Learner(unravel(vector), moments._asdict()), jax.tree.map(jnp.mean, reported)

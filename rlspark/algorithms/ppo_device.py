@@ -1,0 +1,35 @@
+"""Where PPO's update runs. Every use of an interface below JAX's public one is here."""
+
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import jax
+from jaxlib import xla_client
+
+_THREADS = "PJRT_NPROC"
+_choosing = threading.Lock()
+
+
+def update_device() -> Any:
+    """A GPU if JAX sees one, and otherwise a CPU device that computes on the calling thread alone."""
+    with _choosing:
+        return _choose()
+
+
+@cache
+def _choose() -> Any:
+    # JAX otherwise takes three quarters of a GPU for networks that need a few megabytes.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if jax.default_backend() != "cpu":
+        return jax.local_devices()[0]
+    # JAX's own CPU device splits sums over all cores, so its rounding depends on their number. A client of our own
+    # leaves that device as it is for the user's code.
+    before = os.environ.get(_THREADS)
+    os.environ[_THREADS] = "1"
+    try:
+        return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    finally:
+        del os.environ[_THREADS]
+        os.environ.update({} if before is None else {_THREADS: before})
