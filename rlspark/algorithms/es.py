@@ -1,0 +1,50 @@
+"""Evolution strategies (Salimans et al., 2017): mirrored samples, centred ranks and Adam."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlspark.algorithms.noise import weighted_directions
+from rlspark.algorithms.protocol import State
+from rlspark.algorithms.search import Search
+from rlspark.policy.arrays import Array
+
+_FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ES(Search):
+    """Follows the gradient of the candidates' ranks. It also has the settings of `Search`.
+
+    Attributes:
+        learning_rate: Adam's step size.
+        weight_decay: Each generation shrinks the parameters by the share `learning_rate * weight_decay`.
+    """
+
+    learning_rate: float = 0.015
+    weight_decay: float = 0.1
+
+    def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
+        along, against = centred_ranks(scores).T
+        weights = (along - against) / scores.size
+        gradient = weighted_directions(state["seed"], state["iteration"], weights, parameters.size)
+        ascent, moments = adam(gradient, state.get("adam"))
+        # The decay stays outside Adam, which would blow it up to a full step once all candidates tie.
+        return parameters + self.learning_rate * (ascent - self.weight_decay * parameters), {"adam": moments}
+
+
+def centred_ranks(scores: Array) -> Array:
+    """Each score's rank, from -0.5 to 0.5, in the shape given. Equal scores share the mean of their ranks."""
+    ordered = np.sort(scores, axis=None)
+    ranks: Array = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right") - 1) / 2
+    return ranks / (scores.size - 1) - 0.5
+
+
+def adam(gradient: Array, moments: State | None) -> tuple[Array, State]:
+    """Adam's step for a learning rate of 1, and its new moments (Kingma and Ba, 2015). In NumPy, as JAX loads slowly."""
+    moments = moments or {"count": 0, "first": 0.0, "second": 0.0}
+    count = moments["count"] + 1
+    first = _FIRST_DECAY * moments["first"] + (1 - _FIRST_DECAY) * gradient
+    second = _SECOND_DECAY * moments["second"] + (1 - _SECOND_DECAY) * np.square(gradient)
+    step = first / (1 - _FIRST_DECAY**count) / (np.sqrt(second / (1 - _SECOND_DECAY**count)) + _EPSILON)
+    return step, {"count": count, "first": first, "second": second}
