@@ -19,6 +19,8 @@ class TaskOptions(NamedTuple):
 class RemoteFunction(Generic[P, R]):
     """A function with task options. Calling it runs it locally."""
 
+    __name__: str
+
     def __init__(self, function: Callable[P, R], options: TaskOptions) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function

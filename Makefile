@@ -1,0 +1,61 @@
+ENV ?= Walker2DBulletEnv-v0
+STEPS ?= 1000000
+SEED ?= 0
+PIPELINE ?= direct
+OUT ?= runs/$(subst :,-,$(notdir $(ENV)))-seed$(SEED)$(if $(filter direct,$(PIPELINE)),,-$(firstword $(subst :, ,$(PIPELINE))))
+ARGS ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEV := .venv/.installed-dev
+
+.PHONY: help install train deeprm test test-slow test-containers test-spark35 lint bench chaos pack
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## Build .venv with rlspark in it
+
+$(INSTALLED): setup.cfg
+	@scripts/make-venv .venv -e .
+	@touch $@
+
+$(DEV): $(INSTALLED)
+	@scripts/make-venv .venv -e '.[dev]'
+	@touch $@
+
+train: $(INSTALLED) ## Train a robot and evaluate it (ENV, STEPS, SEED, PIPELINE, OUT, ARGS)
+	$(BIN)/rlspark train '$(ENV)' --steps $(STEPS) --seed $(SEED) --pipeline '$(PIPELINE)' --out '$(OUT)' --resume $(ARGS)
+	$(BIN)/rlspark eval '$(OUT)' --episodes 20
+
+deeprm: $(INSTALLED) ## Train DeepRM, compare it with the heuristics and draw the figures
+	$(BIN)/rlspark deeprm train --out runs/deeprm --resume
+	$(BIN)/rlspark deeprm compare runs/deeprm
+
+test: $(DEV) ## Run the tests
+	$(BIN)/pytest $(ARGS)
+
+test-slow: $(DEV) ## Run the tests that take minutes each
+	$(BIN)/pytest -m slow $(ARGS)
+
+test-containers: $(DEV) ## Build the image and train in containers (needs Docker or Podman)
+	$(BIN)/pytest -m containers $(ARGS)
+
+test-spark35: ## Run the runtime's tests on PySpark 3.5
+	@scripts/make-venv .venv-spark35 -e . 'pyspark==3.5.*' pytest pytest-timeout hypothesis
+	.venv-spark35/bin/pytest tests/runtime $(ARGS)
+
+lint: $(DEV) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## Measure rlspark beside its peers (ARGS=--quick for under 5 minutes)
+	$(BIN)/python -m scripts.bench $(ARGS)
+
+chaos: $(INSTALLED) ## Cut nodes off during ten trainings, and compare the weights
+	$(BIN)/python -m scripts.chaos $(ARGS)
+
+pack: ## Pack the Python environment for spark-submit --archives
+	scripts/pack-environment $(ARGS)

@@ -1,0 +1,198 @@
+"""`RLContext`: what users hold."""
+
+import atexit
+import concurrent.futures
+import logging
+import os
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing, suppress
+from itertools import compress, islice
+from typing import Any, ClassVar, NoReturn, Self
+
+from rlspark.core.current import running
+from rlspark.core.errors import InputError, NoWorkersError, RLSparkError, SerializationError
+from rlspark.core.futures import Future
+from rlspark.core.limits import Limits
+from rlspark.core.options import split_options
+from rlspark.core.streaming import stream
+from rlspark.core.submitter import Submitter, futures_in, name_of
+from rlspark.driver.bundle import pack
+from rlspark.driver.controller import GlobalController
+from rlspark.driver.session import check_master, close_session, open_session
+from rlspark.driver.spark_jobs import is_on_this_machine
+from rlspark.driver.status import Status
+from rlspark.node.entry import Ticket
+from rlspark.pipeline.choice import begin_opening, parse_pipeline
+from rlspark.pipeline.kafka.settings import Kafka
+
+_STRAGGLER_SECONDS = 3.0
+"""How long the constructor waits, beyond `min_workers`, for nodes that already have a slot."""
+
+
+class RLContext(Submitter):
+    """Keeps workers resident in Spark's slots, and runs functions on them. Several threads may share it.
+
+    Args:
+        spark: A SparkContext or SparkSession to borrow; it is never stopped. By default the active one, or else a new
+            one that ends with this context.
+        master: Where a new SparkContext runs. By default on this machine's cores, or where spark-submit says.
+        max_workers: The most compute processes. By default one for each slot.
+        min_workers: How many the constructor waits for.
+        startup_timeout: Seconds without enough workers, at the start or later, that end in `NoWorkersError`.
+        pipeline: `"direct"`, `"direct://host:port"`, `"kafka"`, `"kafka://host:port,..."` or a `Kafka`.
+        py_files: Modules, packages, archives and data files that tasks need.
+        limits: When nodes are parked and given up.
+    """
+
+    _open: ClassVar[list["RLContext"]] = []
+    _creating: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(
+        self,
+        spark: Any = None,
+        *,
+        master: str | None = None,
+        max_workers: int | None = None,
+        min_workers: int = 1,
+        startup_timeout: float = 120,
+        pipeline: str | Kafka = "direct",
+        py_files: Iterable[str | os.PathLike[str]] = (),
+        limits: Limits | None = None,
+    ) -> None:
+        _check_arguments(min_workers, max_workers, startup_timeout, limits)
+        check_master(master)
+        choice, bundle, secret = parse_pipeline(pipeline), pack(py_files), secrets.token_bytes(32)
+        self._closing = threading.Lock()
+        with ExitStack() as cleanup:
+            finish_opening = begin_opening(choice, secret, cleanup)
+            session = open_session(spark, master, max_workers, min_workers)
+            cleanup.callback(close_session, session)
+            self.spark_context = session.spark_context
+            end = finish_opening(self.spark_context)
+            is_here = is_on_this_machine(self.spark_context)
+            ticket = Ticket(
+                end.address,
+                secret,
+                limits or Limits(),
+                log_level=min(logging.getLogger().getEffectiveLevel(), logging.INFO),
+                bundle_roots=bundle.roots,
+                driver_path=[os.path.abspath(entry) for entry in sys.path] if is_here else [],
+                driver_directory=os.getcwd() if is_here else None,
+            )
+            self._controller = GlobalController(
+                self.spark_context, end, ticket, bundle.archive, (min_workers, max_workers), startup_timeout
+            )
+            cleanup.callback(self._controller.close)
+            super().__init__(self._controller)
+            self._await_workers(min_workers, startup_timeout, can_gain_slots=not is_here)
+            self._cleanup = cleanup.pop_all()
+        self._open.append(self)
+        atexit.register(self.close)
+
+    @classmethod
+    def get_or_create(cls, spark: Any = None, **settings: Any) -> "RLContext":
+        """The newest open context, whatever its settings, or else a new one. For notebook cells that are run again."""
+        with cls._creating:
+            for context in cls._open[::-1]:
+                if context._controller.failure is None:
+                    return context
+                context.close()
+            return cls(spark, **settings)
+
+    def sync(self, futures: Any, timeout: float | None = None) -> Any:
+        """Waits for a future, or those in a list, tuple or dict, and returns their values in the same shape.
+
+        Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
+        """
+        try:
+            return super().sync(futures, timeout)
+        finally:
+            self._controller.catch_up_on_output()
+
+    def wait(self, futures: Any, count: int = 1, timeout: float | None = None) -> tuple[list[Future], list[Future]]:
+        """Waits until `count` of the futures have ended or the time is up. Returns `(done, pending)`, each in order."""
+        awaited = _all_futures(futures)
+        if not isinstance(count, int) or count < 0 or count > max(1, len(awaited)):
+            raise InputError(f"count must be from 0 to the number of futures, {len(awaited)}, not {count!r}.")
+        unfinished = [future for future in awaited if not future.done()]
+        lacking = min(count, len(awaited)) - (len(awaited) - len(unfinished))
+        if lacking > 0:
+            with suppress(TimeoutError), closing(concurrent.futures.as_completed(unfinished, timeout)) as ending:  # type: ignore[type-var]
+                list(islice(ending, lacking))
+        ended = [future.done() for future in awaited]
+        return list(compress(awaited, ended)), [future for future, done in zip(awaited, ended, strict=True) if not done]
+
+    def cancel(self, futures: Any) -> None:
+        """Stops queued and running tasks, and those that depend on them. Finished ones keep their results."""
+        # Last first, so that no queued task starts in the place of one that has just been stopped.
+        for future in reversed(_all_futures(futures)):
+            future.cancel()
+
+    def stream(self, fn: Callable[[Any], Any], iterable: Iterable[Any]) -> Generator[Any, None, None]:
+        """`fn` of each item, in order. The iterable may be endless: it is read only a little ahead of the caller."""
+        function, options = split_options(fn)
+        return stream(self, self.put(function), name_of(fn), options, iter(iterable), lambda: self._controller.workers)
+
+    def status(self) -> Status:
+        """The nodes, the tasks by state and the traffic so far. Print it, or let Jupyter show it as a table."""
+        return self._controller.status()
+
+    def close(self) -> None:
+        """Cancels unfinished tasks and hands every slot back. Finished futures keep their values."""
+        with self._closing:
+            if self in self._open:
+                self._open.remove(self)
+            atexit.unregister(self.close)
+            self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise SerializationError("an RLContext stays on the driver; inside a task, use rlspark.current()")
+
+    def __repr__(self) -> str:
+        state = "closed" if self._controller.failure else f"{self._controller.workers} workers"
+        return f"<rlspark.RLContext on {self.spark_context.master}: {state}>"
+
+    def _await_workers(self, wanted: int, timeout: float, can_gain_slots: bool) -> None:
+        controller, launcher = self._controller, self._controller.launcher
+        deadline, stragglers_until = time.monotonic() + timeout, float("inf")
+        while True:
+            controller.check_open()
+            now, with_slots = time.monotonic(), launcher.slots_for_workers
+            if controller.workers >= wanted:
+                stragglers_until = min(stragglers_until, now + _STRAGGLER_SECONDS, deadline)
+                if now > stragglers_until or (with_slots is not None and controller.workers >= with_slots):
+                    return
+            elif now > deadline or (not can_gain_slots and with_slots is not None and with_slots < wanted):
+                raise NoWorkersError(
+                    f"{controller.workers} of the {wanted} workers wanted have started. {launcher.tick.spark_offer} "
+                    "Free some slots or add executors, or change min_workers or startup_timeout."
+                )
+            time.sleep(0.01)
+
+
+def _all_futures(futures: Any) -> list[Future]:
+    """Where no shape has to be kept, any iterable will do."""
+    return futures_in(futures if isinstance(futures, Future | dict) else list(futures))
+
+
+def _check_arguments(min_workers: object, max_workers: object, startup_timeout: object, limits: object) -> None:
+    if running.get(None) is not None:
+        raise RLSparkError("A task cannot open an RLContext. Use rlspark.current() to create tasks from a task.")
+    if not isinstance(min_workers, int) or min_workers < 0:
+        raise InputError(f"min_workers must be a whole number, 0 or more, not {min_workers!r}.")
+    if max_workers is not None and (not isinstance(max_workers, int) or max_workers < max(1, min_workers)):
+        raise InputError(f"max_workers must be a whole number, at least {max(1, min_workers)}, not {max_workers!r}.")
+    if not isinstance(startup_timeout, int | float) or not startup_timeout > 0:
+        raise InputError(f"startup_timeout must be a positive number of seconds, not {startup_timeout!r}.")
+    if limits is not None and not isinstance(limits, Limits):
+        raise InputError(f"limits must be an rlspark.Limits, not {limits!r}.")

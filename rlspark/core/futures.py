@@ -1,0 +1,126 @@
+"""The handle on a task's result or a `put` value."""
+
+import concurrent.futures
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from rlspark.core.errors import SerializationError
+from rlspark.core.outcomes import CANCELLED, Failure, Outcome
+from rlspark.core.serialization import load, reduce_future
+
+_UNREAD = object()
+
+
+class Owner(Protocol):
+    """The context that made a future."""
+
+    def release(self, key: int) -> None:
+        """The handle is gone. The garbage collector calls this, so it takes no lock."""
+
+    def withdraw(self, key: int) -> None:
+        """The task is cancelled."""
+
+    def run_callback(self, callback: Callable[["Future"], object], future: "Future") -> None: ...
+
+    def before_result(self, future: "Future", timeout: float | None) -> None: ...
+
+
+class _EncodedError(Exception):
+    """Marks a future as failed until a user's thread unpickles the real exception."""
+
+
+class Future(concurrent.futures.Future[Any]):
+    """A `concurrent.futures.Future` that can also be an argument of another task.
+
+    Its value lives, on the driver and the nodes, while this handle or an unfinished task refers to it. Unpickling can
+    run a user's code, so it waits for the first `result()`, and never happens on the controller's thread.
+    """
+
+    def __init__(self, owner: Owner, key: int, contents: "tuple[Future, ...]" = ()) -> None:
+        super().__init__()
+        self.owner = owner
+        self.key = key
+        self.contents = contents
+        """The futures inside a `put` value, at any depth."""
+        self.outcome: Outcome | None = None
+        self._value: Any = _UNREAD
+        self._error: BaseException | None = None
+
+    def resolve(self, outcome: Outcome) -> None:
+        if outcome == CANCELLED:
+            self._cancel_here()
+            return
+        self.outcome = outcome
+        with suppress(concurrent.futures.InvalidStateError):  # the user cancelled it a moment ago
+            if isinstance(outcome, Failure):
+                self.set_exception(_EncodedError())
+            else:
+                self.set_result(None)
+
+    def cancel(self) -> bool:
+        """Stops the task, queued or running. False if it has already finished."""
+        if self._cancel_here():
+            self.owner.withdraw(self.key)
+        return self.cancelled()
+
+    def _cancel_here(self) -> bool:
+        with self._condition:
+            if self.done() or not super().cancel():
+                return False
+            self.set_running_or_notify_cancel()
+            return True
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self.owner.before_result(self, timeout)
+        super().exception(timeout)
+        with self._condition:
+            if self._value is _UNREAD:
+                self._read()
+        return self._error
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self.exception(timeout) is None:
+            return self._value
+        assert self._error is not None
+        try:
+            raise self._error
+        finally:
+            del self  # the traceback holds this frame, and would keep the value alive in a cycle
+
+    def _read(self) -> None:
+        assert self.outcome is not None
+        value = None
+        if isinstance(self.outcome, Failure):
+            self._error = self.outcome.to_exception()
+        else:
+            inner = {future.key: future for future in self.contents}
+            try:
+                value = load(self.outcome, lambda key: inner[key].result())
+            except Exception as error:
+                self._error = SerializationError(f"Cannot unpickle a task's result here: {error!r}")
+                self._error.__cause__ = error
+        self._value = value
+
+    def add_done_callback(self, fn: Callable[["Future"], object]) -> None:
+        if self.done():
+            super().add_done_callback(fn)  # type: ignore[arg-type]
+        else:
+            owner = self.owner
+            super().add_done_callback(lambda future: owner.run_callback(fn, future))  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        ended = "cancelled" if self.cancelled() else "failed" if isinstance(self.outcome, Failure) else "finished"
+        return f"<rlspark.Future {self.key}: {ended if self.done() else 'pending'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_future(self)
+
+    def __deepcopy__(self, memo: object) -> "Future":
+        return self
+
+    def __copy__(self) -> "Future":
+        return self
+
+    def __del__(self) -> None:
+        self.owner.release(self.key)

@@ -1,0 +1,45 @@
+"""How a task ends: with a pickled value, or with a failure that can cross processes."""
+
+import pickle
+import traceback
+from concurrent.futures import CancelledError
+from typing import NamedTuple
+
+import cloudpickle
+
+from rlspark.core.errors import RemoteError
+
+
+class RemoteTracebackError(Exception):
+    """Shows, as the cause of a task's exception, where on the worker it was raised."""
+
+
+class Failure(NamedTuple):
+    pickled: bytes | None
+    summary: str
+    remote_traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        try:
+            # SystemExit and its like would end the driver if they were raised there.
+            pickled = cloudpickle.dumps(error) if isinstance(error, Exception) else None
+        except Exception:
+            pickled = None
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        return cls(pickled, summary, "".join(traceback.format_exception(error)) if error.__traceback__ else "")
+
+    def to_exception(self) -> BaseException:
+        error: BaseException
+        try:
+            error = pickle.loads(self.pickled or b"")
+        except Exception:
+            error = RemoteError(self.summary)
+        if self.remote_traceback:
+            error.__cause__ = RemoteTracebackError("\n" + self.remote_traceback)
+        return error
+
+
+CANCELLED = Failure.of(CancelledError())
+
+Outcome = bytes | Failure

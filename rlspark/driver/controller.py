@@ -1,0 +1,221 @@
+"""The global controller: one thread that feeds events to the scheduler and carries out its instructions."""
+
+import os
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from rlspark.core.errors import RLSparkError
+from rlspark.core.futures import Future
+from rlspark.core.limits import HEARTBEAT_SECONDS, MIB
+from rlspark.core.outcomes import CANCELLED, Failure
+from rlspark.core.requests import Cancel, Release, Request
+from rlspark.driver.events import Congested, Event, Heard
+from rlspark.driver.launcher import Launcher
+from rlspark.driver.relay import Relay
+from rlspark.driver.scheduler import Scheduler
+from rlspark.driver.status import Status, snapshot
+from rlspark.driver.switchboard import Switchboard
+from rlspark.node.entry import Ticket
+from rlspark.pipeline.messages import Logged, Printed
+from rlspark.pipeline.transport import DriverEnd
+
+_TICK_SECONDS = 0.05
+_LONGEST_STEP_SECONDS = 0.25
+_SUSPECT_SECONDS = HEARTBEAT_SECONDS + 0.1
+_BACKLOG_BYTES = 64 * MIB
+_LAUNCHER_EXIT_SECONDS = 10.0
+
+
+class GlobalController:
+    """Any thread may call the public methods."""
+
+    def __init__(
+        self,
+        spark_context: Any,
+        end: DriverEnd,
+        ticket: Ticket,
+        bundle: bytes,
+        workers: tuple[int, int | None],
+        no_workers_timeout: float,
+    ) -> None:
+        self.keys = count(1)
+        self.failure: Exception | None = None
+        """Why no more tasks are taken."""
+        self.launcher = Launcher(spark_context, ticket, bundle, workers, self._stop)
+        self._end = end
+        self._scheduler = Scheduler(ticket.limits, no_workers_timeout)
+        self._switchboard = Switchboard(end, ticket.secret, self.launcher.admit)
+        self._relay = Relay()
+        self._inbox: deque[Request] = deque()
+        self._futures: dict[int, Future] = {}
+        self._status_requests: deque[queue.SimpleQueue[Status]] = deque()
+        self._bell, self._bell_pull = os.pipe()
+        self._bell_lock = threading.Lock()
+        self._is_asleep = self._is_congested = self._is_closing = False
+        self._thread = threading.Thread(target=self._run, name="rlspark-controller", daemon=True)
+        self._thread.start()
+        self.launcher.start()
+
+    def post(self, requests: Sequence[Request], futures: Sequence[Future] = ()) -> None:
+        self.check_open()
+        for future in futures:
+            self._futures[future.key] = future
+        self._inbox.extend(requests)
+        self._wake()
+        if self.failure is not None:  # it stopped between the check and now
+            self._end_futures()
+
+    def check_open(self) -> None:
+        if self.failure is not None:
+            raise type(self.failure)(*self.failure.args)
+
+    def release(self, key: int) -> None:
+        if self.failure is None:
+            self._inbox.append(Release(key))
+
+    def withdraw(self, key: int) -> None:
+        self._inbox.append(Cancel(key))
+        self._wake()
+
+    def run_callback(self, callback: Callable[[Future], object], future: Future) -> None:
+        self._relay.run_callback(callback, future)
+
+    def before_result(self, future: Future, timeout: float | None) -> None:
+        """The controller's thread resolves futures unasked."""
+
+    def before_sync(self, futures: Sequence[Future], timeout: float | None) -> None:
+        """The controller's thread resolves futures unasked."""
+
+    @property
+    def workers(self) -> int:
+        return self._scheduler.roster.workers
+
+    def catch_up_on_output(self) -> None:
+        self._relay.catch_up()
+
+    def status(self) -> Status:
+        answer: queue.SimpleQueue[Status] = queue.SimpleQueue()
+        self._status_requests.append(answer)
+        self._wake()
+        while self._thread.is_alive():
+            with suppress(queue.Empty):
+                return answer.get(timeout=_TICK_SECONDS)
+        return self._snapshot()
+
+    def close(self) -> None:
+        if self.failure is None:
+            self._is_closing = True
+            self._stop(RLSparkError("This RLContext is closed. Create a new one, or use RLContext.get_or_create()."))
+        self._thread.join()
+        self._relay.close()
+
+    def _stop(self, failure: Exception) -> None:
+        self.failure = self.failure or failure
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._is_asleep:
+            with self._bell_lock:
+                if self._is_asleep:
+                    self._is_asleep = False
+                    os.write(self._bell_pull, b"!")
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except RLSparkError as error:
+            self._stop(error)
+        except Exception as error:
+            self._stop(RLSparkError(f"The global controller failed: {error!r}"))
+            raise
+        finally:
+            self._shut_down()
+
+    def _serve(self) -> None:
+        # The scheduler's clock stands still while this thread is held up or the pipeline is down, so that neither
+        # makes a node look silent.
+        clock, next_tick, looked_at = 0.0, 0.0, time.monotonic()
+        while True:
+            self._is_asleep = True
+            if self.failure is not None:
+                return
+            messages, rung = self._end.receive(
+                0 if self._inbox or self._status_requests else _TICK_SECONDS, [self._bell]
+            )
+            self._is_asleep = False
+            if rung:
+                os.read(self._bell, 4096)
+            now = time.monotonic()
+            clock += 0.0 if self._end.is_down() else min(now - looked_at, _LONGEST_STEP_SECONDS)
+            looked_at = now
+            asking = _take_all(self._status_requests)
+            is_tick = now >= next_tick
+            if is_tick:
+                next_tick = now + _TICK_SECONDS
+            self._step(clock, messages, is_tick)
+            del messages  # they may be large, and the wait for the next may be long
+            for answer in asking:
+                answer.put(self._snapshot())
+
+    def _step(self, clock: float, messages: list[bytes], is_tick: bool) -> None:
+        events: list[Event] = _take_all(self._inbox)
+        for event in self._switchboard.events(messages):
+            events.append(event)
+            if type(event) is Heard:
+                for message in event.messages:
+                    if type(message) is Printed or type(message) is Logged:
+                        self._relay.show(message)
+        events += _take_all(self.launcher.lost)
+        if (self._end.backlog() > _BACKLOG_BYTES) != self._is_congested:
+            self._is_congested = not self._is_congested
+            events.append(Congested(self._is_congested))
+        if is_tick:
+            events.append(self.launcher.tick)
+        instructions = self._scheduler.handle(clock, events)
+        self._switchboard.carry_out(instructions, clock)
+        for key, outcome in instructions.resolve:
+            future = self._futures.pop(key, None)
+            if future is not None:
+                future.resolve(outcome)
+        for name, _ in instructions.dismiss:
+            self.launcher.retire(name)
+        if is_tick:
+            self._switchboard.probe(clock)
+            for node in self._scheduler.roster.nodes.values():
+                if clock - node.heard_at > _SUSPECT_SECONDS:
+                    self.launcher.check_on(node.name)
+
+    def _snapshot(self) -> Status:
+        board = self._switchboard
+        return snapshot(self._scheduler, board.bytes_up, board.bytes_down, board.rejected)
+
+    def _end_futures(self) -> None:
+        assert self.failure is not None
+        outcome = CANCELLED if self._is_closing else Failure.of(type(self.failure)(*self.failure.args))
+        with suppress(KeyError):
+            while True:
+                self._futures.popitem()[1].resolve(outcome)
+
+    def _shut_down(self) -> None:
+        self._end_futures()
+        self.launcher.stop(timeout=0)
+        with suppress(RLSparkError):  # the pipeline is what failed
+            self._switchboard.dismiss_all()
+        self.launcher.stop(_LAUNCHER_EXIT_SECONDS)
+        self._end.close()
+        self._scheduler.clear()
+        self._inbox.clear()
+        with self._bell_lock:
+            self._is_asleep = False
+            os.close(self._bell)
+            os.close(self._bell_pull)
+
+
+def _take_all(waiting: deque[Any]) -> list[Any]:
+    return [waiting.popleft() for _ in range(len(waiting))] if waiting else []

@@ -1,0 +1,57 @@
+"""What goes into the scheduler, besides a context's requests, and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rlspark.core.outcomes import Outcome
+from rlspark.core.requests import Request
+from rlspark.pipeline.messages import DownParameters, Up
+
+
+class Heard(NamedTuple):
+    node: str
+    messages: list[Up]
+
+
+class Lost(NamedTuple):
+    """Spark or the link says that the node is gone."""
+
+    node: str
+    reason: str
+
+
+class Tick(NamedTuple):
+    """Deadlines are checked only here, after everything that had arrived has been handled."""
+
+    nodes_to_keep: int | None = None
+    """Set while a job of the user's needs the other slots."""
+    spark_offer: str = ""
+    """What to say about Spark if there are no workers."""
+
+
+class Congested(NamedTuple):
+    """While the pipeline's send buffer is full, tasks wait on the driver."""
+
+    is_full: bool
+
+
+Event = Request | Heard | Lost | Tick | Congested
+
+
+class Share(NamedTuple):
+    node: str
+    key: int
+    data: bytes
+
+
+@dataclass(slots=True)
+class Instructions:
+    """To be carried out in the order of these fields."""
+
+    missed: list[int] = field(default_factory=list)
+    """Values that a node did not get, which the pipeline must write anew."""
+    send: dict[str, DownParameters] = field(default_factory=dict)
+    share: list[Share] = field(default_factory=list)
+    freed: list[int] = field(default_factory=list)
+    resolve: list[tuple[int, Outcome]] = field(default_factory=list)
+    dismiss: list[Lost] = field(default_factory=list)

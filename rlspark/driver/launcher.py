@@ -1,0 +1,194 @@
+"""Keeps the wanted number of node jobs alive. It has its own thread, since a call into Spark can block for minutes."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from rlspark.core.errors import NoWorkersError
+from rlspark.driver.capacity import Capacity
+from rlspark.driver.events import Lost, Tick
+from rlspark.driver.spark_jobs import NodeJob, SparkJobs, node_name, parse_node_name
+from rlspark.node.entry import Ticket
+
+_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 2.0
+"""How long a dismissed node gets to end by itself, which frees its slot sooner than cancelling its job would."""
+_MAX_BACKOFF_SECONDS = 5.0
+_REFUSALS_BEFORE_GIVING_UP = 3
+
+log = logging.getLogger("rlspark")
+
+
+@dataclass
+class _Launch:
+    workers: int
+    job: NodeJob | None = None
+    attempt: int = -1
+    """Which of Spark's attempts at the task has joined."""
+    cancel_at: float | None = None
+
+
+class Launcher:
+    """The controller's thread calls `admit`, `retire` and `check_on`, and reads `tick` and `lost`."""
+
+    def __init__(
+        self,
+        spark_context: Any,
+        ticket: Ticket,
+        bundle: bytes,
+        workers: tuple[int, int | None],
+        on_failure: Callable[[Exception], None],
+    ) -> None:
+        self.tick = Tick()
+        self.lost: deque[Lost] = deque()
+        self.slots_for_workers: int | None = None
+        """How many workers have a slot to start in."""
+        self._open_jobs = lambda: SparkJobs(spark_context, ticket, bundle)
+        self._workers, self._on_failure = workers, on_failure
+        self._launches: dict[int, _Launch] = {}
+        self._ids = count(1)
+        self._suspects: deque[str] = deque()
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._has_had_nodes = False
+        self._problem = ""
+        self._failures_in_a_row = 0
+        self._launch_at = 0.0
+        self._thread = threading.Thread(target=self._run, name="rlspark-launcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def admit(self, name: str) -> bool:
+        """Whether a node that says hello may join. It takes the place of an earlier attempt at the same task."""
+        launch_id, attempt = parse_node_name(name)
+        with self._lock:
+            launch = self._launches.get(launch_id)
+            if launch is None or launch.cancel_at is not None or attempt <= launch.attempt:
+                return False
+            if launch.attempt >= 0:
+                self.lost.append(Lost(node_name(launch_id, launch.attempt), "Spark started its task again"))
+            launch.attempt = attempt
+            self._has_had_nodes, self._failures_in_a_row, self._launch_at = True, 0, 0.0
+            return True
+
+    def retire(self, name: str) -> None:
+        launch_id, attempt = parse_node_name(name)
+        with self._lock:
+            launch = self._launches.get(launch_id)
+            if launch is not None and launch.attempt <= attempt and launch.cancel_at is None:
+                launch.cancel_at = time.monotonic() + _EXIT_SECONDS
+
+    def check_on(self, name: str) -> None:
+        """Asks Spark whether a quiet node's task has failed."""
+        if name not in self._suspects:
+            self._suspects.append(name)
+
+    def _run(self) -> None:
+        try:
+            jobs = self._open_jobs()
+            try:
+                self._keep_nodes_alive(jobs)
+            finally:
+                with suppress(Exception):  # Spark is gone, and the nodes with it
+                    self._end_all(jobs)
+        except NoWorkersError as error:
+            self._on_failure(error)
+        except Exception as error:
+            self._on_failure(NoWorkersError(f"Spark stopped answering, so there are no workers: {error!r}"))
+
+    def _keep_nodes_alive(self, jobs: SparkJobs) -> None:
+        capacity = Capacity(*self._workers, jobs.workers_per_node, jobs.can_grow)
+        seen = None
+        while not self._stopping.is_set():
+            if jobs.is_stopped():
+                raise NoWorkersError("The SparkContext was stopped while this RLContext was open.")
+            now, slots = time.monotonic(), jobs.slots()
+            node_jobs, foreign_jobs = jobs.active_jobs()
+            # Asking after each job costs a call for each, so it waits for a sign that one has ended.
+            if node_jobs != seen or len(node_jobs) < len(self._launches):
+                self._collect_ended()
+            seen = node_jobs
+            self._check_suspects()
+            own_nodes = sum(launch.cancel_at is None for launch in self._launches.values())
+            wanted = capacity.nodes_wanted(now, slots, own_nodes, len(node_jobs), len(foreign_jobs))
+            self._resize(jobs, capacity, wanted, now)
+            offer = (
+                f"Spark at {jobs.master} offers {slots} slot(s), with {len(foreign_jobs)} other job(s) and "
+                f"{len(node_jobs)} rlspark node(s), of this and other contexts, running or waiting. {self._problem}"
+            )
+            self.tick = Tick(capacity.nodes_to_keep, offer.strip())
+            self.slots_for_workers = capacity.workers_in(slots)
+            self._stopping.wait(_POLL_SECONDS)
+
+    def _collect_ended(self) -> None:
+        for launch_id, launch in list(self._launches.items()):
+            if launch.job is None or not launch.job.is_done():
+                continue
+            with self._lock:
+                del self._launches[launch_id]
+            if launch.cancel_at is not None:
+                continue
+            reason, is_refusal = launch.job.ending()
+            if launch.attempt >= 0:
+                self.lost.append(Lost(node_name(launch_id, launch.attempt), reason or "its Spark task ended"))
+            if launch.attempt < 0 or (is_refusal and reason):
+                self._note_failed_start(reason)
+
+    def _note_failed_start(self, problem: str) -> None:
+        self._failures_in_a_row += 1
+        if not self._has_had_nodes and self._failures_in_a_row >= _REFUSALS_BEFORE_GIVING_UP * (
+            len(self._launches) + 1
+        ):
+            raise NoWorkersError(problem)
+        if self._has_had_nodes and problem != self._problem:
+            log.warning("%s", problem)
+        self._problem = problem
+        if self._has_had_nodes:
+            self._launch_at = time.monotonic() + min(_MAX_BACKOFF_SECONDS, _POLL_SECONDS * self._failures_in_a_row**2)
+
+    def _check_suspects(self) -> None:
+        while self._suspects:
+            name = self._suspects.popleft()
+            launch_id, attempt = parse_node_name(name)
+            launch = self._launches.get(launch_id)
+            if launch is not None and launch.job is not None and launch.job.failed_attempts() > attempt:
+                self.lost.append(Lost(name, "its Spark task failed"))
+
+    def _resize(self, jobs: SparkJobs, capacity: Capacity, wanted: int, now: float) -> None:
+        with self._lock:
+            live = [launch for launch in self._launches.values() if launch.cancel_at is None]
+            # A job that has not started would take the first free slot, ahead of the user's.
+            for launch in [launch for launch in live if launch.attempt < 0][: max(0, len(live) - wanted)]:
+                launch.cancel_at = now
+        for launch in self._launches.values():
+            if launch.job is not None and launch.cancel_at is not None and now >= launch.cancel_at:
+                launch.job.cancel()
+        launched = sum(launch.workers for launch in live)
+        for _ in range(wanted - len(live) if now >= self._launch_at else 0):
+            launch_id, launch = next(self._ids), _Launch(capacity.workers_in(1, launched))
+            with self._lock:
+                self._launches[launch_id] = launch
+            launch.job = jobs.launch(launch_id, launch.workers)
+            launched += launch.workers
+
+    def _end_all(self, jobs: SparkJobs) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        # Those that never joined go first, or they would start in the slots that the others free.
+        for launch in sorted(self._launches.values(), key=lambda launch: launch.attempt):
+            if launch.job is not None:
+                while launch.attempt >= 0 and not launch.job.is_done() and time.monotonic() < deadline:
+                    time.sleep(0.01)
+                launch.job.cancel()
+        jobs.close()

@@ -1,0 +1,145 @@
+"""The nodes: their load, and the overload buffer in which a node over a limit is parked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rlspark.core.limits import HEARTBEAT_SECONDS, MIB, Limits
+from rlspark.driver.graph import Task
+from rlspark.pipeline.messages import Hello
+
+_MEMORY_RELEASE_SHARE = 0.9
+_STEADY_SECONDS = 2 * HEARTBEAT_SECONDS
+
+
+class Parked(StrEnum):
+    LEAVING = "handing its slot to another Spark job"
+    LATE = "late heartbeats"
+    MEMORY = "memory"
+    FULL = "tasks in flight"
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    id: int
+    task: Task
+    node: "Node"
+    placed_at: float
+    is_recalled: bool = False
+    is_aborted: bool = False
+    has_backup: bool = False
+    handles: set[int] = field(default_factory=set)
+    """The values that it made through `rlspark.current()` and still holds."""
+    children: set[int] = field(default_factory=set)
+    """The unfinished tasks that it made."""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    hello: Hello
+    heard_at: float
+    idle_since: float
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    """In the order sent, which is the order in which the node starts them."""
+    blocked: dict[int, int] = field(default_factory=dict)
+    """The depth of each attempt that waits for its children."""
+    holds: set[int] = field(default_factory=set)
+    memory_bytes: int = 0
+    parked: Parked | None = None
+    parked_at: float = 0.0
+    late_until: float = float("-inf")
+    is_leaving: bool = False
+    is_over_memory: bool = False
+    is_full: bool = False
+    stole_at: float = float("-inf")
+    surplus: int | None = None
+    """Attempts beyond its workers: negative while a worker is idle. None until it is filed."""
+
+    def accepts(self, task: Task) -> bool:
+        """Beside a blocked parent only deeper tasks may run, which bounds the processes by the depth of nesting."""
+        return self.parked is None and (not self.blocked or task.depth > max(self.blocked.values()))
+
+    def split_attempts(self) -> tuple[list[Attempt], list[Attempt]]:
+        """Those that have started, as far as the driver knows, and those that wait their turn."""
+        active = [attempt for attempt in self.attempts.values() if attempt.id not in self.blocked]
+        workers = self.hello.workers
+        return [self.attempts[blocked] for blocked in self.blocked] + active[:workers], active[workers:]
+
+
+class Roster:
+    def __init__(self, limits: Limits) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.workers = 0
+        self._limits = limits
+        # Filed by load, so that placing a task costs the same on ten nodes and on a thousand.
+        self._by_surplus: dict[int, dict[str, Node]] = {}
+
+    def add(self, name: str, hello: Hello, now: float) -> Node:
+        node = self.nodes[name] = Node(name, hello, heard_at=now, idle_since=now)
+        self.workers += hello.workers
+        self.refile(node, now)
+        return node
+
+    def remove(self, node: Node) -> None:
+        self._unfile(node)
+        del self.nodes[node.name]
+        self.workers -= node.hello.workers
+
+    def note_memory(self, node: Node, memory_bytes: int) -> None:
+        limit = self._limits.node_memory_mb * MIB * node.hello.workers
+        node.memory_bytes = memory_bytes
+        node.is_over_memory = memory_bytes > limit * (_MEMORY_RELEASE_SHARE if node.is_over_memory else 1)
+
+    def note_silence(self, node: Node, now: float) -> None:
+        """A late node stays parked until its heartbeats have been on time for a while."""
+        allowed = 2 * HEARTBEAT_SECONDS if node.parked is Parked.LATE else self._limits.late_after
+        if now - node.heard_at > allowed:
+            node.late_until = now + _STEADY_SECONDS
+
+    def refile(self, node: Node, now: float) -> None:
+        """Parks or releases the node, after any change to its load or health."""
+        self._unfile(node)
+        workers = node.hello.workers
+        load = len(node.attempts) - len(node.blocked)
+        limit = self._limits.tasks_in_flight * workers
+        node.is_full = load > limit // 2 if node.is_full else load >= limit
+        if node.is_leaving:
+            parked = Parked.LEAVING
+        elif now < node.late_until:
+            parked = Parked.LATE
+        else:
+            parked = Parked.MEMORY if node.is_over_memory else Parked.FULL if node.is_full else None
+        if parked is not node.parked:
+            node.parked, node.parked_at = parked, now
+        if load < workers and (node.surplus or 0) >= 0:
+            node.idle_since = now
+        node.surplus = load - workers
+        self._by_surplus.setdefault(node.surplus, {})[node.name] = node
+
+    def _unfile(self, node: Node) -> None:
+        if node.surplus is not None:
+            peers = self._by_surplus[node.surplus]
+            del peers[node.name]
+            if not peers:
+                del self._by_surplus[node.surplus]
+
+    def least_loaded(self, task: Task) -> Node | None:
+        for surplus in sorted(self._by_surplus):
+            for node in self._by_surplus[surplus].values():
+                if node.accepts(task):
+                    return node
+        return None
+
+    def idle(self) -> Iterator[Node]:
+        """Unparked nodes with a worker that has nothing to do."""
+        for surplus, peers in self._by_surplus.items():
+            if surplus < 0:
+                yield from (node for node in peers.values() if node.parked is None)
+
+    def with_queues(self) -> Iterator[Node]:
+        """Nodes on which attempts wait their turn, the longest queue first."""
+        for surplus in sorted(self._by_surplus, reverse=True):
+            if surplus <= 0:
+                return
+            yield from self._by_surplus[surplus].values()

@@ -1,0 +1,162 @@
+"""Finds the user's SparkContext, or starts a quiet one of our own."""
+
+import atexit
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
+
+from rlspark.core.errors import InputError, RLSparkError
+from rlspark.core.java import check_java_version, find_java
+
+_MASTER = re.compile(r"local(\[([1-9]\d*|\*)(, *\d+)?\])?|local-cluster\[\d+, *\d+, *\d+\]|yarn|(spark|k8s)://\S+")
+# The JVM only starts our processes, so a quick start and a quiet idle matter more than its peak speed.
+_JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+_JVM_EXIT_SECONDS = 10
+_CONNECT_ADVICE = (
+    "Spark Connect has no SparkContext, which rlspark needs to start its nodes. Use a classic session: run the "
+    "program with spark-submit, give master='spark://host:7077', or on Databricks choose dedicated compute."
+)
+
+
+class Session(NamedTuple):
+    spark_context: Any
+    is_ours: bool
+
+
+def check_master(master: object) -> None:
+    if isinstance(master, str) and master.startswith("sc://"):
+        raise InputError(_CONNECT_ADVICE)
+    if master is not None and not (isinstance(master, str) and _MASTER.fullmatch(master)):
+        raise InputError(
+            f"Unknown master {master!r}. Use local[N], local[*], local-cluster[executors,cores,MiB], "
+            "spark://host:port, yarn or k8s://URL."
+        )
+
+
+def open_session(spark: Any, master: str | None, max_workers: int | None, min_workers: int) -> Session:
+    """`spark` is a SparkContext, a SparkSession, or None for the active context or else a new one."""
+    from pyspark import SparkContext
+
+    if "connect" in type(spark).__module__.split(".") or (spark is master is None and "SPARK_REMOTE" in os.environ):
+        raise InputError(_CONNECT_ADVICE)
+    borrowed = SparkContext._active_spark_context if spark is None else getattr(spark, "sparkContext", spark)
+    if borrowed is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return Session(_start(master, default_master=f"local[{max_workers or max(cores, min_workers)}]"), True)
+    if not isinstance(borrowed, SparkContext):
+        advice = f" Write RLContext(master={spark!r})." if isinstance(spark, str) else ""
+        raise InputError(f"RLContext takes a SparkContext or a SparkSession, not {spark!r}.{advice}")
+    if borrowed._jsc is None:
+        raise InputError("That SparkContext has been stopped. Create a new one, or call RLContext() without it.")
+    if master not in (None, borrowed.master):
+        raise InputError(
+            f"master={master!r} was given, but this process already has a SparkContext on {borrowed.master}. "
+            "Leave master out, or stop that context first."
+        )
+    return Session(borrowed, False)
+
+
+def close_session(session: Session) -> None:
+    if session.is_ours:
+        try:
+            session.spark_context.stop()
+        except Exception:  # the JVM is dead; without this no later context could start
+            context_class = type(session.spark_context)
+            context_class._active_spark_context = context_class._gateway = context_class._jvm = None
+
+
+def _start(master: str | None, default_master: str) -> Any:
+    from pyspark import SparkConf, SparkContext
+
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if master is None and not is_submitted and "--master" not in os.environ.get("PYSPARK_SUBMIT_ARGS", ""):
+        master = default_master
+    defaults = {"PYSPARK_PYTHON": sys.executable}
+    if master is not None and master.startswith("local"):
+        defaults["SPARK_LOCAL_IP"] = "127.0.0.1"
+    with _environment_defaults(defaults), _interrupt_handler_kept():
+        log = None if is_submitted or SparkContext._gateway is not None else _launch_jvm()
+        SparkContext._ensure_initialized()
+        conf = SparkConf().setIfMissing("spark.app.name", "rlspark").set("spark.ui.showConsoleProgress", "false")
+        if master is not None:
+            conf.setMaster(master)
+        if not is_submitted:
+            conf.setIfMissing("spark.ui.enabled", "false").setIfMissing("spark.log.level", "WARN")
+            conf.setIfMissing("spark.master.rest.enabled", "false")
+            conf.setIfMissing("spark.executor.extraJavaOptions", _JVM_OPTIONS)
+            if conf.get("spark.app.name") == "pyspark-shell":
+                conf.setAppName("rlspark")
+        try:
+            return SparkContext(conf=conf)
+        except Exception as error:
+            cause = getattr(error, "java_exception", error)
+            raise RLSparkError(f"Spark could not start on {conf.get('spark.master')}: {cause}{_tail(log)}") from None
+
+
+def _launch_jvm() -> IO[str]:
+    """Starts the JVM with its output in a nameless file. It serves later contexts too, and ends with this process."""
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+
+    java = find_java()
+    log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - the JVM keeps writing to it
+    try:
+        with _environment_defaults({"SPARK_SUBMIT_OPTS": _JVM_OPTIONS}):
+            gateway = launch_gateway(SparkConf(loadDefaults=False), popen_kwargs={"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
+    except Exception as error:
+        check_java_version(java)
+        raise RLSparkError(f"Spark's JVM could not start: {error}{_tail(log)}") from None
+    SparkContext._ensure_initialized(gateway=gateway)
+    _jvms.append(gateway.proc)
+    return log
+
+
+_jvms: list["subprocess.Popen[bytes]"] = []
+
+
+@atexit.register
+def _end_jvms() -> None:
+    """Registered on import, so that it runs after the open contexts have been closed."""
+    for jvm in _jvms:
+        assert jvm.stdin is not None
+        jvm.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            jvm.wait(_JVM_EXIT_SECONDS)
+        jvm.kill()
+
+
+def _tail(log: IO[str] | None) -> str:
+    if log is None:
+        return ""
+    log.seek(0)
+    lines = [line for line in log if not line.startswith("\t")]
+    return "\nThe end of Spark's log:\n" + "".join(lines[-8:])
+
+
+@contextmanager
+def _environment_defaults(defaults: dict[str, str]) -> Iterator[None]:
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@contextmanager
+def _interrupt_handler_kept() -> Iterator[None]:
+    """PySpark's own handler answers Ctrl-C by cancelling every job, and so every node."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)

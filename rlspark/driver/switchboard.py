@@ -1,0 +1,93 @@
+"""The driver's links to its nodes: bytes become events, instructions become bytes, and replaced nodes are fenced off."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from rlspark.driver.events import Heard, Instructions, Lost
+from rlspark.pipeline.links import PROBE_SECONDS, Envelope, GapError, Incoming, Lane, Outgoing, Sealer
+from rlspark.pipeline.messages import DownParameters
+from rlspark.pipeline.transport import DriverEnd
+
+
+@dataclass(slots=True)
+class _Link:
+    down: Outgoing
+    up: Incoming
+    beats: Incoming
+    sent_at: float = float("-inf")
+
+
+class Switchboard:
+    def __init__(self, end: DriverEnd, secret: bytes, admit: Callable[[str], bool]) -> None:
+        self.bytes_up = self.bytes_down = 0
+        """Without heartbeats and probes, so that the counts depend on the work and not on the time."""
+        self.rejected = 0
+        self._end, self._sealer, self._admit = end, Sealer(secret), admit
+        self._links: dict[str, _Link] = {}
+
+    def events(self, messages: list[bytes]) -> Iterator[Heard | Lost]:
+        for message in messages:
+            envelope = self._sealer.open(message)
+            if envelope is None or envelope.lane not in (Lane.UP, Lane.BEAT):
+                self.rejected += 1
+                continue
+            link = self._links.get(envelope.name) or self._connect(envelope)
+            if link is None:
+                continue
+            incoming = link.up if envelope.lane == Lane.UP else link.beats
+            if not incoming.is_new(envelope):
+                continue
+            try:
+                parameters = incoming.read(envelope)
+            except GapError as gap:
+                yield Lost(envelope.name, str(gap))
+                continue
+            if parameters and envelope.lane == Lane.UP:
+                self.bytes_up += len(message)
+            yield Heard(envelope.name, parameters)
+
+    def _connect(self, envelope: Envelope) -> _Link | None:
+        name = envelope.name
+        if envelope.lane == Lane.BEAT:  # it may have overtaken the hello
+            return None
+        if envelope.number != 1 or not self._admit(name):
+            self._dismiss(name)
+            return None
+        self._links[name] = _Link(Outgoing(self._sealer, Lane.DOWN, name), Incoming(), Incoming(gaps_allowed=True))
+        return self._links[name]
+
+    def carry_out(self, instructions: Instructions, now: float) -> None:
+        for key in instructions.missed:
+            self._end.forget(key)
+        for name, parameters in instructions.send.items():
+            self.bytes_down += self._send(name, parameters, now)
+        sealed: dict[int, bytes] = {}
+        for name, key, data in instructions.share:
+            if key not in sealed:
+                sealed[key] = self._sealer.seal(Lane.SHARED, 0, str(key), data)
+            self._end.share(name, key, sealed[key])
+            self.bytes_down += len(sealed[key])
+        for key in instructions.freed:
+            self._end.forget(key)
+        for name, _ in instructions.dismiss:
+            del self._links[name]
+            self._dismiss(name)
+
+    def probe(self, now: float) -> None:
+        for name, link in self._links.items():
+            if now - link.sent_at > PROBE_SECONDS:
+                self._send(name, DownParameters(), now)
+
+    def dismiss_all(self) -> None:
+        while self._links:
+            self._dismiss(self._links.popitem()[0])
+
+    def _send(self, name: str, parameters: DownParameters, now: float) -> int:
+        link = self._links[name]
+        link.sent_at = now
+        message = link.down.seal(parameters)
+        self._end.send(name, message)
+        return len(message)
+
+    def _dismiss(self, name: str) -> None:
+        self._end.send(name, self._sealer.seal(Lane.DISMISS, 0, name, b""))

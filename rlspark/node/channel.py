@@ -1,0 +1,87 @@
+"""Messages between a local controller and one of its compute processes, over a socket pair."""
+
+import pickle
+import socket
+import struct
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_LENGTH = struct.Struct("!Q")
+_READ_BYTES = 256 * 1024
+
+
+class Job(NamedTuple):
+    """To a compute process: run this."""
+
+    attempt: int
+    depth: int
+    function: int
+    arguments: bytes
+    values: dict[int, bytes]
+    """Every input, less the function if the process has it already."""
+    stale_functions: list[int]
+
+
+class Ready(NamedTuple):
+    """From a compute process: it has started, so an attempt's clock does not include its imports."""
+
+
+class Channel:
+    """`send` never blocks, so a frozen peer cannot hold up the sender."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._received = bytearray()
+        self._chunk = memoryview(bytearray(_READ_BYTES))
+        self._unsent: deque[memoryview] = deque()
+        self._send_lock = threading.Lock()
+
+    def send(self, message: object) -> None:
+        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        rest = memoryview(_LENGTH.pack(len(body)) + body)
+        with self._send_lock:
+            if not self._unsent:
+                try:
+                    rest = rest[self.connection.send(rest, socket.MSG_DONTWAIT) :]
+                except BlockingIOError:
+                    pass
+                except OSError:  # the peer is gone, which `read` reports
+                    return
+            if rest:
+                self._unsent.append(rest)
+                if len(self._unsent) == 1:
+                    threading.Thread(target=self._send_rest, name="rlspark-channel", daemon=True).start()
+
+    def _send_rest(self) -> None:
+        while True:
+            with suppress(OSError):
+                self.connection.sendall(self._unsent[0])
+            with self._send_lock:
+                self._unsent.popleft()
+                if not self._unsent:
+                    return
+
+    def read(self) -> list[Any]:
+        """Waits for some bytes, and returns the messages that they complete.
+
+        Raises:
+            EOFError: The peer is gone.
+        """
+        try:
+            count = self.connection.recv_into(self._chunk)
+        except ConnectionError:
+            count = 0
+        if not count:
+            raise EOFError
+        received = self._received
+        received += self._chunk[:count]
+        messages = []
+        while len(received) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
+            if len(received) < end:
+                break
+            messages.append(pickle.loads(memoryview(received)[_LENGTH.size : end]))
+            del received[:end]
+        return messages

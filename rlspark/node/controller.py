@@ -1,0 +1,128 @@
+"""The local controller: it joins a node's compute processes to the pipeline, and never runs a user's code."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import closing
+
+import psutil
+
+from rlspark.core.limits import HEARTBEAT_SECONDS, MIB, Limits
+from rlspark.node.pool import Pool
+from rlspark.node.process import Recipe
+from rlspark.pipeline import messages as wire
+from rlspark.pipeline.links import PROBE_SECONDS, GapError, Incoming, Lane, Outgoing, Sealer
+from rlspark.pipeline.transport import Address, NodeEnd
+
+DRIVER_SILENCE_SECONDS = 120.0
+"""After this long without a word from the driver, a node ends and frees its slot."""
+FIRST_CONTACT_SECONDS = 20.0
+OUTPUT_CHARACTERS_PER_SECOND = 2 * MIB
+
+_BATCH_SECONDS = 0.002
+_BATCH_MESSAGES = 16
+_BACKLOG_BYTES = 64 * MIB
+
+
+class DriverUnreachableError(Exception):
+    pass
+
+
+class LocalController:
+    def __init__(self, name: str, secret: bytes, workers: int, recipe: Recipe, limits: Limits) -> None:
+        self._name, self._secret, self._workers = name, secret, workers
+        self._sealer = Sealer(secret)
+        self._up, self._down = Outgoing(self._sealer, Lane.UP, name), Incoming()
+        self._outbox = wire.UpParameters()
+        self._flush_at = self._flushed_at = self._tidied_at = float("inf")
+        self._output_allowance = OUTPUT_CHARACTERS_PER_SECOND * HEARTBEAT_SECONDS
+        self._memory_bytes = 0
+        self._stopping = threading.Event()
+        self._pool = Pool(workers, recipe, limits, self._report)
+
+    def serve(self, address: Address) -> None:
+        """Works until the driver dismisses this node."""
+        with closing(self._pool), closing(address.connect(self._name, self._secret)) as end:
+            while not all(process.is_ready for process in self._pool.processes):
+                self._pool.read(end.receive(HEARTBEAT_SECONDS, self._pool.descriptors()).readable, time.monotonic())
+            self._outbox.insert(0, wire.Hello(socket.gethostname(), os.getpid(), self._workers))
+            self._flush(end, time.monotonic())
+            heartbeat = threading.Thread(target=self._beat, args=(end,), name="rlspark-heartbeat", daemon=True)
+            heartbeat.start()
+            try:
+                self._work(end, address)
+            except BaseException as error:
+                self._report(wire.Goodbye(str(error) or repr(error)))
+                self._flush(end, time.monotonic())
+                if not isinstance(error, GapError):
+                    raise
+            finally:
+                self._stopping.set()
+                heartbeat.join()
+
+    def _work(self, end: NodeEnd, address: Address) -> None:
+        pool = self._pool
+        now = self._tidied_at = time.monotonic()
+        give_up_at = now + FIRST_CONTACT_SECONDS
+        while True:
+            wake_at = min(self._tidied_at + HEARTBEAT_SECONDS, self._flush_at, pool.next_deadline())
+            is_congested = end.backlog() > _BACKLOG_BYTES
+            timeout = _BATCH_SECONDS if is_congested else max(0.0, wake_at - time.monotonic())
+            messages, readable = end.receive(timeout, pool.descriptors())
+            now = time.monotonic()
+            if readable:
+                pool.read(readable, now)
+            for message in messages:
+                envelope = self._sealer.open(message)
+                if envelope is None:
+                    continue
+                if envelope.lane == Lane.SHARED:
+                    pool.values.receive_shared(int(envelope.name), bytes(envelope.body), now)
+                elif envelope.name == self._name and envelope.lane == Lane.DISMISS:
+                    return
+                elif envelope.name == self._name and envelope.lane == Lane.DOWN and self._down.is_new(envelope):
+                    give_up_at = now + DRIVER_SILENCE_SECONDS
+                    for order in self._down.read(envelope):
+                        pool.obey(order, now)
+            if now - self._tidied_at >= HEARTBEAT_SECONDS:
+                if now > give_up_at:
+                    raise DriverUnreachableError(f"nothing came from the driver through {address}")
+                self._tidy(end, now)
+            if not is_congested:
+                pool.advance(now)
+            # Results of tasks that follow each other at once travel together.
+            if self._outbox and (not pool.queue or now >= self._flush_at or len(self._outbox) >= _BATCH_MESSAGES):
+                self._flush(end, now)
+
+    def _tidy(self, end: NodeEnd, now: float) -> None:
+        self._tidied_at = now
+        self._output_allowance = OUTPUT_CHARACTERS_PER_SECOND * HEARTBEAT_SECONDS
+        self._pool.tidy(now, self._memory_bytes)
+        if now - self._flushed_at > PROBE_SECONDS:
+            self._flush(end, now)
+
+    def _report(self, message: wire.Up) -> None:
+        if isinstance(message, (wire.Printed, wire.Logged)):
+            if self._output_allowance < 0:
+                return
+            self._output_allowance -= len(message.text if isinstance(message, wire.Printed) else message.record["msg"])
+            if self._output_allowance < 0:
+                rate = OUTPUT_CHARACTERS_PER_SECOND // MIB
+                self._outbox.append(wire.Printed("stderr", f"\n[rlspark: a node's output past {rate} MiB/s is cut]\n"))
+        if not self._outbox:
+            self._flush_at = time.monotonic() + _BATCH_SECONDS
+        self._outbox.append(message)
+
+    def _flush(self, end: NodeEnd, now: float) -> None:
+        end.send(self._up.seal(self._outbox))
+        self._outbox.clear()
+        self._flush_at, self._flushed_at = float("inf"), now
+
+    def _beat(self, end: NodeEnd) -> None:
+        beats, own = Outgoing(self._sealer, Lane.BEAT, self._name), psutil.Process()
+        while True:
+            self._memory_bytes = own.memory_info().rss + sum(process.memory_bytes() for process in self._pool.processes)
+            end.send_beat(beats.seal(wire.UpParameters([wire.Beat(self._memory_bytes)])))
+            if self._stopping.wait(HEARTBEAT_SECONDS):
+                return

@@ -1,0 +1,61 @@
+"""What a node's Spark task runs."""
+
+import io
+import os
+import signal
+import sys
+import tempfile
+import zipfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from types import FrameType
+
+from rlspark.core.limits import Limits
+from rlspark.node.controller import LocalController
+from rlspark.node.process import Recipe
+from rlspark.pipeline.transport import Address
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Everything that a node needs to join a context."""
+
+    address: Address
+    secret: bytes = field(repr=False)
+    limits: Limits
+    log_level: int
+    bundle_roots: list[str]
+    """The folders inside the bundle of `py_files` that go on the import path."""
+    driver_path: list[str]
+    """The driver's import path, where nodes run on its machine; otherwise empty."""
+    driver_directory: str | None
+
+
+class ExecutorEndedError(Exception):
+    pass
+
+
+def _on_hang_up(number: int, frame: FrameType | None) -> None:
+    raise ExecutorEndedError("its executor ended")
+
+
+def run_node(ticket: Ticket, bundle: bytes, name: str, workers: int) -> str:
+    """Serves as a node. Returns why it could not go on, or nothing if it was dismissed."""
+    with ExitStack() as undo:
+        # Spark's daemon sends SIGHUP as its executor dies. Saying goodbye is quicker than being missed.
+        undo.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _on_hang_up))
+        roots, directory = [], ticket.driver_directory
+        if bundle:
+            unpacked = undo.enter_context(tempfile.TemporaryDirectory(prefix="rlspark-files-"))
+            zipfile.ZipFile(io.BytesIO(bundle)).extractall(unpacked)
+            roots = [os.path.normpath(os.path.join(unpacked, root)) for root in ticket.bundle_roots]
+            directory = directory or unpacked
+        import_path = [os.path.abspath(entry) for entry in (*roots, *ticket.driver_path, *sys.path)]
+        recipe = Recipe(list(dict.fromkeys(import_path)), directory, ticket.log_level)
+        try:
+            LocalController(name, ticket.secret, workers, recipe, ticket.limits).serve(ticket.address)
+        except ExecutorEndedError:
+            raise SystemExit(1) from None
+        except Exception as error:
+            return str(error)
+    return ""

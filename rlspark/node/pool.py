@@ -1,0 +1,168 @@
+"""A node's compute processes and its queue of attempts."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from rlspark.core.cache import WARM_ENTRIES
+from rlspark.core.errors import RLSparkError
+from rlspark.core.limits import MIB, Limits
+from rlspark.node.channel import Ready
+from rlspark.node.process import ComputeProcess, Recipe
+from rlspark.node.values import ValueCache
+from rlspark.pipeline import messages as wire
+
+_MEMORY_CHECK_SECONDS = 0.005
+_SPARE_PROCESS_SECONDS = 10.0
+_TRIM_SHARE = 0.8
+
+
+class Pool:
+    """Runs at most `workers` attempts at once. A parent that waits for its children does not count."""
+
+    def __init__(self, workers: int, recipe: Recipe, limits: Limits, report: Callable[[wire.Up], None]) -> None:
+        self.values = ValueCache()
+        self.queue: dict[int, wire.Run] = {}
+        self.processes = [ComputeProcess(recipe) for _ in range(workers)]
+        self._workers, self._recipe, self._limits, self._report = workers, recipe, limits, report
+        self._spares_needed_at = 0.0
+
+    def descriptors(self) -> list[int]:
+        return [descriptor for process in self.processes for descriptor in (*process.outputs, process.descriptor)]
+
+    def next_deadline(self) -> float:
+        return min([process.deadline for process in self.processes])
+
+    def obey(self, message: wire.Down, now: float) -> None:
+        if isinstance(message, wire.Run):
+            self.queue[message.attempt] = message
+        elif isinstance(message, wire.Store):
+            self.values.store(message.key, message.data)
+        elif isinstance(message, wire.Expect):
+            self.values.expect(message.key, now)
+        elif isinstance(message, wire.Free):
+            self.values.free(message.key)
+            for process in self.processes:
+                process.forget(message.key)
+        elif message.attempt in self.queue:
+            self._give_back([message.attempt])
+        elif not isinstance(message, wire.Recall):
+            for process in self.processes:
+                if process.run is None or process.run.attempt != message.attempt:
+                    continue
+                if isinstance(message, wire.Abort):
+                    self._replace(process, wire.Returned(message.attempt))
+                elif process.is_blocked:
+                    process.channel.send(message)
+
+    def _give_back(self, attempts: Iterable[int]) -> None:
+        for attempt in attempts:
+            del self.queue[attempt]
+            self._report(wire.Returned(attempt))
+
+    def read(self, readable: list[int], now: float) -> None:
+        for process in self.processes:
+            # Output first, so that what a task printed is on the driver before its result.
+            for descriptor in process.outputs.keys() & readable:
+                for printed in process.read_output(descriptor):
+                    self._report(printed)
+            if process.descriptor in readable:
+                try:
+                    messages = process.channel.read()
+                except EOFError:
+                    self._on_death(process)
+                    continue
+                for message in messages:
+                    self._take(process, message, now)
+
+    def _take(self, process: ComputeProcess, message: wire.Up | Ready, now: float) -> None:
+        if isinstance(message, Ready):
+            process.is_ready = True
+            return
+        self._report(message)
+        if isinstance(message, wire.Finished):
+            assert process.run is not None
+            if isinstance(message.outcome, bytes):
+                self.values.keep_result(process.run.key, message.outcome)
+            process.finish()
+            if now - process.memory_checked_at > _MEMORY_CHECK_SECONDS:
+                process.memory_checked_at = now
+                if process.memory_bytes() > self._limits.process_memory_mb * MIB:
+                    self._replace(process)
+        elif isinstance(message, wire.Await | wire.Resumed):
+            process.is_blocked = isinstance(message, wire.Await)
+            self._spares_needed_at = now
+
+    def _on_death(self, process: ComputeProcess) -> None:
+        cause = process.cause_of_death()
+        if not process.is_ready:
+            output = "".join(printed.text for printed in process.read_all_output())
+            raise RLSparkError(f"{cause} as it started. {output[-500:]}".strip())
+        self._replace(process, process.run and wire.Crashed(process.run.attempt, cause))
+
+    def _replace(self, process: ComputeProcess, ending: wire.Up | None = None) -> None:
+        for printed in process.read_all_output():
+            self._report(printed)
+        process.kill()
+        if ending is not None:
+            self._report(ending)
+        # A new list, because the heartbeat's thread and the callers may be looping over the old one.
+        others = [other for other in self.processes if other is not process]
+        self.processes = others if len(others) >= self._workers else [*others, ComputeProcess(self._recipe)]
+
+    def advance(self, now: float) -> None:
+        """Ends attempts that are out of time, and starts those whose turn has come."""
+        active, floor = 0, -1
+        for process in self.processes:
+            if process.run is None:
+                continue
+            if now > process.deadline:
+                cause = f"it ran past its attempt_timeout of {process.run.timeout:g} s"
+                self._replace(process, wire.Crashed(process.run.attempt, cause))
+            elif process.is_blocked:
+                floor = max(floor, process.run.depth)
+            else:
+                active += 1
+        if floor >= 0:
+            self._give_back([attempt for attempt, run in self.queue.items() if run.depth <= floor])
+        while self.queue and active < self._workers and self._start_next(now):
+            active += 1
+
+    def _start_next(self, now: float) -> bool:
+        run = next(iter(self.queue.values()))
+        values = self.values.gather(run.inputs)
+        if values is None:
+            for key in self.values.to_ask_for(run.inputs, now):
+                self._report(wire.Missing(key))
+            return False
+        idle = [process for process in self.processes if process.run is None]
+        if not idle:
+            self.processes = [*self.processes, ComputeProcess(self._recipe)]
+        ready = [process for process in idle if process.is_ready]
+        if not ready:
+            return False
+        chosen = ready[0]
+        if run.affinity is not None:
+            chosen = min(ready, key=lambda process: (run.affinity not in process.affinities, len(process.affinities)))
+            chosen.affinities[run.affinity] = None
+            if len(chosen.affinities) > WARM_ENTRIES:
+                del chosen.affinities[next(iter(chosen.affinities))]
+        del self.queue[run.attempt]
+        chosen.start(run, values, time.monotonic())
+        return True
+
+    def tidy(self, now: float, memory_bytes: int) -> None:
+        """Asks again for overdue values, and gives up spare processes and, under pressure, what is only a cache."""
+        for key in self.values.overdue(now):
+            self._report(wire.Missing(key))
+        limit = self._limits.node_memory_mb * MIB * self._workers
+        if memory_bytes > _TRIM_SHARE * limit:
+            self.values.keep_only({key for run in self.queue.values() for key in run.inputs})
+        for process in reversed(self.processes):
+            is_spare = len(self.processes) > self._workers and now - self._spares_needed_at > _SPARE_PROCESS_SECONDS
+            is_burden = memory_bytes > _TRIM_SHARE * limit and process.memory_checked_at > 0
+            if process.run is None and process.is_ready and (is_spare or is_burden) and not self.queue:
+                self._replace(process)
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.kill()

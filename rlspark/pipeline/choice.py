@@ -1,0 +1,83 @@
+"""Reads the `pipeline=` argument, and opens that transport."""
+
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from rlspark.core.errors import InputError, unknown_name
+from rlspark.pipeline.kafka.settings import Kafka
+from rlspark.pipeline.transport import DriverEnd
+
+_DIRECT = re.compile(r"direct://([\w.-]+)(?::(\d+))?/?")
+_FORMS = ("direct", "direct://host:port", "kafka", "kafka://host:port")
+
+
+class Direct(NamedTuple):
+    host: str | None = None
+    port: int | None = None
+
+
+class OwnBroker(NamedTuple):
+    pass
+
+
+Choice = Direct | Kafka | OwnBroker
+
+
+def parse_pipeline(pipeline: object) -> Choice:
+    if isinstance(pipeline, Kafka):
+        return pipeline
+    if not isinstance(pipeline, str):
+        raise InputError(f"pipeline must be one of {', '.join(_FORMS)}, or rlspark.Kafka(...), not {pipeline!r}.")
+    if "@" in pipeline:
+        raise InputError("A pipeline's address takes no credentials. Pass them with rlspark.Kafka(servers, ...).")
+    if pipeline.lower() in ("direct", "kafka"):
+        return Direct() if pipeline.lower() == "direct" else OwnBroker()
+    if pipeline.startswith("kafka://"):
+        return Kafka(pipeline.removeprefix("kafka://"))
+    direct = _DIRECT.fullmatch(pipeline)
+    if direct is None:
+        raise unknown_name("pipeline", pipeline, _FORMS)
+    port = int(direct[2] or 0)
+    if port > 65535:
+        raise InputError(f"The port in {pipeline!r} must be at most 65535.")
+    return Direct(direct[1], port or None)
+
+
+def begin_opening(choice: Choice, secret: bytes, cleanup: ExitStack) -> Callable[[Any], DriverEnd]:
+    """Starts what can start before Spark has. The function returned finishes the job, given the SparkContext.
+
+    A broker of our own starts beside Spark. A user's broker is tried first, so that a wrong address fails early.
+    """
+    if isinstance(choice, Direct):
+        return lambda spark_context: _open_direct(choice, spark_context)
+
+    from rlspark.pipeline.kafka.broker import LocalBroker
+    from rlspark.pipeline.kafka.driver_end import KafkaDriverEnd
+
+    def connect(settings: Kafka) -> DriverEnd:
+        end = KafkaDriverEnd(settings, secret)
+        kafka_cleanup.callback(end.close)
+        return end
+
+    kafka_cleanup = cleanup.enter_context(ExitStack())
+    if isinstance(choice, Kafka):
+        end = connect(choice)
+        return lambda spark_context: end
+    starter = cleanup.enter_context(ThreadPoolExecutor(1, "rlspark-broker"))
+    opening = starter.submit(lambda: connect(Kafka(kafka_cleanup.enter_context(LocalBroker()).servers)))
+    return lambda spark_context: opening.result()
+
+
+def _open_direct(choice: Direct, spark_context: Any) -> DriverEnd:
+    from rlspark.pipeline.direct import DirectDriverEnd
+
+    conf = spark_context.getConf()
+    driver_host = "127.0.0.1" if spark_context.master.startswith("local") else conf.get("spark.driver.host")
+    if choice.host == "0.0.0.0":
+        return DirectDriverEnd(driver_host, choice.port, bind=choice.host)
+    if choice.host or spark_context.master.startswith("local"):
+        return DirectDriverEnd(choice.host or driver_host, choice.port)
+    return DirectDriverEnd(driver_host, bind=conf.get("spark.driver.bindAddress", None))

@@ -1,0 +1,92 @@
+"""Seals and numbers messages, so that only genuine, fresh ones are ever unpickled.
+
+On the wire a message is a header (lane, number, length of name), the name, the body, and an HMAC-SHA256 of all that
+under the run's secret. The lane and the name bind a message to its direction and its node.
+"""
+
+import hmac
+import pickle
+import struct
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from rlspark.pipeline.messages import Parameters
+
+PROBE_SECONDS = 2.0
+"""An idle link still carries an empty message this often, since only a later message shows that one was lost."""
+
+_HEADER = struct.Struct("!BQB")
+_MAC_BYTES = 32
+
+
+class Lane(IntEnum):
+    UP = 0
+    BEAT = 1
+    DOWN = 2
+    SHARED = 3
+    """A large value for any node. The name is its key, and the body its bytes."""
+    DISMISS = 4
+    """Tells a node to end. It needs no number, because a node's name is never used again."""
+
+
+class Envelope(NamedTuple):
+    lane: int
+    number: int
+    name: str
+    body: memoryview
+
+
+class Sealer:
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def seal(self, lane: Lane, number: int, name: str, body: bytes) -> bytes:
+        encoded = name.encode()
+        signed = b"".join((_HEADER.pack(lane, number, len(encoded)), encoded, body))
+        return signed + hmac.digest(self._secret, signed, "sha256")
+
+    def open(self, message: bytes) -> Envelope | None:
+        """The envelope, or None where the message was not sealed with this secret."""
+        signed = memoryview(message)[:-_MAC_BYTES]
+        if not hmac.compare_digest(hmac.digest(self._secret, signed, "sha256"), message[-_MAC_BYTES:]):
+            return None
+        lane, number, name_length = _HEADER.unpack_from(signed)
+        body_start = _HEADER.size + name_length
+        return Envelope(lane, number, str(signed[_HEADER.size : body_start], "utf-8"), signed[body_start:])
+
+
+class Outgoing:
+    """One node's messages in one lane."""
+
+    def __init__(self, sealer: Sealer, lane: Lane, node: str) -> None:
+        self._sealer, self._lane, self._node = sealer, lane, node
+        self._number = 0
+
+    def seal(self, parameters: Parameters[Any]) -> bytes:
+        self._number += 1
+        body = pickle.dumps(list(parameters), pickle.HIGHEST_PROTOCOL)
+        return self._sealer.seal(self._lane, self._number, self._node, body)
+
+
+class GapError(Exception):
+    """A message was lost, so the two ends no longer agree. The node is replaced."""
+
+
+class Incoming:
+    """Accepts each number once, in order."""
+
+    def __init__(self, gaps_allowed: bool = False) -> None:
+        self._gaps_allowed = gaps_allowed
+        self._number = 0
+
+    def is_new(self, envelope: Envelope) -> bool:
+        """False for a duplicate or a replay, which is not even a sign of life."""
+        return envelope.number > self._number
+
+    def read(self, envelope: Envelope) -> list[Any]:
+        assert self.is_new(envelope)
+        if envelope.number > self._number + 1 and not self._gaps_allowed:
+            raise GapError(f"message {self._number + 1} was lost")
+        self._number = envelope.number
+        values: list[Any] = pickle.loads(envelope.body)
+        return values

@@ -1,0 +1,135 @@
+"""What the driver and its nodes say to each other. Users' objects are inside as bytes, unread by either controller."""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from rlspark.core.outcomes import Outcome
+from rlspark.core.requests import Request
+
+KEPT_RESULT_BYTES = 4096
+"""A node keeps a result of this size or more, so that a task that follows there need not be sent it."""
+
+
+class Store(NamedTuple):
+    key: int
+    data: bytes
+
+
+class Expect(NamedTuple):
+    """A large value is on its way, outside the order of these messages."""
+
+    key: int
+
+
+class Free(NamedTuple):
+    key: int
+
+
+class Run(NamedTuple):
+    """The node answers with exactly one of `Finished`, `Crashed` and `Returned`."""
+
+    attempt: int
+    key: int
+    function: int
+    arguments: bytes
+    inputs: tuple[int, ...]
+    timeout: float | None
+    affinity: str | None
+    depth: int
+
+
+class Recall(NamedTuple):
+    """Give this attempt back if it has not started."""
+
+    attempt: int
+
+
+class Abort(NamedTuple):
+    """Give this attempt back even if it has started."""
+
+    attempt: int
+
+
+class Reply(NamedTuple):
+    """The outcome of a task that `attempt` waits for."""
+
+    attempt: int
+    key: int
+    outcome: Outcome
+
+
+class Hello(NamedTuple):
+    host: str
+    pid: int
+    workers: int
+
+
+class Beat(NamedTuple):
+    memory_bytes: int
+
+
+class Goodbye(NamedTuple):
+    reason: str
+
+
+class Finished(NamedTuple):
+    attempt: int
+    outcome: Outcome
+    seconds: float
+
+
+class Crashed(NamedTuple):
+    attempt: int
+    cause: str
+
+
+class Returned(NamedTuple):
+    attempt: int
+
+
+class Missing(NamedTuple):
+    key: int
+
+
+class Nested(NamedTuple):
+    """Requests that a running task makes through `rlspark.current()`."""
+
+    attempt: int
+    requests: list[Request]
+
+
+class Await(NamedTuple):
+    """The attempt is blocked on tasks of its own, and leaves its slot to deeper tasks until it has `Resumed`."""
+
+    attempt: int
+    keys: list[int]
+
+
+class Resumed(NamedTuple):
+    attempt: int
+
+
+class Printed(NamedTuple):
+    stream: str
+    text: str
+
+
+class Logged(NamedTuple):
+    record: dict[str, Any]
+
+
+Down = Store | Expect | Free | Run | Recall | Abort | Reply
+Up = Hello | Beat | Goodbye | Finished | Crashed | Returned | Missing | Nested | Await | Resumed | Printed | Logged
+
+M = TypeVar("M")
+
+
+class Parameters(list[M], Generic[M]):
+    """A list of values that travels as one sealed message."""
+
+
+class DownParameters(Parameters[Down]):
+    """From the driver to one node."""
+
+
+class UpParameters(Parameters[Up]):
+    """From one node to the driver."""

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+import rlspark
+from rlspark.driver.session import close_session, open_session
+
+os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+
+
+@pytest.fixture(scope="session")
+def spark_context():
+    """Four slots: two for the shared `rl`, and two for a test's own context."""
+    session = open_session(None, "local[4]", None, 1)
+    yield session.spark_context
+    close_session(session)
+
+
+@pytest.fixture(scope="session")
+def rl_with(spark_context):
+    def open_context(workers=2, **settings):
+        return rlspark.RLContext(spark_context, min_workers=workers, max_workers=workers, **settings)
+
+    return open_context
+
+
+@pytest.fixture(scope="session")
+def rl(rl_with):
+    with rl_with(workers=2) as context:
+        yield context
+
+
+@pytest.fixture(scope="session")
+def kafka_jars():
+    from rlspark.pipeline.kafka.jars import broker_classpath
+
+    try:
+        return broker_classpath()
+    except rlspark.PipelineError as error:
+        if os.environ.get("RLSPARK_REQUIRE_KAFKA") == "1":
+            raise
+        pytest.skip(f"Kafka's jars cannot be had: {error}")
+
+
+@pytest.fixture(scope="session")
+def broker(kafka_jars):
+    from rlspark.pipeline.kafka.broker import LocalBroker
+
+    with LocalBroker() as running:
+        yield running
