@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -17,20 +18,26 @@ from pathlib import Path
 from typing import Self
 
 from rlspark.core.errors import InputError, PipelineError
-from rlspark.core.java import find_java
+from rlspark.core.java import check_java_version, find_java
 from rlspark.pipeline.kafka import keeper
 from rlspark.pipeline.kafka.jars import broker_classpath
 from rlspark.pipeline.kafka.settings import join_address
 
 START_SECONDS = 120
 _LOOPBACK = "127.0.0.1"
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+_HOST = re.compile(r"[\w.-]+|([0-9a-f.]*:){2,}[0-9a-f.]*", re.ASCII | re.IGNORECASE)
 _READY = "Kafka Server started"
 
-# The broker shares its cores with the training. The quick compiler alone and a collector without threads of its own
-# start sooner and cost less while it runs.
 _JAVA_OPTIONS = (
-    *("-Xms128m", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
-    *("-XX:+ExitOnOutOfMemoryError", "-Djava.awt.headless=true", "-Dlog4j2.disableJmx=true"),
+    *("-XX:+IgnoreUnrecognizedVMOptions", "-Xms128m", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError"),
+    # The broker shares its cores with the training: the quick compiler alone, and a collector with no threads.
+    *("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
+    # By default, requests are interpreted for the first 500 rounds or so, at several times the cost.
+    "-XX:CompileThresholdScaling=0.1",
+    # Verifying Kafka's own classes is a quarter of the start.
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+    *("-Djava.awt.headless=true", "-Dlog4j2.disableJmx=true"),
 )
 
 _PROPERTIES = {
@@ -49,8 +56,10 @@ _PROPERTIES = {
     "log.cleaner.dedupe.buffer.size": str(2 * 2**20),
     "log.retention.check.interval.ms": "30000",
     "log.segment.delete.delay.ms": "1000",
+    # An idle controller otherwise writes and syncs a record twice a second.
+    "metadata.max.idle.interval.ms": "0",
     # A restarted broker may not register until the session of its former self has run out.
-    "broker.session.timeout.ms": "4000",
+    "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "500",
 }
 
@@ -91,8 +100,13 @@ class LocalBroker:
         properties: Mapping[str, str] | None = None,
     ) -> None:
         port, controller_port, internal_port = _free_ports(host, port)
+        advertised_host = advertised_host or (socket.gethostname() if host in _EVERY_ADDRESS else host)
+        if advertised_host in _EVERY_ADDRESS or not _HOST.fullmatch(advertised_host):
+            raise InputError(
+                f"A Kafka broker cannot advertise {advertised_host!r}. "
+                "Give the name or address by which clients reach this machine, without a port."
+            )
         self._java = [find_java(), *_JAVA_OPTIONS, "-cp", broker_classpath()]
-        advertised_host = advertised_host or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
         self.servers = join_address(advertised_host, port)
         self._folder = Path(tempfile.mkdtemp(prefix="rlspark-kafka-"))
         self._keepers: list[subprocess.Popen[bytes]] = []
@@ -154,6 +168,7 @@ class LocalBroker:
         deadline = time.monotonic() + START_SECONDS
         while _READY.encode() not in log.read_bytes():
             if process.poll() is not None:
+                check_java_version(self._java[0])
                 raise PipelineError(f"The local Kafka broker ended as it started. Its log ends:\n{self.log_tail()}")
             if time.monotonic() > deadline:
                 raise PipelineError(
@@ -170,9 +185,13 @@ class LocalBroker:
         (self._folder / "server.properties").write_text(_as_properties({"log.dirs": "data", **properties}))
         # This file is all that a single broker needs of `kafka-storage format`, which would cost a second JVM's start.
         (self._folder / "data").mkdir()
-        cluster = base64.urlsafe_b64encode(b"\0" + secrets.token_bytes(15)).decode().rstrip("=")
-        identity = {"version": "1", "node.id": "1", "cluster.id": cluster}
+        identity = {"version": "1", "node.id": properties["node.id"], "cluster.id": _new_cluster_id()}
         (self._folder / "data" / "meta.properties").write_text(_as_properties(identity))
+
+
+def _new_cluster_id() -> str:
+    # Kafka's ids do not start with a dash.
+    return base64.urlsafe_b64encode(b"\0" + secrets.token_bytes(15)).decode().rstrip("=")
 
 
 def _as_properties(values: Mapping[str, str]) -> str:

@@ -65,14 +65,14 @@ class Client:
             for topic in topics
         ]
         request = CreateTopicsRequest(version=4, topics=entries, timeout_ms=self._timeout_ms(), validate_only=False)
-        for result in self._controller().ask(request).topics:
+        for result in self.controller().ask(request).topics:
             # The names are random, so one that exists comes from an earlier try whose answer was lost.
             if result.error_code != errors.TopicAlreadyExistsError.errno:
                 check(result.error_code, f"create topic {result.name}", result.error_message)
 
     def delete_topics(self) -> None:
         request = DeleteTopicsRequest(version=3, topic_names=self._topics, timeout_ms=self._timeout_ms())
-        for result in self._controller().ask(request).responses:
+        for result in self.controller().ask(request).responses:
             if result.error_code != errors.UnknownTopicOrPartitionError.errno:
                 check(result.error_code, f"delete topic {result.name}")
 
@@ -155,7 +155,7 @@ class Client:
         connection.answered_in_full()
         return response, {broker.node_id: (broker.host, broker.port) for broker in response.brokers}
 
-    def _controller(self) -> Connection:
+    def controller(self) -> Connection:
         response, brokers = self._metadata(())
         if response.controller_id not in brokers:
             raise Trouble("the cluster has no controller")

@@ -106,12 +106,15 @@ class Connection:
     def _open(self, host: str) -> None:
         protocol = self._config["security_protocol"]
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._hint = f". Check that the broker is up and speaks {protocol} (security_protocol)"
         if protocol.endswith("SSL"):
             self._start_tls(host)
-        self._hint = f". Check that the broker's listener speaks {protocol}, or set security_protocol"
+            # TLS 1.3 turns a client's certificate down only after the handshake.
+            self._hint = ". The broker may expect a client certificate that it trusts (ssl_certfile)"
         # A broker answers this before a login, and in any version.
         self.ask(ApiVersionsRequest(version=0))
         if protocol.startswith("SASL"):
+            self._hint = ""
             self._log_in(host)
         else:
             self._hint = ". The broker may expect a SASL login: see security_protocol"

@@ -110,11 +110,13 @@ class KafkaDriverEnd(KafkaEnd):
 
 
 def _create(settings: Kafka, topics: Topics) -> None:
-    created = False
+    reached = created = False
 
     def create(client: Client) -> None:
-        nonlocal created
+        nonlocal reached, created
         if not created:
+            client.controller()
+            reached = True
             client.create_topics(topics.definitions())
             created = True
         # Leaders take a moment to open their partitions, which would look like an outage.
@@ -125,7 +127,8 @@ def _create(settings: Kafka, topics: Topics) -> None:
     try:
         within_start_time(settings, topics, create)
     except BaseException:
-        if created:
+        # A refusal or a Ctrl-C may leave some of the topics made.
+        if reached:
             with suppress(Trouble):
                 _delete(settings, topics)
         raise

@@ -18,6 +18,7 @@ from rlspark.core.errors import PipelineError, RLSparkError
 from rlspark.core.java import find_java
 
 KAFKA_VERSION = "4.4.0"
+LOG4J_VERSION = "2.25.5"
 DOWNLOAD_SECONDS = 900
 
 # Kafka's POM brings Log4j but not its SLF4J binding, without which a broker that fails to start says nothing.
@@ -25,7 +26,7 @@ _IVY_MODULE = f"""<ivy-module version="2.0">
   <info organisation="rlspark" module="broker"/>
   <dependencies defaultconf="default">
     <dependency org="org.apache.kafka" name="kafka_2.13" rev="{KAFKA_VERSION}"/>
-    <dependency org="org.apache.logging.log4j" name="log4j-slf4j-impl" rev="2.25.5" transitive="false"/>
+    <dependency org="org.apache.logging.log4j" name="log4j-slf4j-impl" rev="{LOG4J_VERSION}" transitive="false"/>
   </dependencies>
 </ivy-module>"""
 
@@ -118,7 +119,7 @@ def _wait_with_progress(ivy: subprocess.Popen[bytes], cache: Path) -> None:
 def _ivy_jar() -> Path:
     """Spark ships Ivy, so a download needs nothing more installed."""
     pyspark = find_spec("pyspark")
-    homes = [*(pyspark and pyspark.submodule_search_locations or ()), os.environ.get("SPARK_HOME")]
+    homes = [*((pyspark and pyspark.submodule_search_locations) or ()), os.environ.get("SPARK_HOME")]
     for home in filter(None, homes):
         for jar in Path(home).glob("jars/ivy-*.jar"):
             return jar

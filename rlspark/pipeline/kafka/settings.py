@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterable
-from math import inf
 from typing import Any
 
 from rlspark.core.errors import InputError, unknown_name
 
+_DAY_MS = 86_400_000
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _PASSWORD = ("sasl_plain_username", "sasl_plain_password")
 _NEEDED_BY_MECHANISM = {
@@ -135,8 +135,8 @@ def _check_name(name: str) -> None:
 
 def _check_value(name: str, value: object) -> None:
     kind = type(value).__name__
-    if name.endswith("_ms") and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < inf):
-        raise InputError(f"{name} must be a number of milliseconds above 0, not {value!r}.")
+    if name.endswith("_ms") and not (isinstance(value, int | float) and 0 < value <= _DAY_MS):
+        raise InputError(f"{name} must be a number of milliseconds above 0 and at most {_DAY_MS}, not {value!r}.")
     if name in _TEXTS and not isinstance(value, str):
         raise InputError(f"{name} must be a str, not {kind}.")
     if name == "ssl_check_hostname" and not isinstance(value, bool):

@@ -9,7 +9,7 @@ from rlspark.pipeline.kafka.client import Topic
 
 _MIB = 2**20
 DOWN_PARTITIONS = 16
-SHARED_RETENTION_BYTES = 4096 * _MIB
+SHARED_RETENTION_BYTES = 2048 * _MIB
 
 
 @dataclass(frozen=True)
