@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlspark.algorithms import bounds
 from rlspark.algorithms.noise import weighted_directions
 from rlspark.algorithms.protocol import State
 from rlspark.algorithms.search import Search
@@ -23,6 +24,11 @@ class ARS(Search):
     hidden: tuple[int, ...] = ()
     top: int | None = None
     learning_rate: float = 0.02
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bounds.whole(self, "top", 1, self.pairs, optional=True)
+        bounds.positive(self, "learning_rate")
 
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
         weights = self.learning_rate * top_weights(scores, self.top or (self.pairs + 1) // 2)

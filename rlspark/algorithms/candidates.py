@@ -18,6 +18,7 @@ from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.policy import Policy
 
 WORLDS = 8
+LONGEST_EPISODE = 10_000
 # Candidates are drawn alike, so the first few are a fair sample, and the rest need send no statistics.
 OBSERVED_CANDIDATES = 8
 _ROWS_PER_MERGE = 256
@@ -70,6 +71,17 @@ def play_candidates(generation: Generation, start: int, stop: int) -> Outcomes:
     figures = np.array([(episode.total, episode.metres, episode.length) for episode in played])
     observed = [episode.observed for episode in played if episode.observed is not None]
     return Outcomes(figures.reshape(len(indices), generation.episodes, 3), observed)
+
+
+def play_policy(
+    batch: Batch, env: Simulator, policy: Policy, seed: int, number: int, episodes: int
+) -> tuple[float, int]:
+    """The mean return of the policy itself, and the steps taken. Equal `seed` and `number` give equal resets."""
+    generation = Generation(env, policy, seed, number, 0.0, episodes, LONGEST_EPISODE)
+    parameters = flatten(policy.layers)
+    waiting = ((_Episode(episode_seed(seed, number, 0, episode), None), parameters) for episode in range(episodes))
+    played = _play(batch, generation, waiting)
+    return sum(episode.total for episode in played) / episodes, sum(episode.length for episode in played)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlspark.algorithms import bounds
 from rlspark.algorithms.noise import weighted_directions
 from rlspark.algorithms.protocol import State
 from rlspark.algorithms.search import Search
@@ -23,6 +24,11 @@ class ES(Search):
 
     learning_rate: float = 0.015
     weight_decay: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bounds.positive(self, "learning_rate")
+        bounds.number(self, "weight_decay", 0, 1)
 
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
         along, against = centred_ranks(scores).T

@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from rlspark.algorithms.candidates import Generation, flatten, play_candidates, unflatten
+from rlspark.algorithms import bounds
+from rlspark.algorithms.candidates import LONGEST_EPISODE, Generation, flatten, play_candidates, unflatten
 from rlspark.algorithms.protocol import Metrics, State
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
@@ -18,13 +19,14 @@ from rlspark.envs.batch import NotFiniteError
 from rlspark.envs.distance import forward_position
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.arrays import Array
-from rlspark.policy.network import name_layers, named_layers, orthogonal_layers
+from rlspark.policy.network import ACTIVATIONS, name_layers, named_layers, orthogonal_layers
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.policy import Policy
 
+MAX_PAIRS = 100_000
 MAX_TASK_PAIRS = 32
 # The defaults of `horizon` and `step_bonus` for each fitness.
-HORIZONS = {"distance": 400, "return": 10_000}
+HORIZONS = {"distance": 400, "return": LONGEST_EPISODE}
 STEP_BONUSES = {"distance": 0.005, "return": 0.0}
 
 
@@ -51,6 +53,17 @@ class Search:
     step_bonus: float | None = None
     hidden: tuple[int, ...] = (32,)
     activation: str = "tanh"
+
+    def __post_init__(self) -> None:
+        bounds.whole(self, "pairs", 1, MAX_PAIRS)
+        bounds.positive(self, "sigma")
+        bounds.whole(self, "episodes", 1, 1000)
+        bounds.choice(self, "fitness", ("auto", *HORIZONS))
+        bounds.whole(self, "horizon", optional=True)
+        if self.step_bonus is not None:
+            bounds.number(self, "step_bonus")
+        bounds.widths(self, "hidden")
+        bounds.choice(self, "activation", ACTIVATIONS)
 
     def check(self, env: Simulator) -> None:
         self._fitness_on(env)

@@ -1,0 +1,111 @@
+"""The workers' side of `LocalAveraging`: one replica's training in one round."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rlspark.algorithms.compression import FULL_PRECISION, Encoded, decode, encode
+from rlspark.algorithms.protocol import Metrics, State
+from rlspark.core.current import current
+from rlspark.core.inline import InlineContext
+from rlspark.envs.batch import NotFiniteError
+from rlspark.envs.simulator import Simulator
+from rlspark.policy.arrays import Array
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+_CACHE_KEY = "rlspark.shared_model"
+
+
+@dataclass(frozen=True)
+class Round:
+    """What all replicas start from.
+
+    Attributes:
+        shared: The normaliser and the top-level plain values of the algorithm's state.
+        model: The model or, if `base` is set, its change from the model with that fingerprint.
+    """
+
+    algorithm: Any
+    env: Simulator
+    seed: int
+    number: int
+    iterations: int
+    bits: int
+    shared: State
+    shapes: Shapes
+    fingerprint: bytes
+    model: Encoded
+    base: bytes | None
+
+
+class Report(NamedTuple):
+    """The change to the model, the rest of what is shared, and the last iteration's metrics with all the steps."""
+
+    update: Encoded
+    shared: State
+    metrics: Metrics
+
+
+def train_replica(start: Round, index: int) -> Report | None:
+    """Trains on this worker. Returns None at once if the round holds a change to a model that is not here."""
+    vector = _shared_model(start)
+    if vector is None:
+        return None
+    algorithm = start.algorithm
+    rng = np.random.default_rng([start.seed, start.number, index])
+    fresh = algorithm.init(start.env, int(rng.integers(2**32)))
+    state = fresh | start.shared | {"model": as_model(vector.copy(), start.shapes)}
+    if shapes_of(fresh["model"]) != start.shapes:  # the run began from a policy with other layers
+        state = algorithm.init_from(state, algorithm.policy(state))
+
+    local, steps = InlineContext(current().cache), 0
+    for _ in range(start.iterations):
+        state, metrics = algorithm.step(local, state)
+        steps += metrics["steps"]
+    update = as_vector(state["model"], start.shapes) - vector
+    if not np.isfinite(update).all():
+        raise NotFiniteError(f"The model of replica {index} became NaN or infinite in round {start.number + 1}.")
+    return Report(encode(update, start.bits, rng=rng), shared_part(state), {**metrics, "steps": steps})
+
+
+def _shared_model(start: Round) -> Array | None:
+    cache = current().cache
+    if (_CACHE_KEY, start.fingerprint) not in cache:
+        base = cache.pop((_CACHE_KEY, start.base), None)
+        if start.base is not None and base is None:
+            return None
+        if start.bits == FULL_PRECISION:  # every round brings the whole model
+            return decode(start.model)
+        cache[_CACHE_KEY, start.fingerprint] = decode(start.model, base)
+    vector: Array = cache[_CACHE_KEY, start.fingerprint]
+    return vector
+
+
+def shared_part(state: State) -> State:
+    """What outlives a round besides the model: the normaliser, and plain values such as a schedule's counter."""
+    return {
+        name: value
+        for name, value in state.items()
+        if name == "normaliser" or (name != "seed" and isinstance(value, int | float | str | np.generic))
+    }
+
+
+def shapes_of(model: dict[str, Array]) -> Shapes:
+    return {name: array.shape for name, array in model.items()}
+
+
+def as_vector(model: dict[str, Array], shapes: Shapes) -> Array:
+    return np.concatenate([np.ravel(model[name]) for name in shapes], dtype=np.float32)
+
+
+def as_model(vector: Array, shapes: Shapes) -> dict[str, Array]:
+    pieces = np.split(vector, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
+    return {name: piece.reshape(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
+
+
+def fingerprint(vector: Array) -> bytes:
+    return hashlib.blake2b(vector.tobytes(), digest_size=16).digest()
