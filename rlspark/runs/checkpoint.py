@@ -30,6 +30,8 @@ def pack(tree: Any, env: object) -> bytes:
         if node is None or type(node) in _PLAIN:
             return node
         if isinstance(node, type(env)):
+            if node != env:
+                raise InputError(f"{path} is another Simulator than the run's own, which a checkpoint cannot hold.")
             return {"env": None}
         if isinstance(node, np.generic):
             return {"scalar": store(node, path)}

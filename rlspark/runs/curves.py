@@ -27,7 +27,7 @@ def band_of(runs: Sequence[Sequence[Record]], x: str, y: str) -> Band:
     if not curves:
         return Band(np.empty(0), np.empty(0), np.empty(0))
     grid = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
-    values = np.array([np.interp(grid, *curve.T, left=np.nan, right=np.nan) for curve in curves])
+    values = np.array([np.interp(grid, curve[:, 0], curve[:, 1], left=np.nan, right=np.nan) for curve in curves])
     return Band(grid, np.nanmean(values, axis=0), np.nanstd(values, axis=0))
 
 
@@ -69,7 +69,8 @@ def draw_curves(
 
 def _points(records: Sequence[Record], x: str, y: str) -> NDArray[np.float64]:
     """The finite (x, y) pairs, with neighbours averaged down to `POINTS`."""
-    points = np.array([(record.get(x, np.nan), record.get(y, np.nan)) for record in records], float).reshape(-1, 2)
+    pairs = [(record.get(x, np.nan), record.get(y, np.nan)) for record in records]
+    points: NDArray[np.float64] = np.array(pairs, float).reshape(-1, 2)
     points = points[np.isfinite(points).all(axis=1)]
     points = points[np.argsort(points[:, 0], kind="stable")]
     if len(points) <= POINTS:

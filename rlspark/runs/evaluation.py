@@ -83,16 +83,11 @@ def play_episodes(env: Any, policy: Callable[[Any], Any], seeds: Iterable[int], 
     return [play_episode(env, policy, seed, max_steps) for seed in seeds]
 
 
-def play_episode(
-    env: Any, policy: Callable[[Any], Any], seed: int, max_steps: int, watch: Callable[[int], None] | None = None
-) -> Episode:
-    """Plays one episode. `watch` gets the number of steps so far, after the reset and after each step."""
+def play_episode(env: Any, policy: Callable[[Any], Any], seed: int, max_steps: int) -> Episode:
     observation, _ = env.reset(seed=seed)
     start = forward_position(env)
     total, length, ended = 0.0, 0, False
     while not ended and length < max_steps:
-        if watch is not None:
-            watch(length)
         observation, reward, terminated, truncated, _ = env.step(policy(observation))
         total, length, ended = total + float(reward), length + 1, terminated or truncated
         if not math.isfinite(total):

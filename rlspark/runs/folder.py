@@ -66,7 +66,7 @@ class RunFolder:
         return self._parse_checkpoint(content, env)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.write_if_changed(MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
+        self._write_if_changed(MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
 
     def save(self, checkpoint: Checkpoint, policy: bytes, env: object) -> None:
         self.store.write(CHECKPOINT, pack({"format": FORMAT, **checkpoint._asdict()}, env))
@@ -74,12 +74,12 @@ class RunFolder:
 
     def write_copies(self, checkpoint: Checkpoint, policy: bytes) -> None:
         """Brings the other files level with the checkpoint. A kill may have left them one save behind."""
-        self.write_if_changed(POLICY, policy)
+        self._write_if_changed(POLICY, policy)
         if checkpoint.best_policy is not None:
-            self.write_if_changed(BEST_POLICY, checkpoint.best_policy)
-        self.write_if_changed(METRICS, checkpoint.metrics)
+            self._write_if_changed(BEST_POLICY, checkpoint.best_policy)
+        self._write_if_changed(METRICS, checkpoint.metrics)
 
-    def write_if_changed(self, file: str, content: bytes) -> None:
+    def _write_if_changed(self, file: str, content: bytes) -> None:
         if self.store.read(file) != content:
             self.store.write(file, content)
 

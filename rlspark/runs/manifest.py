@@ -84,6 +84,12 @@ def identity(manifest: Manifest) -> dict[str, str]:
     }
 
 
+def value_text(name: str, value: Any) -> str:
+    """A setting or an argument as it appears in a label, with secrets masked."""
+    recorded = _recorded(value, name)
+    return recorded if isinstance(recorded, str) else _as_text(recorded)
+
+
 def rebuild_environment(manifest: Manifest, overrides: Mapping[str, Any]) -> Simulator:
     """The run's environment, with `overrides` on top of the recorded arguments."""
     recorded = manifest["environment"]
@@ -157,6 +163,8 @@ def _as_text(value: Any) -> str:
     match value:
         case {"$tuple": items} | [*items]:
             return f"[{', '.join(map(_as_text, items))}]"
+        case {"$withheld": what}:
+            return f"<{what}>"
         case float() if value.is_integer():
             return str(int(value))
     return json.dumps(value, sort_keys=True, ensure_ascii=False)

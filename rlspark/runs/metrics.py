@@ -63,7 +63,11 @@ def parse_metrics(content: bytes, source: str) -> list[Record]:
         if missing := [column for column in REQUIRED if column not in (rows.fieldnames or ())]:
             raise ValueError(f"its first line lacks the columns {', '.join(missing)}")
         for row in rows:
-            records.append({name.removeprefix("'"): _number(cell) for name, cell in row.items() if cell != ""})
+            record = {name.removeprefix("'"): _number(cell) for name, cell in row.items() if cell != ""}
+            if record.keys() >= set(REQUIRED):
+                records.append(record)
+            elif record:
+                raise ValueError(f"it needs a number under each of {', '.join(REQUIRED)}")
     except (ValueError, TypeError, AttributeError, csv.Error) as error:
         raise InputError(f"{source} is damaged at row {len(records) + 1}: {error}.") from error
     return records

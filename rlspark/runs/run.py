@@ -1,11 +1,10 @@
 """`Run`: the result of training, fresh from `train` or read back from its folder."""
 
-import base64
 import html
 import math
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rlspark.core.errors import InputError
 from rlspark.envs.simulator import Simulator
@@ -14,11 +13,9 @@ from rlspark.policy.policy import Policy
 from rlspark.runs.curves import draw_curves
 from rlspark.runs.folder import BEST_POLICY, MANIFEST, METRICS, POLICY, RunFolder
 from rlspark.runs.manifest import Manifest, rebuild_environment
+from rlspark.runs.media import Media
 from rlspark.runs.metrics import Record, parse_metrics
 from rlspark.runs.storage import Location, inside
-
-if TYPE_CHECKING:
-    from rlspark.runs.video import Video
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,12 +45,6 @@ class Run:
         """The environment that the run trained on."""
         return self._env or rebuild_environment(self.manifest, {})
 
-    def video(self, out: Location | None = None, **options: Any) -> "Video":
-        """Films one episode of the latest policy. The options are those of `rlspark.record_video`."""
-        from rlspark.runs.video import record_video
-
-        return record_video(options.pop("env", None) or self.env, self.policy, out, **options)
-
     def __repr__(self) -> str:
         return f"<Run {self}>"
 
@@ -68,8 +59,8 @@ class Run:
         )
 
     def _repr_html_(self) -> str:
-        curve = base64.b64encode(draw_curves({"": [self.metrics]})).decode()
-        return f'<p>{html.escape(str(self))}</p><img alt="learning curve" src="data:image/png;base64,{curve}">'
+        curve = Media(draw_curves({"": [self.metrics]}), "png")
+        return f"<p>{html.escape(str(self))}</p>{curve._repr_html_()}"
 
 
 def load_run(location: Location) -> Run:

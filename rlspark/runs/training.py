@@ -121,11 +121,10 @@ class Training:
             if self._folder is not None:
                 with self._folder.reachable():
                     resources.enter_context(self._folder.store.lock())
-                    found = self._folder.checkpoint_to_resume(self._manifest, self._env, resume=self._options.resume)
-                if found is not None:
-                    self._restore(found, self._folder.name)
-            if self._options.init_from is not None and not self._table.records:
-                self._first_policy = self._checked_first_policy()
+            self._read_folder()
+            if self._folder is not None and self._table.records:
+                news = "%s is complete at %s steps." if self.complete else "Resuming %s from %s steps."
+                log.info(news, self._folder.name, f"{self._table.records[-1]['steps']:,}")
             if self._board is not None:
                 resources.callback(self._board.close)
             self._resources = resources.pop_all()
@@ -137,6 +136,11 @@ class Training:
     @property
     def complete(self) -> bool:
         return self._goal_reached() is not None
+
+    def inspect(self) -> bool:
+        """Makes the checks of entering, without the lock. Returns whether the run is complete."""
+        self._read_folder()
+        return self.complete
 
     def prepare(self) -> None:
         """Builds the first state, and lets the algorithm compile."""
@@ -155,6 +159,8 @@ class Training:
 
     def run(self, rl: Any) -> Run:
         reason = self._goal_reached()
+        if reason and self._folder is not None:
+            self._manifest = self._folder.read_manifest() or self._manifest  # it names the packages that did the work
         with StopSignals() as signals:
             try:
                 reason = reason or self._iterate(rl, signals)
@@ -251,24 +257,33 @@ class Training:
         return now + (min(max(100 * (now - began), 2), 60) if interval is None else interval)
 
     def _finish(self, reason: str | None) -> None:
+        finished_before = self._manifest.get("stop_reason") is not None
         self._manifest["stop_reason"] = reason
         if self._folder is None or not self._table.records:
             return
         self._save(self._folder)
-        self._folder.write_manifest(self._manifest)
         if reason == "interrupted":
             steps = self._table.records[-1]["steps"]
             log.warning("Saved %s at %s steps. Continue with --resume (resume=True).", self._folder.name, f"{steps:,}")
-        title = f"{self._manifest['algorithm']['name']} on {self._env.name.rpartition('/')[2]}"
-        self._folder.write_if_changed(CURVE, draw_curves({"": [self._table.records]}, title=title))
+        if not finished_before:
+            title = f"{self._manifest['algorithm']['name']} on {self._env.name.rpartition('/')[2]}"
+            self._folder.store.write(CURVE, draw_curves({"": [self._table.records]}, title=title))
+        self._folder.write_manifest(self._manifest)
+
+    def _read_folder(self) -> None:
+        if self._folder is not None:
+            with self._folder.reachable():
+                found = self._folder.checkpoint_to_resume(self._manifest, self._env, resume=self._options.resume)
+            if found is not None:
+                self._restore(found, self._folder.name)
+        if self._options.init_from is not None and not self._table.records:
+            self._first_policy = self._checked_first_policy()
 
     def _restore(self, checkpoint: Checkpoint, folder: str) -> None:
         self._state, self._best_policy = checkpoint.state, checkpoint.best_policy
         self._table = MetricsTable(parse_metrics(checkpoint.metrics, inside(folder, METRICS)))
         self._best_return = max(record.get("eval_return", -math.inf) for record in self._table.records)
         self._saved_iterations = len(self._table.records)
-        steps = f"{self._table.records[-1]['steps']:,}"
-        log.info("%s is complete at %s steps." if self.complete else "Resuming %s from %s steps.", folder, steps)
 
     def _checked_first_policy(self) -> Any:
         if not hasattr(self._algorithm, "init_from"):

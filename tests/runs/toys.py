@@ -60,3 +60,12 @@ class Wander:
 
     def init_from(self, state, policy):
         return {**state, "weights": policy.layers[0][0]}
+
+
+def contents(folder):
+    """Every file of a folder, to show that nothing changed."""
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+
+
+def timeless(records):
+    return [{name: value for name, value in record.items() if name != "seconds"} for record in records]

@@ -1,0 +1,52 @@
+"""`rlspark sweep`."""
+
+import argparse
+import re
+from contextlib import nullcontext
+from typing import Any
+
+from rlspark.cli import shared, train
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "sweep",
+        help="train several settings and seeds",
+        description="Trains every combination of the varied values with every seed, into folders within --out.",
+        allow_abbrev=False,  # or --seed 5 would pass for --seeds 5
+    )
+    train.add_training_flags(parser)
+    add = parser.add_argument
+    add("--vary", action="append", default=[], metavar="KEY=A,B", help="values of an algorithm's setting; repeatable")
+    add("--vary-env", action="append", default=[], metavar="KEY=A,B", help="values of an environment's argument")
+    add("--seeds", type=_seeds, metavar="N|A,B", help="how many, or a list (default: 3)")
+    add("--concurrency", type=shared.count, metavar="N", help="runs that train at once (default: 4)")
+    parser.set_defaults(run=run, flags=parser._actions)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with shared.prints_on_stderr():
+        env, algorithm, options, tables = train.read_job(arguments)
+        options.setdefault("out", train.default_folder(arguments, "sweep"))
+        settings = tables["vary"] | shared.assignments("--vary", arguments.vary, _values)
+        env_args = tables["vary_env"] | shared.assignments("--vary-env", arguments.vary_env, _values)
+
+        from rlspark.runs.sweeps import DEFAULT_CONCURRENCY, DEFAULT_SEEDS, SweepPlan
+
+        seeds = DEFAULT_SEEDS if arguments.seeds is None else arguments.seeds
+        plan = SweepPlan(
+            env, algorithm, settings, env_args, seeds, arguments.concurrency or DEFAULT_CONCURRENCY, options
+        )
+        with nullcontext() if plan.complete else shared.open_context(arguments) as rl:
+            result = plan.run(rl)
+    print(result)
+    return 1 if result.failures else 0
+
+
+def _seeds(text: str) -> int | list[int]:
+    return [shared.whole(seed) for seed in text.split(",") if seed] if "," in text else shared.count(text)
+
+
+def _values(text: str) -> list[Any]:
+    """The values between the commas that stand outside brackets."""
+    return [shared.parse_value(item.strip()) for item in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", text)]

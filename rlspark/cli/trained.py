@@ -1,0 +1,59 @@
+"""The flags by which `eval`, `video` and `export` find a trained policy and its environment."""
+
+import argparse
+from typing import Any
+
+from rlspark.cli import shared
+from rlspark.core.errors import InputError
+
+
+def add_playing_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose a policy and the environment to play it in."""
+    add_policy_flags(parser)
+    parser.add_argument("--seed", type=shared.whole, default=0, metavar="S", help="of the first episode (default: 0)")
+    parser.add_argument("--env", metavar="ENV", help="another environment than the run's own")
+    shared.add_env_arg_flag(parser)
+
+
+def add_policy_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", help="a run folder, its URL, or a policy file")
+    parser.add_argument("--best", action="store_true", help="the best policy of --eval-every, in place of the latest")
+
+
+def run_folder(arguments: argparse.Namespace) -> str:
+    folder: str = arguments.folder
+    return (folder.rpartition("/")[0] or ".") if folder.endswith(".npz") else folder
+
+
+def output_path(arguments: argparse.Namespace, default_name: str) -> str:
+    return str(arguments.out or f"{run_folder(arguments).rstrip('/')}/{default_name}")
+
+
+def read_policy(arguments: argparse.Namespace) -> Any:
+    from rlspark.policy.files import load_policy
+    from rlspark.runs.folder import BEST_POLICY, RunFolder
+    from rlspark.runs.storage import inside
+
+    if arguments.folder.endswith(".npz") and not arguments.best:
+        return load_policy(arguments.folder)
+    folder = RunFolder(run_folder(arguments))
+    with folder.reachable():
+        if folder.read_manifest() and arguments.best and folder.store.read(BEST_POLICY) is None:
+            raise InputError(f"{folder.name} has no {BEST_POLICY}. Train with --eval-every to keep one.")
+    return load_policy(inside(run_folder(arguments), BEST_POLICY) if arguments.best else arguments.folder)
+
+
+def read_environment(arguments: argparse.Namespace) -> Any:
+    from rlspark.envs.simulator import Simulator
+    from rlspark.runs.folder import MANIFEST, RunFolder
+    from rlspark.runs.manifest import rebuild_environment
+
+    overrides = shared.assignments("--env-arg", arguments.env_arg)
+    if arguments.env is not None:
+        return Simulator(arguments.env, **overrides)
+    folder = RunFolder(run_folder(arguments))
+    with folder.reachable():
+        manifest = folder.read_manifest()
+    if manifest is None:
+        raise InputError(f"{folder.name} has no {MANIFEST} that names the environment. Name it with --env.")
+    return rebuild_environment(manifest, overrides)

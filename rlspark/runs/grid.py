@@ -1,0 +1,127 @@
+"""Evaluates one policy over a grid of environment arguments, into a Spark DataFrame."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rlspark.core.errors import InputError, TaskFailedError
+from rlspark.envs.simulator import Simulator
+from rlspark.runs.evaluation import (
+    MAX_STEPS,
+    as_simulator,
+    cancelled_on_error,
+    episode_seeds,
+    play_episode,
+    require_context,
+)
+from rlspark.runs.manifest import value_text
+from rlspark.runs.points import Grid, Point, points_of
+from rlspark.runs.run import as_policy
+from rlspark.runs.secrets import without_credentials
+from rlspark.runs.settings import whole_number
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+log = logging.getLogger(__name__)
+
+MAX_ROWS = 2_000_000
+POINTS_IN_FLIGHT = 1024
+_RESULTS = {
+    "episode": "long",
+    "seed": "long",
+    "return": "double",
+    "length": "long",
+    "distance": "double",
+    "error": "string",
+}
+
+
+def evaluate_grid(
+    rl: Any, env: Any, policy: Any, grid: Grid, *, episodes: int = 10, seed: int = 0, max_steps: int = MAX_STEPS
+) -> "DataFrame":
+    """Plays the same seeds at every point of `grid`, and returns one row for each episode.
+
+    The columns are the grid's arguments, then `episode`, `seed`, `return`, `length`, `distance` and `error`. An
+    argument with one of those names gets the prefix `env_`. Where a point raises or crashes, `error` says why and the
+    results are null.
+
+    Args:
+        grid: A dict from each environment argument to its values, or a list of dicts of arguments.
+    """
+    require_context(rl)
+    seeds = episode_seeds(episodes, seed)
+    points = points_of(grid, MAX_ROWS, "grid")
+    if len(points) * len(seeds) > MAX_ROWS:
+        raise InputError(f"{len(points):,} points of {len(seeds):,} episodes pass the limit of {MAX_ROWS:,} rows.")
+    trial = Trial(as_simulator(env), as_policy(policy), seeds, whole_number("max_steps", max_steps, 1))
+    names = list(dict.fromkeys(name for point in points for name in point))
+    columns = [_column(name, [point.get(name) for point in points]) for name in names]
+    rows = [
+        (*(values[index] for _, values in columns), *(outcome.get(name) for name in _RESULTS))
+        for index, outcomes in enumerate(outcomes_at(rl, trial, points))
+        for outcome in outcomes
+    ]
+    if errors := [row[-1] for row in rows if row[-1] is not None]:
+        log.warning("%d of %d episodes failed; see the error column. The first: %s", len(errors), len(rows), errors[0])
+
+    from pyspark.sql import SparkSession
+    from pyspark.sql.types import StructType
+
+    titles = [f"env_{name}" if name.lower() in _RESULTS else name for name in names]
+    types = [*zip(titles, (kind for kind, _ in columns), strict=True), *_RESULTS.items()]
+    fields = [{"name": title, "type": kind, "nullable": True, "metadata": {}} for title, kind in types]
+    return SparkSession(rl.spark_context).createDataFrame(rows, StructType.fromJson({"fields": fields}))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What every point shares. Inside it the simulator stays a description, so that no point's world is kept warm."""
+
+    env: Simulator
+    policy: Callable[[Any], Any]
+    seeds: range
+    max_steps: int
+
+    def play(self, point: Point) -> list[dict[str, Any]]:
+        try:
+            with closing(self.env.make(**point)) as env:
+                return [self._play_one(env, seed) for seed in self.seeds]
+        except Exception as error:
+            return [self.failed(seed, error) for seed in self.seeds]
+
+    def failed(self, seed: int, error: Exception) -> dict[str, Any]:
+        reason = without_credentials(f"{type(error).__name__}: {error}"[:2000])
+        return {"episode": seed - self.seeds.start, "seed": seed, "error": reason}
+
+    def _play_one(self, env: Any, seed: int) -> dict[str, Any]:
+        try:
+            return {"episode": seed - self.seeds.start, **play_episode(env, self.policy, seed, self.max_steps)}
+        except Exception as error:
+            return self.failed(seed, error)
+
+
+def outcomes_at(rl: Any, trial: Trial, points: list[Point]) -> Iterator[list[dict[str, Any]]]:
+    """Each point's episodes, in order, with a bounded number of tasks outstanding."""
+    shared = rl.put(trial)
+    with cancelled_on_error(rl) as futures:
+        futures.extend(rl.submit(Trial.play, shared, point) for point in points[:POINTS_IN_FLIGHT])
+        for index in range(len(points)):
+            try:
+                yield rl.sync(futures[0])
+            except TaskFailedError as crash:
+                yield [trial.failed(seed, crash) for seed in trial.seeds]
+            del futures[0]
+            if index + POINTS_IN_FLIGHT < len(points):
+                futures.append(rl.submit(Trial.play, shared, points[index + POINTS_IN_FLIGHT]))
+
+
+def _column(name: str, values: list[Any]) -> tuple[str, list[Any]]:
+    """The Spark type of an argument's column, and its values in that type."""
+    kinds = {type(value) for value in values if value is not None}
+    for allowed, kind, convert in (({bool}, "boolean", bool), ({int}, "long", int), ({int, float}, "double", float)):
+        if kinds <= allowed:
+            return kind, [None if value is None else convert(value) for value in values]
+    return "string", [None if value is None else value_text(name, value) for value in values]

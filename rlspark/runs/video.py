@@ -1,0 +1,120 @@
+"""Films an episode, with no display."""
+
+import io
+import itertools
+import math
+import numbers
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from rlspark.core.errors import InputError
+from rlspark.envs.simulator import Simulator
+from rlspark.runs.evaluation import as_simulator
+from rlspark.runs.media import Media, kind_of
+from rlspark.runs.run import as_policy
+from rlspark.runs.settings import whole_number
+from rlspark.runs.storage import Location
+
+MOST_FPS = 25
+MAX_SECONDS = 600
+_NO_PICTURES = (
+    "cannot be filmed. It has to take the argument render_mode, and with render_mode='rgb_array' "
+    "its render() has to return an RGB array."
+)
+
+
+def record_video(
+    env: Any, policy: Any, out: Location | None = None, *, seconds: float = 10, seed: int = 0, width: int | None = None
+) -> Media:
+    """Films one episode in this process, at the environment's own speed. A notebook shows the result inline.
+
+    Args:
+        policy: A policy, a `Run`, a run folder, or any function from an observation to an action.
+        out: A .gif or .mp4 file to write. Without it the result is a GIF.
+        seconds: The most to film.
+        width: Scales the frames to this many pixels across.
+    """
+    kind = "gif" if out is None else kind_of(out, ("gif", "mp4"))
+    if not (isinstance(seconds, numbers.Real) and 0 < float(seconds) <= MAX_SECONDS):
+        raise InputError(f"seconds must be more than 0 and at most {MAX_SECONDS}, not {seconds!r}.")
+    if width is not None and whole_number("width", width, 16) > 4096:
+        raise InputError(f"width must be at most 4096, not {width}.")
+    simulator = as_simulator(env)
+    policy, seed = as_policy(policy, simulator), whole_number("seed", seed, 0)
+    with closing(_with_camera(simulator)) as live:
+        steps_a_second = live.metadata.get("render_fps") or 30
+        stride = math.ceil(steps_a_second / MOST_FPS)
+        fps = steps_a_second / stride
+        moments = itertools.islice(_episode(live, policy, seed), 0, math.ceil(seconds * steps_a_second), stride)
+        frames = (_frame(live, simulator.name, width) for _ in moments)
+        video = Media(_gif(frames, fps) if kind == "gif" else _mp4(frames, fps), kind)
+    if out is not None:
+        video.save(out)
+    return video
+
+
+def _with_camera(simulator: Simulator) -> gymnasium.Env[Any, Any]:
+    try:
+        return simulator.make(render_mode="rgb_array")
+    except (InputError, TypeError) as error:
+        if "render_mode" not in str(error):
+            raise
+    return simulator.make()  # a factory may have set the mode itself
+
+
+def _episode(env: gymnasium.Env[Any, Any], policy: Any, seed: int) -> Iterator[None]:
+    """Pauses after the reset and after each step."""
+    observation, _ = env.reset(seed=seed)
+    terminated = truncated = False
+    yield
+    while not (terminated or truncated):
+        observation, _, terminated, truncated, _ = env.step(policy(observation))
+        yield
+
+
+def _frame(env: gymnasium.Env[Any, Any], name: str, width: int | None) -> Image.Image:
+    try:
+        pixels = np.asarray(env.render())
+    except NotImplementedError:
+        raise InputError(f"{name} {_NO_PICTURES}") from None
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise InputError(f"{name} cannot be filmed: {error}") from error
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+        raise InputError(f"{name} {_NO_PICTURES}")
+    frame = Image.fromarray(pixels[..., :3].astype(np.uint8))
+    if width is None:
+        return frame
+    return frame.resize((int(width), max(2, round(frame.height * width / frame.width))), Image.Resampling.LANCZOS)
+
+
+def _gif(frames: Iterator[Image.Image], fps: float) -> bytes:
+    # Undithered frames compress to a fraction of the size.
+    reduced = (frame.quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE) for frame in frames)
+    stream = io.BytesIO()
+    next(reduced).save(stream, "GIF", save_all=True, append_images=reduced, duration=round(100 / fps) * 10, loop=0)
+    return stream.getvalue()
+
+
+def _mp4(frames: Iterator[Image.Image], fps: float) -> bytes:
+    try:
+        import imageio_ffmpeg
+    except ImportError as error:
+        raise InputError("MP4 needs an extra package: pip install 'rlspark[mp4]'. A .gif needs none.") from error
+    first = next(frames)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "video.mp4")
+        writer = imageio_ffmpeg.write_frames(
+            str(path), first.size, fps=fps, macro_block_size=2, ffmpeg_log_level="error"
+        )
+        with closing(writer):
+            writer.send(None)
+            for frame in itertools.chain([first], frames):
+                writer.send(frame.tobytes())
+        return path.read_bytes()

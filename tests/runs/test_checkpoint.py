@@ -1,0 +1,108 @@
+import io
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import rlspark
+from rlspark.core.errors import InputError
+from rlspark.runs.checkpoint import pack, unpack
+from tests.runs.toys import Reach, Wander, timeless
+
+ENV = rlspark.Simulator(Reach)
+LEAVES = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.text(),
+    st.binary(),
+    st.just(ENV),
+    st.just(np.float32(1.5)),
+    arrays.arrays(st.sampled_from(["f4", "f8", "i2", "u8", "?"]), arrays.array_shapes(min_dims=0, min_side=0)),
+)
+TREES = st.recursive(
+    LEAVES,
+    lambda tree: st.lists(tree) | st.lists(tree).map(tuple) | st.dictionaries(st.text() | st.integers(), tree),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(TREES)
+def test_a_tree_comes_back_as_it_was(tree):
+    content = pack({"state": tree}, ENV)
+    with np.printoptions(floatmode="unique"):
+        assert repr(unpack(content, ENV)) == repr({"state": tree})
+    assert dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def test_what_would_need_a_pickle_is_named():
+    with pytest.raises(InputError, match=r"state\['model'\]\[1\] is a set"):
+        pack({"state": {"model": [0, set()]}}, ENV)
+    with pytest.raises(InputError, match="array of object"):
+        pack({"state": np.array([None])}, ENV)
+    with pytest.raises(InputError, match="another Simulator"):
+        pack({"state": ENV.with_kwargs(target=2)}, ENV)
+    loop = []
+    loop.append(loop)
+    with pytest.raises(InputError, match="contains itself"):
+        pack({"state": loop}, ENV)
+
+
+VICTIM = """
+import sys
+import rlspark
+from rlspark.core.inline import InlineContext
+from tests.runs.toys import Reach, Wander
+
+rlspark.train(
+    InlineContext(), Reach, Wander(ballast=200_000), steps=10**9, out=sys.argv[1], resume=True, eval_every=30,
+    eval_episodes=1, checkpoint_seconds=0, progress=False, callback=lambda record: print(flush=True),
+)
+"""
+
+
+def test_twenty_kills_end_as_the_unbroken_run(inline, tmp_path, pytestconfig):
+    moments = random.Random(0)
+    partial = tmp_path / ".checkpoint.npz.partial"
+    kills_while_writing = 0
+    for kill in range(20):
+        command = [sys.executable, "-c", VICTIM, str(tmp_path)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=pytestconfig.rootpath) as victim:
+            try:
+                assert victim.stdout.readline()
+                time.sleep(moments.uniform(0, 0.05))
+                while kill % 4 == 0 and not frozen_while(victim, partial.exists):
+                    time.sleep(moments.uniform(0, 0.003))
+            finally:
+                victim.kill()
+        kills_while_writing += partial.exists()
+        assert rlspark.load_run(tmp_path).stop_reason is None
+    assert kills_while_writing >= 5
+
+    options = {"steps": rlspark.load_run(tmp_path).metrics[-1]["steps"] + 50, "eval_every": 30, "eval_episodes": 1}
+    rlspark.train(inline, Reach, Wander(ballast=200_000), out=tmp_path, resume=True, **options)
+    resumed, unbroken = rlspark.load_run(tmp_path), rlspark.train(inline, Reach, Wander(), **options)
+    assert resumed.policy.to_bytes() == unbroken.policy.to_bytes()
+    assert resumed.best_policy.to_bytes() == unbroken.best_policy.to_bytes()
+    assert timeless(resumed.metrics) == timeless(unbroken.metrics)
+    assert not partial.exists()
+
+
+def frozen_while(process, condition):
+    """Stops the process, and leaves it stopped if the condition holds."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    if condition():
+        return True
+    process.send_signal(signal.SIGCONT)
+    return False

@@ -1,0 +1,73 @@
+import os
+
+import gymnasium
+import numpy as np
+import pytest
+
+import rlspark
+from rlspark.core.errors import InputError
+from rlspark.runs.points import points_of
+from tests.runs.toys import Reach, Wander
+
+
+def test_an_episode_is_the_stock_environments(inline):
+    policy = rlspark.train(inline, "CartPole-v1", Wander(), steps=50).policy
+    result = rlspark.evaluate(inline, "CartPole-v1", policy, episodes=3, seed=7)
+    env = gymnasium.make("CartPole-v1")
+    observation, length, ended = env.reset(seed=9)[0], 0, False
+    while not ended:
+        observation, _, terminated, truncated, _ = env.step(policy(observation))
+        length, ended = length + 1, terminated or truncated
+    assert result[2] == {"seed": 9, "return": length, "length": length}
+    assert result.mean_distance is None
+
+
+def test_a_robots_results_do_not_depend_on_the_workers(rl, inline):
+    policy = rlspark.train(inline, "HopperBulletEnv-v0", Wander(), steps=50).policy
+    result = rlspark.evaluate(rl, "HopperBulletEnv-v0", policy, episodes=6)
+    assert result == rlspark.evaluate(inline, "HopperBulletEnv-v0", policy, episodes=6)
+    assert result[4:] == rlspark.evaluate(inline, "HopperBulletEnv-v0", policy, episodes=2, seed=4)
+    assert len({episode["distance"] for episode in result}) == 6
+
+
+def test_max_steps_cuts_an_episode(inline):
+    assert rlspark.evaluate(inline, Reach, lambda _: [0.0], episodes=2, max_steps=3).mean_length == 3
+
+
+def test_bad_input(inline):
+    with pytest.raises(InputError, match="episodes must be"):
+        rlspark.evaluate(inline, Reach, lambda _: [0.0], episodes=0)
+    with pytest.raises(InputError, match="must be an RLContext"):
+        rlspark.evaluate("CartPole-v1", Reach, lambda _: [0.0])
+    with pytest.raises(rlspark.RLSparkError, match="reward nan at step 1"):
+        rlspark.evaluate(inline, Reach, lambda _: [np.nan])
+
+
+def test_a_grid_keeps_going_past_errors_and_crashes(rl):
+    def make(target, length):
+        if target == 50:
+            os._exit(1)
+        return gymnasium.wrappers.TimeLimit(Reach(target), length)
+
+    points = [{"target": target, "length": 3} for target in (0, np.float64(0.5), 50, 1000, 1)]
+    table = rlspark.evaluate_grid(rl, make, lambda _: [0.0], points, episodes=2, seed=5)
+    assert table.columns == ["target", "env_length", "episode", "seed", "return", "length", "distance", "error"]
+    rows = table.collect()
+    assert [(row.target, row.seed) for row in rows] == [(t, seed) for t in (0, 0.5, 50, 1000, 1) for seed in (5, 6)]
+    assert [row.length for row in rows] == [3] * 4 + [None] * 4 + [3] * 2
+    assert rows[8]["return"] == pytest.approx(2 * rows[2]["return"]) != 0
+    assert rows[4].error.startswith("TaskFailedError") and rows[6].error == "ValueError: target is out of reach"
+
+
+def test_points():
+    assert points_of({"a": np.arange(2), "b": ["x"]}, 9, "grid") == [{"a": 0, "b": "x"}, {"a": 1, "b": "x"}]
+    for grid, message in [
+        ({"a": 1}, "list of values"),
+        ({"a": "xy"}, "list of values"),
+        ({"a": []}, "is empty"),
+        ({"a": range(4), "b": range(4)}, "16 points"),
+        ({"a": range(10**12)}, "limit"),
+        ([1], "list of dicts"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            points_of(grid, 9, "grid")

@@ -1,0 +1,38 @@
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import Image, ImageSequence
+
+import rlspark
+from rlspark.core.errors import InputError
+from tests.runs.toys import Reach
+
+
+@pytest.fixture(autouse=True)
+def _no_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+
+
+def test_a_gif_of_a_robot_moves_at_its_own_speed(tmp_path):
+    video = rlspark.record_video("HopperBulletEnv-v0", lambda _: np.ones(3) / 10, tmp_path / "a.gif", seconds=0.2)
+    frames = [
+        (np.array(f.convert("L")), f.info["duration"]) for f in ImageSequence.Iterator(Image.open(tmp_path / "a.gif"))
+    ]
+    assert sum(duration for _, duration in frames) == 200
+    assert frames[0][0].std() > 10 and (frames[0][0] != frames[-1][0]).any()
+    assert video._repr_html_().startswith('<img src="data:image/gif')
+
+
+def test_an_mp4_of_any_width(tmp_path):
+    rlspark.record_video("CartPole-v1", lambda _: 0, tmp_path / "a.MP4", width=151)
+    header, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.MP4"))
+    assert header["size"] == (152, 102) and len(set(frames)) > 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "cannot be filmed"), ({"out": "a.avi"}, r"\.gif or \.mp4"), ({"seconds": 0}, "seconds must be")],
+)
+def test_bad_input(options, message):
+    with pytest.raises(InputError, match=message):
+        rlspark.record_video(Reach, lambda _: [0.0], **options)
