@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 
+from rlspark.core.errors import PipelineError
 from rlspark.pipeline.kafka.chunks import Joiner, Message
 from rlspark.pipeline.kafka.client import FETCH_BYTES, LATEST, Expired
 from rlspark.pipeline.kafka.end import KafkaEnd
@@ -17,6 +18,7 @@ from rlspark.pipeline.kafka.writer import Writer
 POINTER = struct.Struct(">qqQ")
 """Where a value lies in the shared topic: its first offset, its last offset and its size."""
 
+_LOOPBACK_NAMES = ("127.0.0.1", "::1", "localhost")
 _READ_WAIT = 2.0
 _MOST_UNWRITTEN_BEATS = 8
 
@@ -27,7 +29,15 @@ class KafkaAddress:
     topics: Topics
 
     def connect(self, node: str, secret: bytes) -> "KafkaNodeEnd":
-        return KafkaNodeEnd(self.settings, self.topics, node, secret)
+        try:
+            return KafkaNodeEnd(self.settings, self.topics, node, secret)
+        except PipelineError as error:
+            if not any(host in _LOOPBACK_NAMES for host, _ in self.settings.servers):
+                raise
+            raise PipelineError(
+                f"{error}. Only the driver's machine reaches a broker at this address. For nodes on other machines, "
+                "run `rlspark kafka --host ADDRESS` and pass the address that it prints as the pipeline"
+            ) from None
 
 
 class KafkaNodeEnd(KafkaEnd):

@@ -18,7 +18,7 @@ def write_identity(certificate, path):
 
 
 @pytest.fixture(scope="session")
-def secure(broker, tmp_path_factory):
+def secure(kafka_jars, tmp_path_factory):
     """A broker that asks for SASL over TLS, a client certificate and a new login every second, and how to log in."""
     folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")

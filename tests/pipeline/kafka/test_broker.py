@@ -14,8 +14,7 @@ from rlspark.pipeline.kafka.driver_end import KafkaDriverEnd
 from rlspark.pipeline.kafka.settings import Kafka
 from tests.pipeline.ends import SECRET, eventually, join
 
-# The session's broker is asked for only so that these skip along with it.
-pytestmark = pytest.mark.usefixtures("broker")
+pytestmark = pytest.mark.usefixtures("kafka_jars")
 
 STARTS_ON_A_THREAD = """
 import signal, time

@@ -12,7 +12,9 @@ from rlspark.core.errors import PipelineError
 from rlspark.pipeline.kafka import driver_end
 from rlspark.pipeline.kafka.chunks import CHUNK_BYTES, Cutter, Message
 from rlspark.pipeline.kafka.driver_end import KafkaDriverEnd
+from rlspark.pipeline.kafka.node_end import KafkaAddress
 from rlspark.pipeline.kafka.settings import Kafka
+from rlspark.pipeline.kafka.topics import Topics
 from tests.pipeline.ends import SECRET, eventually, join, noise, take
 from tests.pipeline.kafka.outsider import records_in
 
@@ -132,6 +134,12 @@ def test_one_live_server_in_the_list_is_enough(broker, dead_address):
 def test_a_wrong_address_is_named(dead_address):
     with pytest.raises(PipelineError, match=f"after 0.3 s .*cannot connect to {dead_address}.*refused"):
         KafkaDriverEnd(Kafka(dead_address, bootstrap_timeout_ms=300), SECRET)
+
+
+def test_a_node_that_cannot_reach_a_loopback_broker_says_what_to_do(dead_address):
+    address = KafkaAddress(Kafka(dead_address, bootstrap_timeout_ms=100), Topics(600))
+    with pytest.raises(PipelineError, match=r"refused.*rlspark kafka --host"):
+        address.connect("a", SECRET)
 
 
 def test_a_server_that_stays_silent_is_named():

@@ -30,7 +30,7 @@ def test_a_frozen_broker_is_down_until_it_wakes(broker):
         assert len(take(driver)) < 10
 
 
-@pytest.mark.usefixtures("broker")
+@pytest.mark.usefixtures("kafka_jars")
 def test_a_killed_broker_loses_nothing_for_a_patient_run_and_ends_an_impatient_one(caplog):
     messages = [noise(2_000_000 if index % 20 == 0 else 100, index) for index in range(200)]
     with LocalBroker() as broker, ExitStack() as ends:
@@ -63,7 +63,7 @@ def test_a_killed_broker_loses_nothing_for_a_patient_run_and_ends_an_impatient_o
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("broker")
+@pytest.mark.usefixtures("kafka_jars")
 def test_a_cluster_of_two_carries_on_when_one_dies(monkeypatch):
     monkeypatch.setattr("rlspark.pipeline.kafka.broker._new_cluster_id", lambda: "A" * 21 + "w")
     with LocalBroker(properties={"default.replication.factor": "2"}) as first, ExitStack() as stack:
