@@ -1,0 +1,164 @@
+"""The one definition of how the cluster behaves (Mao et al., 2016).
+
+The functions are pure and have no branches, and they work on NumPy and JAX arrays alike. The Gymnasium environment
+runs them on one episode, the learners compile them for hundreds. Episodes lie along the last axis, where the CPU's
+vector units reach them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlspark.deeprm.cluster import NEVER, Array, Cluster, JobSets
+
+IDLE_CAP = 10
+EMPTY = -1
+
+# Where a job is until it has a start tick.
+IN_SLOT, IN_BACKLOG, DROPPED, TO_COME = -1, -2, -3, -4
+
+
+class State(NamedTuple):
+    tick: Array  # [episode]
+    idle: Array  # [episode]: ticks since the last arrival, up to IDLE_CAP
+    free: Array  # [resource, ticks ahead, episode]
+    slots: Array  # [slot, episode]: a job's index, or EMPTY
+    start: Array  # [job, episode]
+
+
+class View(NamedTuple):
+    """All that a scheduler may know. An empty slot has duration 0 and no demand."""
+
+    free: Array  # [resource, ticks ahead, episode]
+    duration: Array  # [slot, episode]
+    demand: Array  # [resource, slot, episode]
+    backlog: Array  # [episode]
+    idle: Array  # [episode]
+
+
+def namespace(array: Array) -> Any:
+    return array.__array_namespace__()
+
+
+def indices(count: int) -> Array:
+    """0 to `count` - 1, as a column that broadcasts over episodes."""
+    return np.arange(count, dtype=np.int32)[:, None]
+
+
+def capacities(cluster: Cluster) -> Array:
+    return np.array(cluster.capacity, np.int32)[:, None, None]
+
+
+def reset(cluster: Cluster, jobs: JobSets) -> State:
+    episodes = jobs.episodes
+    return State(
+        tick=np.zeros(episodes, np.int32),
+        idle=np.zeros(episodes, np.int32),
+        free=np.tile(capacities(cluster), (1, cluster.horizon, episodes)),
+        slots=np.full((cluster.slots, episodes), EMPTY, np.int32),
+        start=np.full(jobs.arrival.shape, TO_COME, np.int32),
+    )
+
+
+def look(jobs: JobSets, state: State) -> View:
+    xp = namespace(state.tick)
+    duration, demand = _sizes(jobs, state.slots)
+    return View(state.free, duration, demand, xp.sum(state.start == IN_BACKLOG, axis=0), state.idle)
+
+
+def step(cluster: Cluster, jobs: JobSets, state: State, action: Array) -> tuple[State, Array]:
+    """Book the job in slot `action` at its earliest start or, where that cannot be done, let one tick pass.
+
+    A booking is free. A tick costs 1 / duration for each job in the system, so an episode's return is minus the
+    sum of its slowdowns.
+    """
+    xp = namespace(state.tick)
+    chosen = indices(cluster.slots) == action
+    job = xp.max(xp.where(chosen, state.slots, EMPTY), axis=0)
+    booked, possible = _book(cluster, jobs, state, chosen, job)
+    advanced = _advance(cluster, jobs, state)
+    after = State(*(xp.where(possible, one, other) for one, other in zip(booked, advanced, strict=True)))
+    cost = xp.sum(xp.where(present(jobs, after), 1 / jobs.duration, 0), axis=0)
+    return after, xp.where(possible, 0, -cost)
+
+
+def present(jobs: JobSets, state: State) -> Array:
+    """[job, episode]: waiting, booked or running."""
+    waiting = (state.start == IN_SLOT) | (state.start == IN_BACKLOG)
+    return waiting | ((state.start >= 0) & (state.start + jobs.duration > state.tick))
+
+
+def finished(jobs: JobSets, state: State, ticks: int) -> Array:
+    """[episode]: the `ticks` of arrivals are over and no job is left."""
+    xp = namespace(state.tick)
+    to_come = (state.start == TO_COME) & (jobs.arrival != NEVER)
+    return (state.tick >= ticks) & ~xp.any(present(jobs, state) | to_come, axis=0)
+
+
+def skip_lull(jobs: JobSets, state: State) -> State:
+    """Move an empty system to the tick before its next arrival. No action could have changed anything on the way."""
+    xp = namespace(state.tick)
+    arrival = xp.min(xp.where(state.start == TO_COME, jobs.arrival, NEVER), axis=0)
+    lull = ~xp.any(present(jobs, state), axis=0) & (arrival != NEVER)
+    tick = xp.where(lull, arrival - 1, state.tick)
+    return state._replace(tick=tick, idle=xp.minimum(state.idle + (tick - state.tick), IDLE_CAP))
+
+
+def fits_now(view: View) -> Array:
+    """[slot, episode]: the slot holds a job that can start at once and run to its end."""
+    xp = namespace(view.free)
+    ahead = indices(view.free.shape[1])[:, None]
+    short = _exceeds(view.demand[:, None], view.free[:, :, None])
+    return (view.duration > 0) & ~xp.any(short & (ahead < view.duration), axis=0)
+
+
+def _exceeds(demand: Array, free: Array) -> Array:
+    # A loop over the few resources fuses into one pass, where a reduction over them would be a pass of its own.
+    short = demand[0] > free[0]
+    for resource in range(1, len(free)):
+        short = short | (demand[resource] > free[resource])
+    return short
+
+
+def _sizes(jobs: JobSets, which: Array) -> tuple[Array, Array]:
+    xp = namespace(which)
+    row, episode = xp.maximum(which, 0), np.arange(which.shape[-1])
+    return jobs.duration[row, episode] * (which != EMPTY), jobs.demand[:, row, episode] * (which != EMPTY)
+
+
+def _book(cluster: Cluster, jobs: JobSets, state: State, chosen: Array, job: Array) -> tuple[State, Array]:
+    xp = namespace(state.tick)
+    horizon, ahead, order = cluster.horizon, indices(cluster.horizon), indices(len(state.start))
+    duration, demand = _sizes(jobs, job[None])
+    short_at = xp.where(_exceeds(demand, state.free), ahead, horizon - 1)  # as in the original, the last row is unused
+    next_short = xp.min(xp.where(ahead[:, None] >= ahead, short_at[:, None], horizon - 1), axis=0)
+    offset = xp.min(xp.where(ahead + duration <= next_short, ahead, horizon), axis=0)
+
+    oldest = xp.min(xp.where(state.start == IN_BACKLOG, order, len(order)), axis=0)
+    booked = state._replace(
+        free=state.free - demand * ((ahead >= offset) & (ahead < offset + duration)),
+        slots=xp.where(chosen, xp.where(oldest < len(order), oldest, EMPTY), state.slots),
+        start=xp.where(order == job, state.tick + offset, xp.where(order == oldest, IN_SLOT, state.start)),
+    )
+    return booked, (job != EMPTY) & (offset < horizon)
+
+
+def _advance(cluster: Cluster, jobs: JobSets, state: State) -> State:
+    xp = namespace(state.tick)
+    tick, slot = state.tick + 1, indices(cluster.slots)
+    arrives = jobs.arrival == tick
+    first, arrivals = xp.sum(jobs.arrival < tick, axis=0), xp.sum(arrives, axis=0)
+
+    # Arrivals fill the empty slots from the lowest, then the backlog. The rest are dropped.
+    empty = state.slots == EMPTY
+    empties_before = xp.sum(empty[:, None] & (slot[:, None] < slot), axis=0)
+    past_slots = indices(len(state.start)) - first - xp.sum(empty, axis=0)
+    room = cluster.backlog - xp.sum(state.start == IN_BACKLOG, axis=0)
+    place = xp.where(past_slots < 0, IN_SLOT, xp.where(past_slots < room, IN_BACKLOG, DROPPED))
+    return State(
+        tick=tick,
+        idle=xp.where(arrivals > 0, 0, xp.minimum(state.idle + 1, IDLE_CAP)),
+        free=xp.concat([state.free[:, 1:], state.free[:, -1:]], axis=1),
+        slots=xp.where(empty & (empties_before < arrivals), first + empties_before, state.slots),
+        start=xp.where(arrives, place, state.start),
+    )

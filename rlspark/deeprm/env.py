@@ -1,0 +1,167 @@
+"""DeepRM-v0: the dynamics, one episode at a time, as a Gymnasium environment."""
+
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlspark.core.errors import InputError
+from rlspark.deeprm import dynamics, observations, rendering
+from rlspark.deeprm.cluster import MAX_JOBS, MAX_RESOURCES, NEVER, Array, Cluster, JobSets, jobset_of, one_of, whole
+from rlspark.deeprm.heuristics import TETRIS_KNOB, Heuristic
+from rlspark.deeprm.outcome import outcome, patience
+from rlspark.deeprm.trace import Trace, as_trace, load_trace
+from rlspark.deeprm.workload import RandomWorkload, Workload
+
+PAPER_HORIZON, PAPER_BACKLOG, PAPER_CAPACITY = 20, 60, 10
+LOG_HORIZON = 64
+
+
+class DeepRMEnv(gymnasium.Env[Array, int]):
+    """Choose which waiting job to book next, so that jobs finish soon after they arrive.
+
+    Actions 0 to `slots` - 1 book the job in that slot at its earliest start. Action `slots`, an empty slot and a job
+    that fits nowhere let one tick pass. The return is minus the sum of the jobs' slowdowns. The episode ends when the
+    arrivals are over and every job is done, and it is truncated if the jobs are kept waiting far too long.
+
+    Args:
+        slots: Waiting jobs on view. Others wait in a backlog of `backlog` places, and past it they are dropped.
+        rate: The chance that a job arrives, in each of the ticks 1 to `ticks` - 1.
+        observation: "image" or "compact".
+        resources: How many kinds of resource there are, if `capacity` is not a list.
+        capacity: Units of each resource.
+        horizon: Ticks ahead that can be booked. Jobs are shorter than this.
+        longest: The greatest duration drawn.
+        largest: The greatest demand drawn; by default the capacity.
+        idle_counter: Observe the ticks since the last arrival. By default the image does, and the compact vector not.
+        trace: A job log to draw job sets from: a path, a `Trace` or a dict of its arguments.
+    """
+
+    metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 8}  # noqa: RUF012 (Gymnasium's convention)
+
+    def __init__(
+        self,
+        slots: int = 10,
+        rate: float = 0.7,
+        ticks: int = 50,
+        observation: str = "image",
+        resources: int | None = None,
+        capacity: float | Sequence[float] | None = None,
+        horizon: int | None = None,
+        backlog: int | None = None,
+        longest: int = 15,
+        largest: int | None = None,
+        idle_counter: bool | None = None,
+        trace: Trace | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        one_of("observation", observation, ("image", "compact"))
+        if render_mode is not None:
+            one_of("render mode", render_mode, self.metadata["render_modes"])
+        self.workload: Workload
+        if trace is None:
+            horizon = PAPER_HORIZON if horizon is None else horizon
+            backlog = PAPER_BACKLOG if backlog is None else backlog
+            self.cluster = Cluster(_capacity(resources, capacity), slots, horizon, backlog)
+            self.workload = RandomWorkload(self.cluster, rate, ticks, longest, largest)
+        else:
+            horizon = LOG_HORIZON if horizon is None else horizon
+            self.workload = log = load_trace(as_trace(trace, capacity), horizon)
+            self.cluster = Cluster(log.capacity, slots, horizon, log.most_jobs if backlog is None else backlog)
+        self.render_mode = render_mode
+        self._as_image = observation == "image"
+        self._idle_counter = self._as_image if idle_counter is None else bool(idle_counter)
+        self.action_space = gymnasium.spaces.Discrete(self.cluster.slots + 1)  # type: ignore[assignment]
+        if self._as_image:
+            self.observation_space = gymnasium.spaces.Box(
+                0, 1, observations.image_shape(self.cluster, self._idle_counter)
+            )
+        else:
+            size = observations.compact_size(self.cluster, self._idle_counter)
+            self.observation_space = gymnasium.spaces.Box(0, max(MAX_JOBS, *self.cluster.capacity), (size,))
+        self._jobs: JobSets | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Starts an episode on `options["jobs"]`, a list of `Job`, or on a job set drawn from the seed."""
+        super().reset(seed=seed)
+        for name in options or ():
+            one_of("reset option", name, ["jobs"])
+        given = (options or {}).get("jobs")
+        self._jobs = jobs = self.workload.draw(self.np_random, 1) if given is None else jobset_of(self.cluster, given)
+        self._state = dynamics.reset(self.cluster, jobs)
+        last_arrival = int(jobs.arrival.max(initial=0, where=jobs.arrival != NEVER))
+        self._last_tick = last_arrival + int(patience(self.cluster, jobs, self.workload.ticks)[0])
+        return self._observe(jobs), {"tick": 0}
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        jobs = self._current_jobs()
+        chosen = np.asarray(action)
+        if chosen.size != 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.item() <= self.cluster.slots:
+            raise InputError(f"An action is a whole number from 0 to {self.cluster.slots} (wait), not {action!r}.")
+        self._state, reward = dynamics.step(self.cluster, jobs, self._state, chosen.reshape(1))
+        info: dict[str, Any] = {"tick": int(self._state.tick[0])}
+        terminated = bool(dynamics.finished(jobs, self._state, self.workload.ticks)[0])
+        truncated = not terminated and info["tick"] >= self._last_tick
+        if terminated or truncated:
+            info |= self._results(jobs)
+        return self._observe(jobs), float(reward[0]) + 0.0, terminated, truncated, info  # + 0.0 turns -0.0 into 0.0
+
+    def heuristic_action(self, name: str, knob: float = TETRIS_KNOB) -> int:
+        """What sjf, packer, tetris, hold_back, fcfs, easy or random would do now."""
+        view = dynamics.look(self._current_jobs(), self._state)
+        chance = self.np_random.random(1) if name == "random" else None
+        return int(Heuristic(name, knob, self.workload.long).choose(self.cluster, view, self._state.slots, chance)[0])
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        draw = rendering.as_pixels if self.render_mode == "rgb_array" else rendering.as_text
+        return draw(self.cluster, self._current_jobs(), self._state)
+
+    def _current_jobs(self) -> JobSets:
+        if self._jobs is None:
+            raise gymnasium.error.ResetNeeded("Call reset() first.")
+        return self._jobs
+
+    def _observe(self, jobs: JobSets) -> Array:
+        view = dynamics.look(jobs, self._state)
+        if self._as_image:
+            return observations.image(self.cluster, view, self._idle_counter)[..., 0]
+        return observations.compact(jobs, self._state, view, self._idle_counter)[..., 0]
+
+    def _results(self, jobs: JobSets) -> dict[str, Any]:
+        result, booked = outcome(jobs, self._state), self._state.start >= 0
+        return {
+            "mean_slowdown": result.mean_slowdown,
+            "dropped": int(result.dropped[0]),
+            "unfinished": int(result.unfinished[0]),
+            "arrival": jobs.arrival[booked],
+            "start": self._state.start[booked],
+            "finish": (self._state.start + jobs.duration)[booked],
+        }
+
+
+def _capacity(resources: int | None, capacity: Any) -> tuple[int, ...]:
+    capacity = PAPER_CAPACITY if capacity is None else capacity
+    if isinstance(capacity, Integral) or not isinstance(capacity, Sequence | np.ndarray):
+        return (capacity,) * whole("resources", 2 if resources is None else resources, 1, MAX_RESOURCES)
+    if resources not in (None, len(capacity)):
+        raise InputError(f"capacity={capacity!r} lists {len(capacity)} resources, but resources={resources!r}.")
+    return tuple(capacity)
+
+
+def scenario_of(env: Any) -> tuple[Cluster, Workload]:
+    """The cluster and workload of a DeepRM `Simulator` or environment, which must have room for every job."""
+    live = (env if isinstance(env, gymnasium.Env) else env.make()).unwrapped
+    if not isinstance(live, DeepRMEnv):
+        raise InputError(f"DeepRM needs the environment 'rlspark.deeprm:DeepRM-v0', not {env}.")
+    cluster, workload = live.cluster, live.workload
+    if cluster.slots + cluster.backlog < workload.most_jobs:
+        raise InputError(
+            f"With backlog={cluster.backlog}, a scheduler could look better by letting jobs be dropped. "
+            f"Set backlog={workload.most_jobs}."
+        )
+    return cluster, workload

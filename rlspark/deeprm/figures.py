@@ -1,0 +1,70 @@
+"""The three figures of a comparison, as PNG bytes."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, PercentFormatter
+
+from rlspark.deeprm.comparison import TITLES, Comparison
+from rlspark.runs.metrics import Record
+
+POINTS = 100
+_COLOURS = {name: "black" if name == "learned" else f"C{index}" for index, name in enumerate(TITLES)}
+
+
+def learning_curves(records: Sequence[Record], heuristics: Comparison) -> bytes:
+    """Slowdown and return in training, over the levels of the heuristics."""
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    slowdown, returns = figure.subplots(1, 2)
+    for name, outcome in heuristics.outcomes.items():
+        if name != "learned":
+            slowdown.axhline(heuristics[name], linestyle="--", color=_COLOURS[name], label=TITLES[name])
+            returns.axhline(-np.nansum(outcome.slowdown, axis=0).mean(), linestyle="--", color=_COLOURS[name])
+    _curve(slowdown, records, "mean_slowdown", "Learned", "black")
+    _curve(returns, records, "mean_return", "Learned, mean", "black")
+    _curve(returns, records, "max_return", "Learned, best episode of each job set", "grey")
+    slowdown.set(xlabel="iteration", ylabel="mean slowdown in training", ylim=(0, None))
+    returns.set(xlabel="iteration", ylabel="return in training")
+    return _finish(figure)
+
+
+def slowdown_cdf(comparison: Comparison) -> bytes:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.add_subplot()
+    shares = np.linspace(0, 1, 1001)
+    for name, outcome in comparison.outcomes.items():
+        axes.plot(np.nanquantile(outcome.slowdown, shares), shares, color=_COLOURS[name], label=TITLES[name])
+    axes.set(xlabel="slowdown", ylabel="share of jobs", xscale="log", ylim=(0, 1.01))
+    axes.xaxis.set_major_formatter(LogFormatter())
+    return _finish(figure)
+
+
+def slowdown_by_load(comparisons: Sequence[Comparison]) -> bytes:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.add_subplot()
+    loads = [comparison.load for comparison in comparisons]
+    for name in comparisons[0]:
+        axes.plot(loads, [each[name] for each in comparisons], marker=".", color=_COLOURS[name], label=TITLES[name])
+    axes.set(xlabel="load", ylabel="mean slowdown", ylim=(0, None))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finish(figure)
+
+
+def _curve(axes: Axes, records: Sequence[Record], column: str, label: str, colour: str) -> None:
+    points = np.array([(record["iteration"], record.get(column, np.nan)) for record in records])
+    points = points[~np.isnan(points[:, 1])]
+    if len(points) > POINTS:
+        points = np.array([part.mean(axis=0) for part in np.array_split(points, POINTS)])
+    axes.plot(*points.T, color=colour, label=label, marker="o" if len(points) < 3 else "")
+
+
+def _finish(figure: Figure) -> bytes:
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize="small")
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()

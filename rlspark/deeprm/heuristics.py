@@ -1,0 +1,74 @@
+"""The schedulers that need no training. All but `random` start a job only when it fits now."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlspark.core.errors import InputError
+from rlspark.deeprm.cluster import NEVER, Array, Cluster, one_of, real
+from rlspark.deeprm.dynamics import EMPTY, View, capacities, fits_now, indices, namespace
+
+LABELS = {
+    "sjf": "SJF",
+    "packer": "Packer",
+    "tetris": "Tetris",
+    "hold_back": "Hold back",
+    "random": "Random",
+    "fcfs": "FCFS",
+    "easy": "EASY",
+}
+TETRIS_KNOB = 1 / 128
+QUIET_TICKS = 3
+
+
+@dataclass(frozen=True)
+class Heuristic:
+    """`knob` is the weight of Packer's score in Tetris. To `hold_back`, a job of `long` ticks or more is long."""
+
+    name: str
+    knob: float = TETRIS_KNOB
+    long: int = 10
+
+    def __post_init__(self) -> None:
+        one_of("scheduler", self.name, LABELS)
+        if not 0 <= real("knob", self.knob) <= 1:
+            raise InputError(f"knob must be from 0 (SJF) to 1 (Packer), not {self.knob!r}.")
+
+    def choose(self, cluster: Cluster, view: View, order: Array, chance: Array) -> Array:
+        """[episode] actions. `order` ranks the slots' jobs by arrival, and `chance` is uniform on [0, 1)."""
+        xp = namespace(view.free)
+        if self.name == "random":
+            return xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots)
+        candidates = fits_now(view)
+        if self.name in ("fcfs", "easy"):
+            head = order == xp.min(xp.where(order == EMPTY, NEVER, order), axis=0)
+            allowed = head | _spares(head, view) if self.name == "easy" else head
+            return _best(-order, candidates & allowed)
+        if self.name == "hold_back":
+            crowded_or_quiet = xp.all(view.duration > 0, axis=0) | (view.idle >= QUIET_TICKS)
+            candidates &= (view.duration < self.long) | crowded_or_quiet
+        knob = {"packer": 1, "tetris": self.knob}.get(self.name, 0)
+        return _best(knob * _alignment(cluster, view) + (1 - knob) / xp.maximum(view.duration, 1), candidates)
+
+
+def _alignment(cluster: Cluster, view: View) -> Array:
+    # In tenths of each capacity, the paper's units, so that a log's megabytes do not outweigh its processors.
+    tenths = 10 / capacities(cluster)
+    return namespace(view.free).sum(view.demand * tenths * (view.free[:, :1] * tenths), axis=0)
+
+
+def _spares(head: Array, view: View) -> Array:
+    """[slot, episode]: starting the job now leaves the earliest start of the `head` job as it is."""
+    xp = namespace(view.free)
+    ahead = indices(view.free.shape[1])
+    left = view.free - xp.sum(view.demand * head, axis=1, keepdims=True)
+    head_start = xp.max(xp.where(xp.any(left < 0, axis=0), ahead + 1, 0), axis=0)
+    spare = xp.sum(left * (ahead == head_start), axis=1, keepdims=True)
+    return (view.duration <= head_start) | xp.all(view.demand <= spare, axis=0)
+
+
+def _best(scores: Array, candidates: Array) -> Array:
+    """The candidate with the highest score, the lowest slot among equals, or the void action."""
+    xp = namespace(scores)
+    best = xp.argmax(xp.where(candidates, scores, -np.inf), axis=0)
+    return xp.where(xp.any(candidates, axis=0), best, len(scores))
