@@ -47,7 +47,7 @@ def centred_ranks(scores: Array) -> Array:
 
 
 def adam(gradient: Array, moments: State | None) -> tuple[Array, State]:
-    """Adam's step for a learning rate of 1, and its new moments (Kingma and Ba, 2015). In NumPy, as JAX loads slowly."""
+    """The step of Adam (Kingma and Ba, 2015) at a learning rate of 1, and the new moments."""
     moments = moments or {"count": 0, "first": 0.0, "second": 0.0}
     count = moments["count"] + 1
     first = _FIRST_DECAY * moments["first"] + (1 - _FIRST_DECAY) * gradient
