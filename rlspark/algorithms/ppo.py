@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.algorithms import lineage
+from rlspark.algorithms import bounds, lineage
 from rlspark.algorithms.protocol import Metrics, State
-from rlspark.algorithms.rollout import Plan, Rollout, roll_out
+from rlspark.algorithms.rollout import ColdStart, Plan, Rollout, roll_out
 from rlspark.core.current import Tasks
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.core.errors import InputError
 from rlspark.core.options import remote
 from rlspark.envs.batch import NotFiniteError
 from rlspark.envs.simulator import Simulator
@@ -21,6 +21,10 @@ from rlspark.policy.network import ACTIVATIONS, name_layers, named_layers, ortho
 from rlspark.policy.normaliser import CLIP, Normaliser
 from rlspark.policy.policy import Policy
 
+MAX_SHARDS = 4096
+MAX_EPOCHS = 1000
+MAX_BATCH = 2**24
+MAX_BATCH_NUMBERS = 2**28
 RECENT_EPISODES = 20
 _NETWORKS = ("actor", "critic")
 
@@ -57,7 +61,7 @@ class PPO:
     minibatch: int = 256
     epochs: int = 10
     gamma: float = 0.98
-    gae_lambda: float = 0.9
+    gae_lambda: float = 0.95
     clip: float = 0.3
     learning_rate: float = 5e-4
     final_learning_share: float = 0.05
@@ -70,10 +74,32 @@ class PPO:
     activation: str = "relu"
 
     def __post_init__(self) -> None:
-        pass
+        bounds.whole(self, "shards", 1, MAX_SHARDS)
+        bounds.whole(self, "epochs", 1, MAX_EPOCHS)
+        bounds.whole(self, "minibatch", 2)
+        for name in ("envs_per_shard", "horizon", "anneal_steps"):
+            bounds.whole(self, name)
+        for name in ("gamma", "gae_lambda", "final_learning_share"):
+            bounds.number(self, name, 0, 1)
+        for name in ("clip", "learning_rate", "max_grad_norm"):
+            bounds.positive(self, name)
+        for name in ("log_std", "final_log_std"):
+            bounds.number(self, name, -10, 10)
+        bounds.number(self, "entropy", 0)
+        bounds.widths(self, "hidden")
+        bounds.choice(self, "activation", ACTIVATIONS)
+        if not 2 <= self._batch <= MAX_BATCH:
+            raise InputError(
+                f"PPO's shards * envs_per_shard * horizon must be 2 to {MAX_BATCH:,}, not {self._batch:,}."
+            )
 
     def check(self, env: Simulator) -> None:
         env.check()
+        if (size := self._batch * env.observations.size) > MAX_BATCH_NUMBERS:
+            raise InputError(
+                f"An iteration of {self._batch:,} steps of {env.name} holds {size:,} observed numbers. The limit is "
+                f"{MAX_BATCH_NUMBERS:,}. Lower horizon, or make the observation smaller."
+            )
 
     def init(self, env: Simulator, seed: int) -> State:
         rng = np.random.default_rng(seed)
@@ -128,8 +154,8 @@ class PPO:
         restarted = any(rollout.restarted for rollout in rollouts)
         if restarted and state["repeatable"]:
             logger.warning(
-                "This run is no longer repeatable: an episode of %s had to start afresh, because it did not replay from "
-                "its seed and actions or was longer than %s steps. Training goes on.",
+                "This run is no longer repeatable: an episode of %s had to start afresh, because it did not replay "
+                "from its seed and actions or was longer than %s steps. Training goes on.",
                 state["env"].name,
                 f"{lineage.MAX_LINEAGE:,}",
             )
@@ -160,19 +186,19 @@ class PPO:
     def _gather(self, rl: Tasks, state: State) -> list[Rollout]:
         env, seed, iteration = state["env"], state["seed"], state["iteration"]
         log_std = self._annealed(state, self.log_std, self.final_log_std)
-        plan = rl.put(
-            Plan(env, self.policy(state), seed, iteration, self.envs_per_shard, self.horizon, log_std, self.gamma)
-        )
+        policy = self.policy(state)
+        plan = rl.put(Plan(env.key, policy, seed, iteration, self.envs_per_shard, self.horizon, log_std, self.gamma))
 
-        def submit(index: int, lineages: list[Array | None] | None = None) -> Any:
+        def submit(index: int, cold: bool) -> Any:
             task = remote(roll_out, affinity=(env.key, hash(self), seed, index))
             shard = state["shards"][index]
-            return rl.submit(task, plan, index, shard["mark"], shard["episodes"], lineages)
+            start = ColdStart(env, shard["lineages"]) if cold or not shard["episodes"] else None
+            return rl.submit(task, plan, index, shard["mark"], shard["episodes"], start)
 
-        rollouts: list[Rollout] = rl.sync([submit(index) for index in range(self.shards)])
-        # Lineages travel only to a worker that turns out to need them.
+        rollouts: list[Rollout] = rl.sync([submit(index, cold=False) for index in range(self.shards)])
+        # The simulator and the lineages travel only to a worker that turns out to need them.
         missed = [index for index, rollout in enumerate(rollouts) if rollout is None]
-        replayed = rl.sync({index: submit(index, state["shards"][index]["lineages"]) for index in missed})
+        replayed = rl.sync({index: submit(index, cold=True) for index in missed}) if missed else {}
         return [replayed.get(index, rollout) for index, rollout in enumerate(rollouts)]
 
     def _learn(self, state: State, arrays: tuple[Array, ...]) -> tuple[State, Metrics]:

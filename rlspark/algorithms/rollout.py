@@ -22,7 +22,7 @@ from rlspark.policy.policy import Policy
 class Plan:
     """What all shards of one iteration share. It travels to each node once."""
 
-    simulator: Simulator
+    simulator_key: str
     policy: Policy
     seed: int
     iteration: int
@@ -30,6 +30,14 @@ class Plan:
     horizon: int
     log_std: float
     gamma: float
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    """What a worker needs only if it does not hold the shard's episodes yet."""
+
+    simulator: Simulator
+    lineages: list[Array | None]
 
 
 @dataclass
@@ -62,29 +70,33 @@ class Rollout:
 
 
 def roll_out(
-    plan: Plan, shard: int, mark: str | None, episodes: list[Episode], lineages: list[Array | None] | None = None
+    plan: Plan, shard: int, mark: str | None, episodes: list[Episode], cold: ColdStart | None
 ) -> Rollout | None:
-    """Continues a shard's episodes. Returns None if this process lacks them, and needs their `lineages` for a replay."""
+    """Continues the episodes that `mark` names. Returns None if this process lacks them and was given no `cold`."""
     pool = warm_pool(current().cache)
-    warm = mark is not None and pool.holds(mark)
-    if episodes and not warm and lineages is None:
+    kind = plan.simulator_key, plan.worlds
+    warm = mark is not None and pool.holds(kind, mark)
+    if not warm and cold is None:
         return None
-    simulator = plan.simulator
+
+    def build() -> Batch:
+        assert cold is not None
+        return make_batch(cold.simulator, plan.worlds)
+
     rng = np.random.default_rng([plan.seed, plan.iteration, shard])
     fresh_seeds = rng.integers(2**31, size=plan.worlds).tolist()
-    with pool.loan((simulator.key, plan.worlds), plan.worlds, lambda: make_batch(simulator, plan.worlds), mark) as loan:
+    with pool.loan(kind, plan.worlds, build, mark) as loan:
         batch: Batch = loan.value
-        kept = [
-            bool(episodes) and (warm or replay(batch, world, episodes[world], lineages[world] if lineages else None))
-            for world in range(plan.worlds)
-        ]
+        kept = [warm] * plan.worlds
+        if cold and episodes and not warm:
+            kept = [replay(batch, world, episodes[world], cold.lineages[world]) for world in range(plan.worlds)]
         running = [
             dict(episodes[world]) if kept[world] else begin(batch, world, seed)
             for world, seed in enumerate(fresh_seeds)
         ]
         rollout = _collect(plan, batch, running, rng)
         rollout.restarted = bool(episodes) and not all(kept)
-        history = repr((mark, simulator.key, fresh_seeds, kept)).encode() + rollout.samples.tobytes()
+        history = repr((mark, plan.simulator_key, fresh_seeds, kept)).encode() + rollout.samples.tobytes()
         loan.mark = rollout.mark = hashlib.sha256(history).hexdigest()[:32]
     return rollout
 

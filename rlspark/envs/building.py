@@ -8,7 +8,6 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlspark.core.errors import InputError, unknown_name
-from rlspark.envs import bullet
 from rlspark.envs.sources import Creator
 
 _TIME_LIMIT = "max_episode_steps"
@@ -51,8 +50,6 @@ def try_out(name: str, env: gymnasium.Env[Any, Any]) -> Any:
 
 
 def _from_spec(name: str, spec: EnvSpec, kwargs: dict[str, Any]) -> Any:
-    if str(spec.entry_point).startswith(bullet.PACKAGE):
-        bullet.import_pybullet()
     entry_point: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     if isinstance(entry_point, type) and not issubclass(entry_point, gymnasium.Env):
         raise _old_gym(name, "it is not a gymnasium.Env")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 PACKAGE = "pybullet_envs_gymnasium"
 
@@ -42,6 +43,10 @@ def import_pybullet() -> Any:
         return importlib.import_module("pybullet")
     with silenced():
         return importlib.import_module("pybullet")
+
+
+def is_stock(spec: EnvSpec | None) -> bool:
+    return spec is not None and str(spec.entry_point).startswith(PACKAGE)
 
 
 def is_bullet(env: gymnasium.Env[Any, Any]) -> bool:

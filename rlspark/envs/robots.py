@@ -49,7 +49,10 @@ class RobotBatch:
             rows = np.empty((0, self._simulator.observations.size), np.float32)
             return Steps(rows, np.empty(0), *np.empty((2, 0), bool))
         torques = (np.minimum(np.maximum(actions, -1.0), 1.0) * chosen[0].gains).tolist()
-        rows, rewards, terminated, truncated = zip(*map(_World.step, chosen, actions.tolist(), torques), strict=True)
+        # All the physics and then all the Python: taking turns would keep pushing each out of the CPU's caches.
+        for world, row in zip(chosen, torques, strict=True):
+            world.move(row)
+        rows, rewards, terminated, truncated = zip(*map(_World.observe, chosen, actions.tolist()), strict=True)
         observations = np.array(rows, np.float32)
         # Position and speed enter the reward, so one check of it stands for the observation too.
         if not math.isfinite(sum(rewards)):
@@ -77,7 +80,9 @@ class _World:
         (self._body,) = robot.objects
         ((self._floor, _),) = self._stock.ground_ids
         self._torso: int = robot.robot_body.bodyPartIndex
-        self._links = list(range(self._engine.getNumJoints(self._body, self._client)))
+        self._links = [
+            link for link in range(self._engine.getNumJoints(self._body, self._client)) if link != self._torso
+        ]
         self._part_count = len(robot.parts)
         self._feet: list[int] = [foot.bodyPartIndex for foot in robot.feet]
         self._joints = [joint.jointIndex for joint in robot.ordered_joints]
@@ -96,7 +101,7 @@ class _World:
 
     def _exclude_empty_links(self) -> None:
         """Half the links have no mass or shape and only carry a joint, yet the engine tests them for collisions."""
-        for link in self._links:
+        for link in (-1, *self._links):
             if self._engine.getDynamicsInfo(self._body, link, self._client)[0] == 0:
                 self._engine.setCollisionFilterGroupMask(self._body, link, 0, 0, self._client)
 
@@ -110,22 +115,23 @@ class _World:
         self._steps, self.seed = 0, seed
         return observation
 
-    def step(self, action: list[float], torques: list[float]) -> tuple[list[float], float, bool, bool]:
+    def move(self, torques: list[float]) -> None:
+        self._engine.setJointMotorControlArray(
+            self._body, self._joints, self._engine.TORQUE_CONTROL, forces=torques, physicsClientId=self._client
+        )
+        self._engine.stepSimulation(self._client)
+
+    def observe(self, action: list[float]) -> tuple[list[float], float, bool, bool]:
+        """The unclipped observation, the reward, `terminated` and `truncated` of the step that `move` has made."""
         engine, body, client, stock = self._engine, self._body, self._client, self._stock
         robot = stock.robot
-        engine.setJointMotorControlArray(
-            body, self._joints, engine.TORQUE_CONTROL, forces=torques, physicsClientId=client
-        )
-        engine.stepSimulation(client)
-
-        # The robot's place is the mean of its parts, among which the stock code counts the floor, at the origin.
         if self._torso < 0:
             (x, y, z), orientation = engine.getBasePositionAndOrientation(body, client)
             vx, vy, vz = engine.getBaseVelocity(body, client)[0]
-            sum_x, sum_y = x, y
         else:
             (x, y, z), orientation, _, _, _, _, (vx, vy, vz), _ = engine.getLinkState(body, self._torso, 1, 0, client)
-            sum_x = sum_y = 0.0
+        # The robot's place is the mean of its parts, among which the stock code counts the floor, at the origin.
+        sum_x, sum_y = x, y
         for link in engine.getLinkStates(body, self._links, 0, 0, client):
             position = link[0]
             sum_x += position[0]

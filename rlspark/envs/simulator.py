@@ -22,6 +22,8 @@ from rlspark.envs.warm import warm_pool
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
 
+_LIVE = ("_creator", "_mentioned", "kwargs")
+
 
 class Simulator(Borrowed):
     """An environment and its arguments. As a task's argument, it arrives as a live environment for that task alone.
@@ -48,9 +50,17 @@ class Simulator(Borrowed):
         self.name = env if isinstance(env, str) else getattr(env, "id", getattr(env, "__name__", type(env).__name__))
         self._reference = source.reference
         self._creator = source.creator
-        self._code, imports = _pickled(source.creator, f"The environment {self.name}")
-        self._code_modules = {**shipping.own_modules(imports - source.modules.keys()), **source.modules}
+        self._mentioned: list[EnvSpec] = []
+        self._capture(source.modules)
+        if callable(source.creator):
+            texts = [self._code, *(module.source for module in self._code_modules.values())]
+            self._mentioned = sources.registered_ids_in(b"".join(texts))
+            self._capture(source.modules)
         self._bind(kwargs)
+
+    def _capture(self, files: dict[str, shipping.Module]) -> None:
+        self._code, imports = _pickled((self._creator, self._mentioned), f"The environment {self.name}")
+        self._code_modules = {**shipping.own_modules(imports - files.keys()), **files}
 
     def _bind(self, kwargs: dict[str, Any]) -> None:
         self.kwargs = dict(sorted(kwargs.items()))
@@ -71,10 +81,15 @@ class Simulator(Borrowed):
 
     def make(self, **overrides: Any) -> gymnasium.Env[Any, Any]:
         """A new live environment, for the caller to close."""
-        env = building.build(self.name, self._creator, {**self.kwargs, **overrides})
+        env = self._build({**self.kwargs, **overrides})
         if bullet.is_bullet(env):
             bullet.settle(env)
         return env
+
+    def _build(self, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+        if any(map(bullet.is_stock, [self.spec, *self._mentioned])):
+            bullet.import_pybullet()
+        return building.build(self.name, self._creator, kwargs)
 
     @contextmanager
     def lend(self, cache: WarmCache) -> Iterator[gymnasium.Env[Any, Any]]:
@@ -112,7 +127,7 @@ class Simulator(Borrowed):
 
     @cached_property
     def _spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-        with closing(building.build(self.name, self._creator, self.kwargs)) as env:
+        with closing(self._build(self.kwargs)) as env:
             for space in ("observation_space", "action_space"):
                 if not hasattr(env, space):
                     raise InputError(f"{self.name} has no {space}. Set self.{space} in its __init__.")
@@ -121,7 +136,7 @@ class Simulator(Borrowed):
     def check(self) -> None:
         """Raises `InputError` unless a policy can be trained here. Builds, resets and steps one environment."""
         observations, _ = self.observations, self.actions
-        if self.spec and str(self.spec.entry_point).startswith(bullet.PACKAGE):
+        if bullet.is_stock(self.spec):
             return
         with closing(self.make()) as env:
             first = building.try_out(self.name, env)
@@ -164,13 +179,14 @@ class Simulator(Borrowed):
 
     def __getstate__(self) -> dict[str, Any]:
         # The live objects travel inside `_code` and `_arguments`, which can be loaded only after `_modules`.
-        return {name: value for name, value in vars(self).items() if name not in ("_creator", "kwargs", "_spaces")}
+        return {name: value for name, value in vars(self).items() if name not in (*_LIVE, "_spaces")}
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("_creator", "kwargs"):
+        if name not in _LIVE:
             raise AttributeError(f"A Simulator has no {name!r}. It describes an environment, and make() builds one.")
         shipping.install(self._modules)
-        vars(self)[name] = pickle.loads(self._code if name == "_creator" else self._arguments)
+        (self._creator, self._mentioned), self.kwargs = pickle.loads(self._code), pickle.loads(self._arguments)
+        sources.register(self._mentioned)
         return vars(self)[name]
 
     def __deepcopy__(self, memo: Any) -> "Simulator":

@@ -16,7 +16,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlspark.core.errors import InputError, unknown_name
-from rlspark.envs import shipping
+from rlspark.envs import bullet, shipping
 from rlspark.envs.shipping import Module
 
 Creator: TypeAlias = EnvSpec | Callable[..., Any]
@@ -72,8 +72,20 @@ def reference_to(creator: Any) -> str | None:
     return f"{module.__spec__.name if module.__spec__ else module.__name__}:{name}"
 
 
+def registered_ids_in(code: bytes) -> list[EnvSpec]:
+    """The registry's entries for the ids that `code` spells out, which it may pass to `gymnasium.make`."""
+    register([])
+    return [_portable(spec) for name, spec in sorted(gymnasium.registry.items()) if name.encode() in code]
+
+
+def register(specs: list[EnvSpec]) -> None:
+    """Puts the PyBullet robots and `specs` in this process's registry."""
+    importlib.import_module(bullet.PACKAGE)  # does not load PyBullet itself
+    gymnasium.registry.update({spec.id: spec for spec in specs})
+
+
 def _registered(name: str) -> EnvSpec:
-    importlib.import_module("pybullet_envs_gymnasium")  # registers the robots, and does not load PyBullet
+    register([])
     versions = [spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
     if not versions:
         raise unknown_name("environment", name, filter(_is_usable, gymnasium.registry))
@@ -136,4 +148,5 @@ def _run_file(path: Path) -> tuple[ModuleType, dict[str, Module]]:
             warnings.filterwarnings("ignore", ".*Overriding environment")
             return importlib.import_module(name), modules
     except Exception as error:
-        raise InputError(f"Loading {path} failed with {type(error).__name__}: {error}") from error
+        hint = " rlspark runs Gymnasium: `import gymnasium as gym`." if getattr(error, "name", "") == "gym" else ""
+        raise InputError(f"Loading {path} failed with {type(error).__name__}: {error}.{hint}") from error

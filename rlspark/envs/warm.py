@@ -40,8 +40,8 @@ class WarmPool:
         self._idle: list[Loan] = []
         self._displaced: deque[Hashable] = deque(maxlen=4096)
 
-    def holds(self, mark: Hashable) -> bool:
-        return any(loan.mark == mark for loan in self._idle)
+    def holds(self, kind: Hashable, mark: Hashable) -> bool:
+        return any((loan.kind, loan.mark) == (kind, mark) for loan in self._idle)
 
     @contextmanager
     def loan(self, kind: Hashable, worlds: int, build: Callable[[], Any], mark: Hashable = None) -> Iterator[Loan]:

@@ -23,7 +23,7 @@ def forward(layers: Layers, activation: str, inputs: Array) -> Array:
     return outputs
 
 
-def orthogonal_layers(rng: np.random.Generator, sizes: Sequence[int], output_gain: float) -> Layers:
+def orthogonal_layers(rng: "np.random.Generator", sizes: Sequence[int], output_gain: float) -> Layers:
     """Float32 layers from `sizes[0]` inputs to `sizes[-1]` outputs (Saxe, McClelland and Ganguli, 2014)."""
     gains = [2**0.5] * (len(sizes) - 2) + [output_gain]
     return [
@@ -32,7 +32,7 @@ def orthogonal_layers(rng: np.random.Generator, sizes: Sequence[int], output_gai
     ]
 
 
-def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
+def _orthogonal(rng: "np.random.Generator", rows: int, columns: int) -> Array:
     # Gram-Schmidt through einsum, because the rounding of LAPACK's QR depends on its thread count.
     vectors = rng.standard_normal((min(rows, columns), max(rows, columns)))
     for index, vector in enumerate(vectors):
