@@ -15,6 +15,7 @@ _HOMES = {
     "remote": "core.options",
     "current": "core.current",
     "RLSparkError": "core.errors",
+    "InputError": "core.errors",
     "NoWorkersError": "core.errors",
     "PipelineError": "core.errors",
     "RemoteError": "core.errors",
@@ -32,7 +33,11 @@ _HOMES = {
     "evaluate": "runs.evaluation",
     "evaluate_grid": "runs.grid",
     "sweep": "runs.sweeps",
+    "Run": "runs.run",
     "load_run": "runs.run",
+    "plot": "runs.plots",
+    "record_video": "runs.video",
+    "export_onnx": "runs.export",
 }
 
 __all__ = ["__version__", *_HOMES]

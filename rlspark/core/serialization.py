@@ -114,7 +114,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"item {key!r}", part) for key, part in value.items())
     elif isinstance(value, list | tuple):
         yield from ((f"item {index}", part) for index, part in enumerate(value))
-    elif type(value).__reduce__ is object.__reduce__ and not hasattr(value, "__getnewargs__"):
+    elif not any({"__reduce__", "__getnewargs__"} & vars(base).keys() for base in type(value).__mro__[:-1]):
         yield from ((f"attribute {name!r}", part) for name, part in getattr(value, "__dict__", {}).items())
 
 

@@ -24,7 +24,8 @@ _NO_ARGUMENTS, _ = dump(Arguments(((), {})), "no arguments")
 class Desk(Owner, Protocol):
     """Where a submitter hands in its requests."""
 
-    keys: Iterator[int]
+    @property
+    def keys(self) -> Iterator[int]: ...
 
     def post(self, requests: Sequence[Request], futures: Sequence[Future] = ()) -> None:
         """Passes `requests` to the scheduler, and resolves each of `futures` when its task ends."""

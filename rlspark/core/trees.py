@@ -1,31 +1,24 @@
 """Finds objects of one kind through lists, tuples and dicts."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_CONTAINERS = (list, tuple, dict)
 
 
-def replace_leaves(tree: Any, kind: type[T], replace: Callable[[T], Any]) -> Any:
+def replace_leaves(tree: Any, kind: type[T], replace: Callable[[T], Any], ancestors: tuple[int, ...] = ()) -> Any:
     """`tree` with `replace(leaf)` for each instance of `kind`. Containers that hold none are returned as they are."""
-    ancestors: set[int] = set()
-
-    def visit(branch: Any) -> Any:
-        if isinstance(branch, kind):
-            return replace(branch)
-        if not isinstance(branch, (list, tuple, dict)) or not branch or id(branch) in ancestors:
-            return branch
-        ancestors.add(id(branch))
-        before = branch.values() if isinstance(branch, dict) else branch
-        after = [visit(child) for child in before]
-        ancestors.remove(id(branch))
-        if all(new is old for new, old in zip(after, before, strict=True)):
-            return branch
-        if isinstance(branch, dict):
-            return dict(zip(branch, after, strict=True))
-        return branch._make(after) if hasattr(branch, "_make") else type(branch)(after)
-
-    try:
-        return visit(tree)
-    finally:
-        del visit  # it refers to itself, and the cycle would keep what `replace` holds alive until a collection
+    if isinstance(tree, kind):
+        return replace(tree)
+    if not isinstance(tree, _CONTAINERS) or not tree or id(tree) in ancestors:
+        return tree
+    before = tree.values() if isinstance(tree, dict) else tree
+    ancestors, wanted = (*ancestors, id(tree)), (kind, *_CONTAINERS)
+    after = [replace_leaves(part, kind, replace, ancestors) if isinstance(part, wanted) else part for part in before]
+    if all(map(operator.is_, after, before)):
+        return tree
+    if isinstance(tree, dict):
+        return dict(zip(tree, after, strict=True))
+    return tree._make(after) if hasattr(tree, "_make") else type(tree)(after)

@@ -88,7 +88,7 @@ class Attempts:
         if len(value.outcome) < _SHARED_BYTES:
             self.send(node, wire.Store(value.key, value.outcome))
         else:
-            self.send(node, wire.Expect(value.key))
+            self.send(node, wire.Expect(value.key, len(value.outcome)))
             self.out.share.append(Share(node.name, value.key, value.outcome))
 
     def deliver_again(self, key: int, node: Node) -> None:

@@ -118,7 +118,7 @@ class Graph:
                 self._queues.clear()
 
     def fronts(self) -> Iterator[Task]:
-        """The ready tasks in order, deepest first so that parents finish. One left queued blocks the rest of its depth."""
+        """The ready tasks in order, deepest first so that parents finish. One left queued holds up its depth."""
         for _, queue in sorted(self._queues.items(), reverse=True):
             while queue:
                 if queue[0].is_queued:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -49,7 +50,7 @@ class Launcher:
         self.lost: deque[Lost] = deque()
         self.slots_for_workers: int | None = None
         """How many workers have a slot to start in."""
-        self._open_jobs = lambda: SparkJobs(spark_context, ticket, bundle)
+        self._open_jobs = partial(SparkJobs, spark_context, ticket, bundle)
         self._workers, self._on_failure = workers, on_failure
         self._launches: dict[int, _Launch] = {}
         self._ids = count(1)

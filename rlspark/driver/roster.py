@@ -104,6 +104,7 @@ class Roster:
         load = len(node.attempts) - len(node.blocked)
         limit = self._limits.tasks_in_flight * workers
         node.is_full = load > limit // 2 if node.is_full else load >= limit
+        parked: Parked | None
         if node.is_leaving:
             parked = Parked.LEAVING
         elif now < node.late_until:

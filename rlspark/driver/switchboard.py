@@ -1,4 +1,4 @@
-"""The driver's links to its nodes: bytes become events, instructions become bytes, and replaced nodes are fenced off."""
+"""The driver's links to its nodes: bytes become events, instructions become bytes, and zombies are fenced off."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

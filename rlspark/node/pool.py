@@ -38,7 +38,7 @@ class Pool:
         elif isinstance(message, wire.Store):
             self.values.store(message.key, message.data)
         elif isinstance(message, wire.Expect):
-            self.values.expect(message.key, now)
+            self.values.expect(message.key, message.size, now)
         elif isinstance(message, wire.Free):
             self.values.free(message.key)
             for process in self.processes:

@@ -8,6 +8,7 @@ from rlspark.pipeline.messages import KEPT_RESULT_BYTES
 
 _RESULT_BUDGET = 64 * MIB
 _PATIENCE_SECONDS = 10.0
+_SLOWEST_BYTES_PER_SECOND = 5 * MIB
 
 
 class ValueCache:
@@ -27,8 +28,9 @@ class ValueCache:
         self.free(key)
         self._values[key] = data
 
-    def expect(self, key: int, now: float) -> None:
-        _, patience = self._expected.get(key, (0.0, _PATIENCE_SECONDS))
+    def expect(self, key: int, size: int, now: float) -> None:
+        _, patience = self._expected.get(key, (0.0, 0.0))
+        patience = max(patience, _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
         self.free(key)  # it may be the result of an attempt here that lost to one elsewhere
         if key in self._early:
             self._values[key] = self._early.pop(key)[1]

@@ -4,6 +4,7 @@ import secrets
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import zmq
 
@@ -30,7 +31,7 @@ class _ZeroMQEnd:
         return opened
 
     def receive(self, timeout: float, watch: Sequence[int] = ()) -> Received:
-        polled = [(self._socket, _POLLIN), *[(descriptor, _POLLIN) for descriptor in watch]]
+        polled: list[Any] = [(self._socket, _POLLIN), *[(descriptor, _POLLIN) for descriptor in watch]]
         received = Received([], [])
         for source, _ in zmq.zmq_poll(polled, round(timeout * 1000)):
             if isinstance(source, int):

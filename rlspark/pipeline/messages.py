@@ -18,6 +18,7 @@ class Expect(NamedTuple):
     """A large value is on its way, outside the order of these messages."""
 
     key: int
+    size: int
 
 
 class Free(NamedTuple):

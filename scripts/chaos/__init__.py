@@ -1,0 +1,1 @@
+"""The robustness experiment: trainings during which nodes are cut off from the network."""

@@ -1,0 +1,193 @@
+from concurrent.futures import CancelledError
+
+from rlspark import NoWorkersError, TaskFailedError
+from rlspark.core.limits import MIB
+from rlspark.core.outcomes import Failure
+from rlspark.core.requests import Cancel
+from rlspark.driver.events import Congested, Heard, Lost
+from rlspark.pipeline import messages as wire
+from tests.driver.model_cluster import ModelCluster, result_of
+
+
+def finish_running(cluster, name, outcome=None):
+    cluster.exchange()
+    node = cluster.nodes[name]
+    node.finish(node.active()[0], outcome)
+    cluster.exchange()
+
+
+def parked(cluster, name):
+    return cluster.scheduler.roster.nodes[name].parked
+
+
+def test_tasks_spread_by_load_and_a_value_travels_to_a_node_once():
+    cluster = ModelCluster(nodes=2)
+    value = cluster.put(b"weights")
+    tasks = [cluster.submit(value) for _ in range(6)]
+    assert [cluster.node_of(task) for task in tasks] == [["node1"], ["node2"]] * 3
+    assert set(cluster.deliveries.values()) == {1}
+
+
+def test_a_failure_passes_down_a_long_chain_without_running_it():
+    cluster = ModelCluster(nodes=1)
+    cluster._check_books = lambda: None
+    chain = [cluster.submit()]
+    for _ in range(3000):
+        chain.append(cluster.submit(chain[-1]))
+    finish_running(cluster, "node1", Failure.of(KeyError("x")))
+    assert isinstance(cluster.error_of(chain[-1]), KeyError)
+    assert list(cluster.runs) == chain[:1]
+
+
+def test_cancelling_stops_the_running_attempt_and_the_dependents():
+    cluster = ModelCluster(nodes=1)
+    task = cluster.submit()
+    dependent = cluster.submit(task)
+    cluster.exchange()
+    cluster.handle(Cancel(task))
+    assert cluster.node_of(task) == []
+    assert isinstance(cluster.error_of(dependent), CancelledError)
+
+
+def test_an_idle_node_takes_back_work_that_waits_behind_a_long_task():
+    cluster = ModelCluster(nodes=2)
+    _, _, waiting = (cluster.submit() for _ in range(3))
+    assert cluster.node_of(waiting) == ["node1"]
+    finish_running(cluster, "node2")
+    assert cluster.node_of(waiting) == ["node2"]
+    assert cluster.scheduler.totals.reruns == 0
+
+
+def test_affinity_holds_across_rounds_and_moves_to_a_new_idle_node():
+    cluster = ModelCluster(nodes=1)
+    first = [cluster.submit(affinity=shard) for shard in "abcd"]
+    cluster.hear(cluster.join())
+    cluster.pass_time(0.5)
+    homes = [cluster.node_of(task) for task in first]
+    assert homes == [["node1"], ["node1"], ["node2"], ["node2"]]
+    for name in ["node1", "node2"] * 2:
+        finish_running(cluster, name)
+    assert [cluster.node_of(cluster.submit(affinity=shard)) for shard in "dcba"] == homes[::-1]
+
+
+def test_a_full_node_is_parked_until_it_is_down_to_half():
+    cluster = ModelCluster(nodes=1, tasks_in_flight=4)
+    for _ in range(10):
+        cluster.submit()
+    assert (parked(cluster, "node1"), len(cluster.runs)) == ("tasks in flight", 4)
+    finish_running(cluster, "node1")
+    assert len(cluster.runs) == 4
+    finish_running(cluster, "node1")
+    assert len(cluster.runs) == 6
+
+
+def test_heavy_tasks_and_a_full_send_buffer_keep_tasks_on_the_driver():
+    cluster = ModelCluster(nodes=1)
+    cluster.handle(Congested(True))
+    for _ in range(5):
+        cluster.submit(arguments=bytes(MIB))
+    assert not cluster.runs
+    cluster.handle(Congested(False))
+    assert len(cluster.runs) == 2
+
+
+def test_a_node_over_its_memory_sheds_work_and_does_not_flap():
+    cluster = ModelCluster(nodes=2, node_memory_mb=100, backup_after=3)
+    stuck, _, unstarted = (cluster.submit() for _ in range(3))
+    cluster.exchange()
+    cluster.nodes["node1"].memory_bytes = 101 * MIB
+    cluster.pass_time(0.5)
+    assert (cluster.node_of(stuck), cluster.node_of(unstarted)) == (["node1"], ["node2"])
+    cluster.nodes["node1"].memory_bytes = 99 * MIB
+    cluster.pass_time(4)
+    assert (parked(cluster, "node1"), cluster.node_of(stuck)) == ("memory", ["node1", "node2"])
+    cluster.nodes["node1"].memory_bytes = 80 * MIB
+    cluster.pass_time(0.5)
+    assert parked(cluster, "node1") is None
+
+
+def test_a_late_node_gets_backups_and_the_first_result_wins():
+    cluster = ModelCluster(nodes=2)
+    task = cluster.submit()
+    cluster.exchange()
+    cluster.nodes["node1"].is_frozen = True
+    cluster.pass_time(2.5)
+    assert (parked(cluster, "node1"), cluster.node_of(task)) == ("late heartbeats", ["node1", "node2"])
+    finish_running(cluster, "node2")
+    cluster.nodes["node1"].is_frozen = False
+    cluster.pass_time(0.5)
+    assert parked(cluster, "node1") == "late heartbeats"
+    cluster.pass_time(1)
+    assert (parked(cluster, "node1"), cluster.node_of(task)) == (None, [])
+    assert cluster.outcomes[task] == result_of(task)
+
+
+def test_a_lone_node_that_was_late_does_not_run_its_task_twice():
+    cluster = ModelCluster(nodes=1)
+    task = cluster.submit()
+    cluster.exchange()
+    cluster.nodes["node1"].is_frozen = True
+    cluster.pass_time(3)
+    cluster.nodes["node1"].is_frozen = False
+    cluster.pass_time(3)
+    assert (cluster.runs[task], cluster.scheduler.totals.reruns) == (1, 0)
+
+
+def test_a_silent_node_is_given_up_and_then_ignored():
+    cluster = ModelCluster(nodes=1)
+    task = cluster.submit()
+    cluster.exchange()
+    cluster.nodes["node1"].is_frozen = True
+    cluster.pass_time(6.5)
+    cluster.handle(Heard("node1", [wire.Finished(1, b"stale", 0.1)]))
+    assert list(cluster.zombies) == ["node1"] and task not in cluster.outcomes
+
+
+def test_crashes_use_retries_and_the_error_lists_each_cause():
+    cluster = ModelCluster(nodes=1)
+    task = cluster.submit(retries=1)
+    for attempt, cause in enumerate(["SIGSEGV", "status 3"], start=1):
+        cluster.exchange()
+        cluster.nodes["node1"].end(wire.Crashed(attempt, cause))
+    cluster.exchange()
+    error = cluster.error_of(task)
+    assert isinstance(error, TaskFailedError) and "SIGSEGV" in str(error) and "status 3" in str(error)
+
+
+def test_lost_nodes_have_their_own_budget_and_unstarted_work_costs_nothing():
+    cluster = ModelCluster(node_losses=3)
+    started, unstarted = cluster.submit(retries=0), cluster.submit(retries=0)
+    for _ in range(4):
+        assert started not in cluster.outcomes
+        cluster.hear(name := cluster.join())
+        cluster.handle(Lost(name, "pre-empted"))
+    assert str(cluster.error_of(started)).count("pre-empted") == 4
+    assert cluster.scheduler.graph.tasks[unstarted].losses == ()
+
+
+def test_the_idle_node_is_the_one_that_hands_its_slot_back():
+    cluster = ModelCluster(nodes=2)
+    cluster.submit()
+    cluster.pass_time(0.5, nodes_to_keep=1)
+    assert list(cluster.nodes) == ["node1"]
+
+
+def test_a_busy_node_hands_its_slot_back_after_a_grace_at_no_cost_to_the_task():
+    cluster = ModelCluster(nodes=1)
+    task = cluster.submit()
+    cluster.exchange()
+    cluster.pass_time(4, nodes_to_keep=0)
+    assert cluster.nodes
+    cluster.pass_time(2, nodes_to_keep=0)
+    assert not cluster.nodes and cluster.scheduler.graph.tasks[task].losses == ()
+
+
+def test_tasks_without_a_usable_node_fail_with_the_cause():
+    cluster = ModelCluster(nodes=1, no_workers_timeout=5, node_memory_mb=0.5)
+    cluster.pass_time(10)
+    task = cluster.submit()
+    cluster.pass_time(4.5)
+    assert task not in cluster.outcomes
+    cluster.pass_time(1)
+    error = cluster.error_of(task)
+    assert isinstance(error, NoWorkersError) and "parked for memory" in str(error) and "Spark offers" in str(error)

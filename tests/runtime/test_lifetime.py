@@ -1,0 +1,118 @@
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import zmq
+
+import rlspark
+from rlspark.driver import spark_jobs
+from rlspark.pipeline.links import Lane, Sealer
+from tests.waiting import eventually
+
+
+def test_close_cancels_tasks_keeps_results_and_leaves_spark_running(rl_with, spark_context, pipeline):
+    rl = rl_with(pipeline=pipeline)
+    assert rlspark.RLContext.get_or_create() is rl
+    done, stuck = rl.submit(os.getpid), rl.submit(time.sleep, 600)
+    rl.wait([done])
+    rl.close()
+    rl.close()
+    assert stuck.cancelled() and not psutil.pid_exists(done.result())
+    with pytest.raises(rlspark.RLSparkError, match="closed"):
+        rl.submit(abs, 1)
+    assert rl.status().workers == 0 and spark_context.range(5).sum() == 10
+
+
+def test_the_users_jobs_run_while_every_slot_is_taken(spark_context, pipeline):
+    from pyspark.sql import SparkSession
+
+    spark = SparkSession(spark_context)
+    free = 4 - len(spark_context.statusTracker().getActiveJobsIds())
+    with rlspark.RLContext(spark, min_workers=free, max_workers=free, pipeline=pipeline) as rl:
+        tasks = rl.map(lambda x: time.sleep(0.05) or x, range(40))
+        assert spark_context.range(100, numSlices=3).map(lambda x: (x % 2, x)).reduceByKey(max).count() == 2
+        assert spark.range(100).selectExpr("id % 3 as k").groupBy("k").count().count() == 3
+        assert rl.sync(tasks) == list(range(40))
+        eventually(lambda: rl.status().workers == free)
+
+
+def test_nodes_come_back_after_all_jobs_are_cancelled(rl_with, spark_context):
+    with rl_with(workers=1) as rl:
+        (before,) = rl.status().nodes
+        spark_context.cancelAllJobs()
+        eventually(lambda: [node for node in rl.status().nodes if node.name != before.name])
+        assert rl.sync(rl.submit(abs, -1)) == 1
+
+
+def test_too_few_slots_is_an_error_that_says_what_spark_offered(rl_with):
+    with pytest.raises(rlspark.NoWorkersError, match=r"of the 5 workers.*local\[4\] offers 4 slot"):
+        rl_with(workers=5)
+
+
+def test_an_executor_with_another_version_is_named(rl_with, monkeypatch):
+    monkeypatch.setattr(spark_jobs, "VERSION", "0.0.1")
+    with pytest.raises(rlspark.NoWorkersError, match=rf"has rlspark {rlspark.__version__}, and the driver has 0\.0\.1"):
+        rl_with(workers=1)
+
+
+def test_a_future_of_another_context_is_refused(rl_with):
+    with rl_with(workers=1) as first, rl_with(workers=1) as second, pytest.raises(ValueError, match="another context"):
+        second.submit(abs, first.put(1))
+
+
+def test_forged_altered_and_replayed_messages_on_the_direct_socket_do_nothing(rl_with, tmp_path, monkeypatch):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "unpickled"), "w")
+
+    genuine, unseal = [], Sealer.open
+    monkeypatch.setattr(Sealer, "open", lambda self, message: genuine.append(message) or unseal(self, message))
+    with rl_with(workers=1) as rl, zmq.Context() as sockets, sockets.socket(zmq.DEALER) as stranger:
+        rl.sync(rl.submit(lambda: rlspark.current().submit(abs, 1).result()))
+        (node,), replays = rl.status().nodes, list(genuine)
+        forgeries = [b"", pickle.dumps(Trap()), Sealer(b"guess").seal(Lane.UP, 9, node.name, pickle.dumps(Trap()))]
+        forgeries += [message[:-40] + bytes([message[-40] ^ 1]) + message[-39:] for message in replays]
+        stranger.connect(f"tcp://127.0.0.1:{rl._controller._end.address.port}")
+        for message in replays + forgeries:
+            stranger.send(message)
+        eventually(lambda: rl.status().rejected_messages == len(forgeries))
+        assert rl.status().tasks["finished"] == 2 and not (tmp_path / "unpickled").exists()
+        assert rl.sync(rl.submit(abs, -1)) == 1 and rl.status().nodes[0].name == node.name
+
+
+def test_a_lost_message_costs_the_node_and_not_the_task(rl_with, monkeypatch):
+    with rl_with(workers=1) as rl:
+        (before,) = rl.status().nodes
+        monkeypatch.setattr(rl._controller._end, "send", lambda node, message: monkeypatch.undo())
+        assert rl.sync(rl.submit(abs, -1)) == 1
+        eventually(lambda: [node for node in rl.status().nodes if node.name != before.name])
+
+
+PROGRAM = """
+import time, rlspark
+rl = rlspark.RLContext(max_workers=1)
+(node,) = rl.status().nodes
+try:
+    rl.sync(rl.submit(lambda: print("waiting") or time.sleep(1)))
+    time.sleep(600)
+except KeyboardInterrupt:
+    print(rl.sync(rl.submit(abs, -1)), rl.status().nodes[0].name == node.name, flush=True)
+rl.submit(time.sleep, 600)
+raise SystemExit("never closed")
+"""
+
+
+def test_ctrl_c_leaves_a_context_usable_and_exit_leaves_no_process():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", PROGRAM], text=True, start_new_session=True, **pipes) as program:
+        assert program.stdout.readline() == "waiting\n"
+        descendants = psutil.Process(program.pid).children(recursive=True)
+        os.killpg(program.pid, signal.SIGINT)
+        assert program.communicate() == ("1 True\n", "never closed\n")
+    assert len(descendants) >= 4
+    eventually(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in descendants), seconds=5)
