@@ -17,6 +17,7 @@ def apply_config(arguments: argparse.Namespace, flags: Iterable[argparse.Action]
     """Fills the flags that were not given from the --config file, and returns its tables."""
     actions = {action.dest: action for action in flags if action.dest not in ("help", "config")}
     tables: dict[str, dict[str, Any]] = {name: {} for name in _TABLES}
+    seen = set()
     for key, value in ({} if arguments.config is None else _read(arguments.config)).items():
         name = key.lower().replace("-", "_")
         name = _ALIASES.get(name, name)
@@ -24,6 +25,9 @@ def apply_config(arguments: argparse.Namespace, flags: Iterable[argparse.Action]
             hint = " An algorithm's settings go under [settings]." if name not in _TABLES else ""
             known = {*actions, *_ALIASES} - {"set", "env_arg"}
             raise InputError(f"{arguments.config}: {unknown_name('key', key, known)}{hint}")
+        if name in seen:
+            raise InputError(f"{arguments.config}: {key} is given twice, in two spellings. Keep one.")
+        seen.add(name)
         if name in _TABLES:
             if not isinstance(value, dict):
                 raise InputError(f"{arguments.config}: {key} must be a table. Put its entries under a line [{key}].")

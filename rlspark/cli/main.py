@@ -52,8 +52,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if not first.startswith("-") and first not in COMMANDS:
         raise unknown_name("command", first, COMMANDS)
     for name in [first] if first in COMMANDS else COMMANDS:
-        if __import__("importlib.util").util.find_spec(f"rlspark.cli.{name}"):
-            import_module(f"rlspark.cli.{name}").add_parser(subparsers)
+        import_module(f"rlspark.cli.{name}").add_parser(subparsers)
     if not words:
         parser.print_help(sys.stderr)
         raise SystemExit(2)

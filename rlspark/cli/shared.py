@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlspark.core.errors import InputError
@@ -39,9 +40,9 @@ def py_files(arguments: argparse.Namespace) -> list[str]:
     for path in paths:
         if not os.path.exists(path):
             raise InputError(f"--py-files names {path}, which does not exist.")
-        root = os.path.abspath(path if path.endswith((".zip", ".whl", ".egg")) else os.path.join(path, os.pardir))
-        if root not in sys.path:
-            sys.path.append(root)
+        found = Path(os.path.abspath(path))
+        is_root = found.suffix != ".py" and not (found / "__init__.py").exists()
+        sys.path.extend(root for root in map(str, [found.parent, *[found] * is_root]) if root not in sys.path)
     return paths
 
 
@@ -61,8 +62,8 @@ def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] 
     files = py_files(arguments)
     # Not a daemon: Python aborts if it exits while such a thread is inside JAX's compiler.
     threading.Thread(target=work, name="rlspark-prepare").start()
-    pipeline = arguments.pipeline or "direct"
-    with RLContext(master=arguments.master, max_workers=arguments.workers, pipeline=pipeline, py_files=files) as rl:
+    pipeline: dict[str, Any] = {} if arguments.pipeline is None else {"pipeline": arguments.pipeline}
+    with RLContext(master=arguments.master, max_workers=arguments.workers, py_files=files, **pipeline) as rl:
         side_job.result()
         yield rl
 
@@ -99,8 +100,9 @@ def whole(text: str) -> int:
         number = round(float(digits) * scale, 6)
     except ValueError:
         number = math.nan
-    if not (number >= 0 and number.is_integer()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    # 100.000 is a hundred thousand in much of the world.
+    if not (number >= 0 and number.is_integer()) or text.endswith(".000"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number such as 0, 250000 or 250k")
     return int(number)
 
 

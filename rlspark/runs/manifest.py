@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from importlib import metadata
 from typing import Any
 
@@ -138,6 +139,9 @@ def _recorded(value: Any, name: str = "") -> Any:
             return {"$array": _recorded(value.tolist()), "dtype": str(value.dtype)}
         case dict() if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: _recorded(item, key) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):  # it cannot be rebuilt, but a change can be seen
+        parts = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+        return {_WITHHELD: f"{type(value).__qualname__} {_as_text(_recorded(parts))}"}
     return {_WITHHELD: getattr(value, "__qualname__", type(value).__qualname__)}
 
 

@@ -50,7 +50,7 @@ def settings_of(algorithm: Any) -> dict[str, Any]:
 
 
 def with_settings(algorithm: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy of `algorithm` with `changes`. `inner="es"` swaps an inner algorithm, and `inner.key` reaches into it."""
+    """A copy of `algorithm` with `changes`. An inner algorithm is swapped by name, and reached by dotted keys."""
     if not changes:
         return algorithm
     title = type(algorithm).__name__
@@ -63,6 +63,9 @@ def with_settings(algorithm: Any, changes: Mapping[str, Any]) -> Any:
         name, _, rest = str(key).replace("-", "_").partition(".")
         has_inner = name in known and is_algorithm(getattr(algorithm, name))
         if name not in known or (rest and not has_inner):
+            inner = [path for path in known if path.endswith(f".{name}")]
+            if inner:
+                raise InputError(f"Unknown {title} setting {key!r}. Did you mean {inner[0]!r}?")
             raise unknown_name(f"{title} setting", str(key), known)
         if rest:
             nested.setdefault(name, {})[rest] = value

@@ -1,4 +1,5 @@
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import onnxruntime
@@ -37,7 +38,7 @@ def test_onnxruntime_gives_the_policys_actions(tmp_path, observation_space, acti
     sizes = [observations.size, *hidden, actions.size]
     layers = [
         (np.float32(random.normal(size=shape) / np.sqrt(shape[0]) / 2), np.float32(random.normal(size=shape[1]) / 4))
-        for shape in zip(sizes, sizes[1:], strict=False)
+        for shape in pairwise(sizes)
     ]
     normaliser = Normaliser.of(random.normal(1, 3, (50, observations.size)))
     rlspark.Policy(layers, activation, normaliser, observations, actions).save(tmp_path / "policy.npz")

@@ -30,9 +30,9 @@ def test_bad_settings(changes, message):
 
 
 def test_dotted_keys_reach_the_inner_algorithm():
-    changed = with_settings(algorithm_named("Averaging"), {"inner.learning_rate": 0.125, "inner": "es"})
-    assert changed.inner == rlspark.ES(learning_rate=0.125)
-    assert settings_of(changed).items() >= {"inner": "ES", "inner.learning_rate": 0.125}.items()
+    changed = with_settings(algorithm_named("Averaging"), {"algorithm.learning_rate": 0.125, "algorithm": "es"})
+    assert changed.algorithm == rlspark.ES(learning_rate=0.125)
+    assert settings_of(changed).items() >= {"algorithm": "ES", "algorithm.learning_rate": 0.125}.items()
 
 
 def test_metrics_gain_columns_and_stay_text_in_a_spreadsheet():

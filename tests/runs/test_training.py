@@ -131,7 +131,7 @@ def test_a_signal_checkpoints_first(train, tmp_path, number, raised):
     previous = signal.signal(number, signal.SIG_DFL)
     try:
         with pytest.raises(raised):
-            train(callback=lambda record: record["iteration"] == 7 and os.kill(os.getpid(), number) or None)
+            train(callback=lambda record: os.kill(os.getpid(), number) if record["iteration"] == 7 else None)
         assert signal.getsignal(number) == signal.SIG_DFL
     finally:
         signal.signal(number, previous)

@@ -1,0 +1,28 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+import rlspark
+
+PAGES = ["training", "own-environment", "resuming", "sweeps", "analysis", "deployment", "notebooks"]
+
+
+def test_the_examples_run_on_separate_executors(tmp_path, s3_environment, pytestconfig):
+    pages = [pytestconfig.rootpath / "docs" / f"{name}.md" for name in PAGES]
+    command = [sys.executable, Path(__file__).with_name("follow_docs.py"), *pages]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | s3_environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-5000:]
+
+    scores = json.loads(done.stdout.splitlines()[1])
+    assert scores["episodes"] == 5 and scores["mean_return"] > 50
+    assert rlspark.load_run(tmp_path / "runs/tuned").stop_reason == "target_return"
+    configured = rlspark.load_run(tmp_path / "runs/pendulum")
+    assert configured.metrics[-1]["steps"] < 20_000 and configured.env.kwargs == {"g": 9.81}
+    assert rlspark.load_run(tmp_path / "runs/sled").env.kwargs == {"mass": 2}
+    assert len(list(tmp_path.glob("runs/rates/learning_rate=*/seed-*/policy.npz"))) == 4
+    assert (tmp_path / "robustness.parquet/_SUCCESS").exists()
+    assert Image.open(tmp_path / "cartpole.gif").n_frames > 10
