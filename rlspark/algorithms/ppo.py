@@ -258,7 +258,8 @@ def _advance(env: Simulator, shard: State, rollout: Rollout) -> State:
 
 
 def _require_finite(state: State, model: dict[str, Array], losses: Metrics) -> None:
-    for name, values in {**losses, **model}.items():
+    results: dict[str, Any] = {**losses, **model}
+    for name, values in results.items():
         if not np.isfinite(values).all():
             raise NotFiniteError(
                 f"PPO's {name} became NaN or infinite in iteration {state['iteration'] + 1}. "

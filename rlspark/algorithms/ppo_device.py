@@ -29,7 +29,8 @@ def _choose() -> Any:
     before = os.environ.get(_THREADS)
     os.environ[_THREADS] = "1"
     try:
-        return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+        return client.local_devices()[0]
     finally:
         del os.environ[_THREADS]
         os.environ.update({} if before is None else {_THREADS: before})

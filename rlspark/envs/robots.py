@@ -7,7 +7,7 @@ makes six to PyBullet and does its arithmetic in plain floats, which beats NumPy
 import math
 from collections.abc import Callable, Sequence
 from operator import mul
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,8 +46,8 @@ class RobotBatch:
     def step(self, actions: Array, worlds: Sequence[int] | None = None) -> Steps:
         chosen = self._worlds if worlds is None else [self._worlds[world] for world in worlds]
         if not chosen:
-            rows = np.empty((0, self._simulator.observations.size), np.float32)
-            return Steps(rows, np.empty(0), *np.empty((2, 0), bool))
+            nothing = np.empty((0, self._simulator.observations.size), np.float32)
+            return Steps(nothing, np.empty(0), *np.empty((2, 0), bool))
         torques = (np.minimum(np.maximum(actions, -1.0), 1.0) * chosen[0].gains).tolist()
         # All the physics and then all the Python: taking turns would keep pushing each out of the CPU's caches.
         for world, row in zip(chosen, torques, strict=True):
@@ -73,7 +73,7 @@ class _World:
 
     def __init__(self, simulator: Simulator) -> None:
         self.env = simulator.make()
-        self._stock: Any = self.env.unwrapped
+        self._stock = cast(Any, self.env.unwrapped)
         self._engine = bullet.import_pybullet()
         robot = self._stock.robot
         self._client: int = self._stock.physicsClientId

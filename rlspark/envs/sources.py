@@ -7,10 +7,9 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -102,15 +101,18 @@ def _portable(spec: EnvSpec) -> EnvSpec:
     if isinstance(spec.entry_point, str):
         home = spec.entry_point.partition(":")[0]
         if home == "__main__" or shipping.own_modules([home]):
-            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+            entry_point: Any = load_env_creator(spec.entry_point)
+            return replace(spec, entry_point=entry_point)
     return spec
 
 
 def _member(module: ModuleType, name: str, home: str) -> Creator:
     """The class or function `name` of `module`, or else the id that importing it has registered."""
-    member: Any = reduce(lambda parent, part: getattr(parent, part, None), name.split("."), module)
+    member: Any = module
+    for part in name.split("."):
+        member = getattr(member, part, None)
     if callable(member):
-        return member  # type: ignore[no-any-return]
+        return cast(Creator, member)
     if member is not None:
         raise InputError(f"{home}:{name} is {member!r}. Name a class or function that builds the environment.")
     defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
