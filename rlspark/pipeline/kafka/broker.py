@@ -206,7 +206,7 @@ def _free_ports(host: str, port: int | None) -> list[int]:
             sockets = [held.enter_context(socket.create_server((host, port or 0), family=family))]
         except (OSError, OverflowError, TypeError) as error:
             raise InputError(
-                f"A Kafka broker cannot listen on {join_address(host, port or 0)}: {error}. "
+                f"A Kafka broker cannot listen on {join_address(host, port or 0)} ({error}). "
                 "Choose a free port, and an address of this machine."
             ) from None
         sockets += [held.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(2)]
