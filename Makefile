@@ -57,5 +57,5 @@ bench: $(INSTALLED) ## Measure rlspark beside its peers (ARGS=--quick for under 
 chaos: $(INSTALLED) ## Cut nodes off during ten trainings, and compare the weights
 	$(BIN)/python -m scripts.chaos $(ARGS)
 
-pack: ## Pack the Python environment for spark-submit --archives
-	scripts/pack-environment $(ARGS)
+pack: $(INSTALLED) ## Pack the Python environment for spark-submit --archives
+	$(BIN)/python scripts/pack-environment $(ARGS)

@@ -43,7 +43,8 @@ class RLContext(Submitter):
         max_workers: The most compute processes. By default one for each slot.
         min_workers: How many the constructor waits for.
         startup_timeout: Seconds without enough workers, at the start or later, that end in `NoWorkersError`.
-        pipeline: `"direct"`, `"direct://host:port"`, `"kafka"`, `"kafka://host:port,..."` or a `Kafka`.
+        pipeline: `"direct"`, `"direct://host:port"`, `"kafka"`, `"kafka://host:port,..."` or a `Kafka`. By default
+            the environment variable `RLSPARK_PIPELINE`, or else `"direct"`.
         py_files: Modules, packages, archives and data files that tasks need.
         limits: When nodes are parked and given up.
     """
@@ -59,13 +60,14 @@ class RLContext(Submitter):
         max_workers: int | None = None,
         min_workers: int = 1,
         startup_timeout: float = 120,
-        pipeline: str | Kafka = "direct",
+        pipeline: str | Kafka | None = None,
         py_files: Iterable[str | os.PathLike[str]] = (),
         limits: Limits | None = None,
     ) -> None:
         _check_arguments(min_workers, max_workers, startup_timeout, limits)
         check_master(master)
-        choice, bundle, secret = parse_pipeline(pipeline), pack(py_files), secrets.token_bytes(32)
+        choice = parse_pipeline((os.environ.get("RLSPARK_PIPELINE") or "direct") if pipeline is None else pipeline)
+        bundle, secret = pack(py_files), secrets.token_bytes(32)
         self._closing = threading.Lock()
         with ExitStack() as cleanup:
             finish_opening = begin_opening(choice, secret, cleanup)

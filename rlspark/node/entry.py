@@ -44,7 +44,7 @@ def run_node(ticket: Ticket, bundle: bytes, name: str, workers: int) -> str:
     with ExitStack() as undo:
         # Spark's daemon sends SIGHUP as its executor dies. Saying goodbye is quicker than being missed.
         undo.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _on_hang_up))
-        roots, directory = [], ticket.driver_directory
+        roots, directory = [], ticket.driver_directory or os.environ.get("RLSPARK_TASK_DIRECTORY")
         if bundle:
             unpacked = undo.enter_context(tempfile.TemporaryDirectory(prefix="rlspark-files-"))
             zipfile.ZipFile(io.BytesIO(bundle)).extractall(unpacked)

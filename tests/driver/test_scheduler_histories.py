@@ -61,9 +61,23 @@ def disturb(cluster, chance):
 
 
 ACTIONS = {
-    "submit": 14, "put": 2, "release": 4, "cancel": 2, "deliver down": 14, "deliver up": 14, "finish": 8,
-    "finish twice": 1, "crash": 2, "spawn": 3, "join": 3, "lose": 1, "freeze or thaw": 2, "memory": 2,
-    "zombie": 1, "time": 5, "congest": 1,
+    "submit": 14,
+    "put": 2,
+    "release": 4,
+    "cancel": 2,
+    "deliver down": 14,
+    "deliver up": 14,
+    "finish": 8,
+    "finish twice": 1,
+    "crash": 2,
+    "spawn": 3,
+    "join": 3,
+    "lose": 1,
+    "freeze or thaw": 2,
+    "memory": 2,
+    "zombie": 1,
+    "time": 5,
+    "congest": 1,
 }
 
 
@@ -80,9 +94,9 @@ def recover(cluster, chance):
                 node.finish(node.active()[0])
         cluster.exchange()
         cluster.pass_time(0.5)
-        if not any(node.attempts for node in cluster.scheduler.roster.nodes.values()):
-            if not cluster.scheduler.graph.tasks:
-                return
+        is_in_flight = any(node.attempts for node in cluster.scheduler.roster.nodes.values())
+        if not is_in_flight and not cluster.scheduler.graph.tasks:
+            return
     pytest.fail("the tasks never ended")
 
 

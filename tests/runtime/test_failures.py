@@ -33,7 +33,7 @@ def stuck_the_first_time(marker):
             return "second attempt"
         marker.with_suffix(".new").write_text(str(os.getppid()))
         marker.with_suffix(".new").rename(marker)
-        time.sleep(600)
+        return time.sleep(600)
 
     return rlspark.remote(task, retries=0)
 
