@@ -59,7 +59,7 @@ def read_job(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any], d
     from rlspark.envs.simulator import Simulator
     from rlspark.runs.settings import algorithm_named, with_settings
 
-    algorithm = with_settings(algorithm_named(arguments.algo or "ppo"), settings)
+    algorithm = with_settings(algorithm_named("ppo" if arguments.algo is None else arguments.algo), settings)
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name, None)) is not None}
     return Simulator(arguments.env, **env_arguments), algorithm, options, tables
 

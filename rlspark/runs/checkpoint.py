@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 import zipfile
 from typing import Any
 
@@ -46,9 +47,12 @@ def pack(tree: Any, env: object) -> bytes:
         if type(node) in (list, tuple):
             children = [encode(child, f"{path}[{index}]", depth + 1) for index, child in enumerate(node)]
             return {type(node).__name__: children}
+        home = [type(node).__module__, type(node).__qualname__]
+        if _named_tuple(*home) is type(node):
+            return {"named": [*home, encode(node._asdict(), path, depth)]}
         raise InputError(
             f"{path} is a {type(node).__name__}, which a checkpoint cannot hold. An algorithm's state is made of "
-            "dicts, lists, plain tuples, arrays, numbers, strings, bytes and None."
+            "dicts, lists, tuples, a module's named tuples, arrays, numbers, strings, bytes and None."
         )
 
     outline = json.dumps({name: encode(branch, name, 0) for name, branch in tree.items()}).encode()
@@ -79,6 +83,11 @@ def unpack(content: bytes, env: object) -> dict[str, Any]:
                 return [decode(child) for child in value]
             case "tuple":
                 return tuple(decode(child) for child in value)
+            case "named":
+                module, name, fields = value
+                if (named := _named_tuple(module, name)) is None:
+                    raise InputError(f"The checkpoint holds a {name}. Import {module} before resuming.")
+                return named(**decode(fields))
         raise ValueError(f"unknown kind of value {kind!r}")
 
     try:
@@ -86,5 +95,13 @@ def unpack(content: bytes, env: object) -> dict[str, Any]:
             raise ValueError(f"wrong checksum for {broken}")
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             return {name: decode(branch) for name, branch in json.loads(arrays["outline"].tobytes()).items()}
+    except InputError:
+        raise
     except Exception as error:  # zipfile and NumPy answer damage with a dozen types
         raise ValueError(str(error) or type(error).__name__) from error
+
+
+def _named_tuple(module: str, name: str) -> Any:
+    """The named tuple class, such as an optax state, or None. A file never causes an import."""
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    return found if isinstance(found, type) and issubclass(found, tuple) and hasattr(found, "_fields") else None

@@ -68,16 +68,15 @@ class RunFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         self._write_if_changed(MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
 
-    def save(self, checkpoint: Checkpoint, policy: bytes, env: object) -> None:
+    def save(self, checkpoint: Checkpoint, policy: bytes | None, env: object) -> None:
         self.store.write(CHECKPOINT, pack({"format": FORMAT, **checkpoint._asdict()}, env))
         self.write_copies(checkpoint, policy)
 
-    def write_copies(self, checkpoint: Checkpoint, policy: bytes) -> None:
+    def write_copies(self, checkpoint: Checkpoint, policy: bytes | None) -> None:
         """Brings the other files level with the checkpoint. A kill may have left them one save behind."""
-        self._write_if_changed(POLICY, policy)
-        if checkpoint.best_policy is not None:
-            self._write_if_changed(BEST_POLICY, checkpoint.best_policy)
-        self._write_if_changed(METRICS, checkpoint.metrics)
+        for file, content in ((POLICY, policy), (BEST_POLICY, checkpoint.best_policy), (METRICS, checkpoint.metrics)):
+            if content is not None:
+                self._write_if_changed(file, content)
 
     def _write_if_changed(self, file: str, content: bytes) -> None:
         if self.store.read(file) != content:
@@ -89,6 +88,8 @@ class RunFolder:
             fields = unpack(content, env)
             if (found := fields.pop("format")) <= FORMAT:
                 return Checkpoint(**fields)
+        except InputError:
+            raise
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{source} is damaged: {error}. Restore it, or start a new folder from this run's policy "

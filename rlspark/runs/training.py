@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
@@ -237,17 +238,24 @@ class Training:
 
     def _accept(self, state: Any, record: Record) -> None:
         if record.get("eval_return", -math.inf) > self._best_return:
-            self._best_policy, self._best_return = self._algorithm.policy(state).to_bytes(), record["eval_return"]
+            self._best_policy, self._best_return = self._policy_bytes(state), record["eval_return"]
         self._state = state
         self._table.append(record)
         if self._board is not None:
             self._board.write(record)
 
+    def _policy_bytes(self, state: Any) -> bytes | None:
+        policy = self._algorithm.policy(state)
+        if hasattr(policy, "to_bytes"):
+            return bytes(policy.to_bytes())
+        warnings.warn("The algorithm's policy is not an rlspark.Policy, so no policy file is kept.", stacklevel=1)
+        return None
+
     def _save(self, folder: RunFolder) -> float:
         """Writes the checkpoint, and returns the time at which the next is due."""
         began = time.monotonic()
         checkpoint = Checkpoint(self._state, self._table.to_csv(), self._best_policy)
-        policy = self._algorithm.policy(self._state).to_bytes()
+        policy = self._policy_bytes(self._state)
         if self._saved_iterations == len(self._table.records):
             folder.write_copies(checkpoint, policy)
         else:

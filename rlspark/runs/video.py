@@ -4,9 +4,11 @@ import io
 import itertools
 import math
 import numbers
+import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +50,7 @@ def record_video(
         raise InputError(f"width must be at most 4096, not {width}.")
     simulator = as_simulator(env)
     policy, seed = as_policy(policy, simulator), whole_number("seed", seed, 0)
-    with closing(_with_camera(simulator)) as live:
+    with closing(_with_camera(simulator)) as live, _without_a_display():
         steps_a_second = live.metadata.get("render_fps") or 30
         stride = math.ceil(steps_a_second / MOST_FPS)
         fps = steps_a_second / stride
@@ -69,6 +71,19 @@ def _with_camera(simulator: Simulator) -> gymnasium.Env[Any, Any]:
     return simulator.make()  # a factory may have set the mode itself
 
 
+@contextmanager
+def _without_a_display() -> Iterator[None]:
+    """Points MuJoCo at EGL, because its first choice fails where there is no display."""
+    needed = sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"}
+    if needed:
+        os.environ["MUJOCO_GL"] = "egl"
+    try:
+        yield
+    finally:
+        if needed:
+            del os.environ["MUJOCO_GL"]
+
+
 def _episode(env: gymnasium.Env[Any, Any], policy: Any, seed: int) -> Iterator[None]:
     """Pauses after the reset and after each step."""
     observation, _ = env.reset(seed=seed)
@@ -86,6 +101,12 @@ def _frame(env: gymnasium.Env[Any, Any], name: str, width: int | None) -> Image.
         raise InputError(f"{name} {_NO_PICTURES}") from None
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{name} cannot be filmed: {error}") from error
+    except Exception as error:
+        if not hasattr(env.unwrapped, "mujoco_renderer"):
+            raise
+        raise InputError(
+            f"MuJoCo cannot draw {name} ({error}). With no display it needs EGL: apt install libegl1 libgl1-mesa-dri."
+        ) from error
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
         raise InputError(f"{name} {_NO_PICTURES}")
     frame = Image.fromarray(pixels[..., :3].astype(np.uint8))

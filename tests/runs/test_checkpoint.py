@@ -8,14 +8,14 @@ import time
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rlspark
 from rlspark.core.errors import InputError
 from rlspark.runs.checkpoint import pack, unpack
-from tests.runs.toys import Reach, Wander, timeless
+from tests.runs.toys import Moments, Reach, Wander, timeless
 
 ENV = rlspark.Simulator(Reach)
 LEAVES = st.one_of(
@@ -26,6 +26,7 @@ LEAVES = st.one_of(
     st.text(),
     st.binary(),
     st.just(ENV),
+    st.just(Moments(1, np.ones(2))),
     st.just(np.float32(1.5)),
     arrays.arrays(st.sampled_from(["f4", "f8", "i2", "u8", "?"]), arrays.array_shapes(min_dims=0, min_side=0)),
 )
@@ -37,6 +38,7 @@ TREES = st.recursive(
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
+@example([Moments(1, ())])
 @given(TREES)
 def test_a_tree_comes_back_as_it_was(tree):
     content = pack({"state": tree}, ENV)

@@ -35,6 +35,13 @@ def test_runs_overlap_and_each_equals_a_run_alone(inline, tmp_path):
         rlspark.plot(runs, y="nrom")
 
 
+def test_runs_that_share_workers_and_a_seed_keep_their_episodes_apart(rl):
+    ppo = rlspark.PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
+    runs = rlspark.sweep(rl, "Pendulum-v1", ppo, {"learning_rate": [0.01, ppo.learning_rate]}, seeds=1, iterations=6)
+    alone = rlspark.train(rl, "Pendulum-v1", ppo, iterations=6)
+    assert runs[0].policy.to_bytes() != runs[1].policy.to_bytes() == alone.policy.to_bytes()
+
+
 def test_an_interrupted_sweep_resumes(inline, tmp_path):
     once = threading.Lock()
 

@@ -213,6 +213,17 @@ def test_a_notebook_shows_names_as_text(train):
     assert "&lt;script&gt;" in shown and "data:image/png" in shown
 
 
+def test_a_policy_may_be_any_function(train, tmp_path):
+    class Plain(Wander):
+        def policy(self, state):
+            return lambda observation: [state["count"]]
+
+    with pytest.warns(UserWarning, match="no policy file"):
+        train(Plain(), steps=30)
+        assert train(Plain(), resume=True).policy(None) == [10]
+    assert not (tmp_path / "policy.npz").exists()
+
+
 @dataclass(frozen=True)
 class Forgetful(Wander):
     def step(self, rl, state):
@@ -242,6 +253,6 @@ def test_bad_input(train, options, message):
 
 
 def test_traffic_is_counted_for_each_iteration(rl):
-    run = rlspark.train(rl, "CartPole-v1", rlspark.PPO(), iterations=3)
+    run = rlspark.train(rl, "CartPole-v1", rlspark.ARS(pairs=2), iterations=3)
     assert all(record["bytes_up"] > 0 and record["bytes_down"] > 0 for record in run.metrics)
     assert sum(record["bytes_up"] for record in run.metrics) <= rl.status().bytes_up

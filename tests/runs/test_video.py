@@ -1,3 +1,7 @@
+import ctypes.util
+import subprocess
+import sys
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -21,6 +25,12 @@ def test_a_gif_of_a_robot_moves_at_its_own_speed(tmp_path):
     assert sum(duration for _, duration in frames) == 200
     assert frames[0][0].std() > 10 and (frames[0][0] != frames[-1][0]).any()
     assert video._repr_html_().startswith('<img src="data:image/gif')
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="MuJoCo needs EGL to draw without a display")
+def test_mujoco_draws_without_a_display():
+    code = "import rlspark; print(rlspark.record_video('InvertedPendulum-v5', lambda _: [0.0], seconds=0.1))"
+    assert b"GIF" in subprocess.check_output([sys.executable, "-c", code])  # OpenGL would stay loaded in this process
 
 
 def test_an_mp4_of_any_width(tmp_path):

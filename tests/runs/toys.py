@@ -1,12 +1,18 @@
 """A cheap algorithm and environment for tests of the run machinery."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
 import rlspark
 from rlspark.policy.normaliser import Normaliser
+
+
+class Moments(NamedTuple):
+    steps: int
+    mean: object
 
 
 class Reach(gymnasium.Env):
