@@ -21,6 +21,7 @@ class ARS(Search):
     """
 
     pairs: int = 16
+    sigma: float | None = 0.03
     hidden: tuple[int, ...] = ()
     top: int | None = None
     learning_rate: float = 0.02

@@ -104,8 +104,8 @@ class LocalAveraging:
         if self.bits == FULL_PRECISION:
             change, following = None, np.where(kept, exact, np.float32(0))
         else:
-            change = {"model": encode(exact - sent, self.bits, kept), "base": fingerprint(sent)}
-            following = decode(change["model"], sent)
+            encoded = encode(exact - sent, self.bits, kept)
+            change, following = {"model": encoded, "base": fingerprint(sent)}, decode(encoded, sent)
 
         metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean())}
         metrics["steps"] = sum(report.metrics["steps"] for report in reports) + judging_steps

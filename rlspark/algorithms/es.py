@@ -18,16 +18,17 @@ class ES(Search):
     """Follows the gradient of the candidates' ranks. It also has the settings of `Search`.
 
     Attributes:
-        learning_rate: Adam's step size.
+        learning_rate: Adam's step size. By default 0.015 for walking robots, else 0.05.
         weight_decay: Each generation shrinks the parameters by the share `learning_rate * weight_decay`.
     """
 
-    learning_rate: float = 0.015
+    learning_rate: float | None = None
     weight_decay: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        bounds.positive(self, "learning_rate")
+        if self.learning_rate is not None:
+            bounds.positive(self, "learning_rate")
         bounds.number(self, "weight_decay", 0, 1)
 
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
@@ -35,8 +36,9 @@ class ES(Search):
         weights = (along - against) / scores.size
         gradient = weighted_directions(state["seed"], state["iteration"], weights, parameters.size)
         ascent, moments = adam(gradient, state.get("adam"))
+        rate = self.learning_rate or (0.015 if state["walks"] else 0.05)
         # The decay stays outside Adam, which would blow it up to a full step once all candidates tie.
-        return parameters + self.learning_rate * (ascent - self.weight_decay * parameters), {"adam": moments}
+        return parameters + rate * (ascent - self.weight_decay * parameters), {"adam": moments}
 
 
 def centred_ranks(scores: Array) -> Array:

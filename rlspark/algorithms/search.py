@@ -25,9 +25,9 @@ from rlspark.policy.policy import Policy
 
 MAX_PAIRS = 100_000
 MAX_TASK_PAIRS = 32
-# The defaults of `horizon` and `step_bonus` for each fitness.
-HORIZONS = {"distance": 400, "return": LONGEST_EPISODE}
-STEP_BONUSES = {"distance": 0.005, "return": 0.0}
+# The defaults for each fitness. With no bonus at all, a robot that drifts backwards at first learns to fall at once.
+HORIZONS = {"distance": 500, "return": LONGEST_EPISODE}
+STEP_BONUSES = {"distance": 0.002, "return": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,17 +36,17 @@ class Search:
 
     Attributes:
         pairs: Directions in a generation. Each gives two candidates, one either way.
-        sigma: The standard deviation of the noise on each parameter.
+        sigma: The standard deviation of the noise on each parameter. By default 0.03 for walking robots, else 0.1.
         episodes: Episodes that each candidate plays.
         fitness: "return", "distance" in metres, or "auto": distance for walking robots and otherwise the return.
-        horizon: Steps after which a candidate's episode is cut off. By default 400 for distance, else 10,000.
-        step_bonus: Added to the fitness for each step. By default 0.005 metres for distance, else 0.
+        horizon: Steps after which a candidate's episode is cut off. By default 500 for distance, else 10,000.
+        step_bonus: Added to the fitness for each step. By default 0.002 metres for distance, else 0.
         hidden: The widths of the hidden layers. With none, the policy is linear.
         activation: "tanh" or "relu".
     """
 
     pairs: int = 20
-    sigma: float = 0.03
+    sigma: float | None = None
     episodes: int = 1
     fitness: Literal["auto", "return", "distance"] = "auto"
     horizon: int | None = None
@@ -56,7 +56,8 @@ class Search:
 
     def __post_init__(self) -> None:
         bounds.whole(self, "pairs", 1, MAX_PAIRS)
-        bounds.positive(self, "sigma")
+        if self.sigma is not None:
+            bounds.positive(self, "sigma")
         bounds.whole(self, "episodes", 1, 1000)
         bounds.choice(self, "fitness", ("auto", *HORIZONS))
         bounds.whole(self, "horizon", optional=True)
@@ -66,7 +67,7 @@ class Search:
         bounds.choice(self, "activation", ACTIVATIONS)
 
     def check(self, env: Simulator) -> None:
-        self._fitness_on(env)
+        self._walks(env)
 
     def init(self, env: Simulator, seed: int) -> State:
         sizes = [env.observations.size, *self.hidden, env.actions.size]
@@ -74,7 +75,7 @@ class Search:
             "env": env,
             "seed": seed,
             "iteration": 0,
-            "fitness": self._fitness_on(env),
+            "walks": self._walks(env),
             "activation": self.activation,
             "model": name_layers(orthogonal_layers(np.random.default_rng(seed), sizes, output_gain=0.01)),
             "normaliser": Normaliser.empty(sizes[0]).to_arrays(),
@@ -91,11 +92,11 @@ class Search:
         return Policy(layers, state["activation"], normaliser, state["env"].observations, state["env"].actions)
 
     def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        policy, fitness, iteration = self.policy(state), state["fitness"], state["iteration"]
+        policy, iteration = self.policy(state), state["iteration"]
+        fitness = "distance" if state["walks"] and self.fitness != "return" else "return"
         horizon = self.horizon or HORIZONS[fitness]
-        generation = rl.put(
-            Generation(state["env"], policy, state["seed"], iteration, self.sigma, self.episodes, horizon)
-        )
+        sigma = self.sigma or (0.03 if state["walks"] else 0.1)
+        generation = rl.put(Generation(state["env"], policy, state["seed"], iteration, sigma, self.episodes, horizon))
         edges = accumulate(task_sizes(self.pairs, _workers(rl)), initial=0)
         outcomes = rl.sync([rl.submit(play_candidates, generation, start, stop) for start, stop in pairwise(edges)])
 
@@ -119,14 +120,12 @@ class Search:
         """The next parameters, and other changes to the state. `scores` is [pairs, 2]: along, then against."""
         raise NotImplementedError
 
-    def _fitness_on(self, env: Simulator) -> str:
-        if self.fitness == "return":
-            return "return"
+    def _walks(self, env: Simulator) -> bool:
         with closing(env.make()) as live:
             walks = forward_position(live) is not None
         if self.fitness == "distance" and not walks:
             raise InputError(f'fitness="distance" needs a walking robot, and {env.name} is none. Use fitness="return".')
-        return "distance" if walks else "return"
+        return walks
 
 
 def task_sizes(pairs: int, workers: int) -> list[int]:

@@ -107,8 +107,8 @@ def test_on_spark_four_bits_move_under_a_quarter_of_the_bytes_and_repeat(rl):
 
 
 def test_starts_from_a_policy_with_other_layers():
-    first = trained(InlineContext(), ARS(pairs=2)).policy
-    algorithm = LocalAveraging(SMALL_PPO, replicas=2, iterations=1)
+    first = trained(InlineContext(), ARS(pairs=2), iterations=1).policy
+    algorithm = LocalAveraging(SMALL_PPO, replicas=2, iterations=1, prune=0)
     assert trained(InlineContext(), algorithm, iterations=1, init_from=first).policy.hidden == ()
 
 

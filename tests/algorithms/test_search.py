@@ -148,10 +148,12 @@ def test_learns_cartpole(inline, algorithm):
     assert rlspark.evaluate(inline, CARTPOLE, run.policy, episodes=5).mean_return >= 475
 
 
-def test_fitness_is_distance_for_walkers_only():
-    assert ES().init(Simulator(WALKER), 0)["fitness"] == "distance"
-    assert ES(fitness="return").init(Simulator(WALKER), 0)["fitness"] == "return"
-    assert ES().init(Simulator(CARTPOLE), 0)["fitness"] == "return"
+def test_fitness_is_distance_for_walkers_only(inline):
+    def weights(name, fitness):
+        return trained(inline, ES(pairs=4, fitness=fitness), name, iterations=1).policy.to_bytes()
+
+    assert weights(WALKER, "auto") == weights(WALKER, "distance") != weights(WALKER, "return")
+    assert weights(CARTPOLE, "auto") == weights(CARTPOLE, "return")
     with pytest.raises(InputError, match="needs a walking robot"):
         ARS(fitness="distance").check(Simulator(CARTPOLE))
 
