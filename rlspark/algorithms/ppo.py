@@ -16,6 +16,7 @@ from rlspark.core.errors import InputError
 from rlspark.core.options import remote
 from rlspark.envs.batch import NotFiniteError
 from rlspark.envs.simulator import Simulator
+from rlspark.policy.actions import ContinuousActions, DiscreteActions
 from rlspark.policy.arrays import Array
 from rlspark.policy.network import ACTIVATIONS, name_layers, named_layers, orthogonal_layers
 from rlspark.policy.normaliser import CLIP, Normaliser
@@ -26,6 +27,8 @@ MAX_EPOCHS = 1000
 MAX_BATCH = 2**24
 MAX_BATCH_NUMBERS = 2**28
 RECENT_EPISODES = 20
+# With 0.9, CartPole drifts off its track for 100,000 steps: the cost comes too long after the cause.
+GAE_LAMBDAS = {ContinuousActions: 0.9, DiscreteActions: 0.95}
 _NETWORKS = ("actor", "critic")
 
 logger = logging.getLogger(__name__)
@@ -42,7 +45,8 @@ class PPO:
         minibatch: Steps in each gradient step.
         epochs: Passes over an iteration's steps.
         gamma: The discount.
-        gae_lambda: Trades the bias of advantages (0) against their variance (1).
+        gae_lambda: Trades the bias of advantages (0) against their variance (1). By default 0.9 for continuous
+            actions and 0.95 for discrete ones.
         clip: How far the probability of an action may change, as a share, before it stops counting.
         learning_rate: Adam's step size at the start.
         final_learning_share: The share of the learning rate that is left after `anneal_steps`.
@@ -61,7 +65,7 @@ class PPO:
     minibatch: int = 256
     epochs: int = 10
     gamma: float = 0.98
-    gae_lambda: float = 0.95
+    gae_lambda: float | None = None
     clip: float = 0.3
     learning_rate: float = 5e-4
     final_learning_share: float = 0.05
@@ -79,8 +83,10 @@ class PPO:
         bounds.whole(self, "minibatch", 2)
         for name in ("envs_per_shard", "horizon", "anneal_steps"):
             bounds.whole(self, name)
-        for name in ("gamma", "gae_lambda", "final_learning_share"):
+        for name in ("gamma", "final_learning_share"):
             bounds.number(self, name, 0, 1)
+        if self.gae_lambda is not None:
+            bounds.number(self, "gae_lambda", 0, 1)
         for name in ("clip", "learning_rate", "max_grad_norm"):
             bounds.positive(self, name)
         for name in ("log_std", "final_log_std"):
@@ -209,9 +215,13 @@ class PPO:
         size = min(self.minibatch, self._batch)
         passes = [rng.permutation(self._batch)[: self._batch // size * size] for _ in range(self.epochs)]
         rates = Rates(
-            self.learning_rate * self._annealed(state, 1.0, self.final_learning_share),
-            self._annealed(state, self.log_std, self.final_log_std),
-            *map(float, (self.gamma, self.gae_lambda, self.clip, self.entropy, self.max_grad_norm)),
+            learning_rate=self.learning_rate * self._annealed(state, 1.0, self.final_learning_share),
+            log_std=self._annealed(state, self.log_std, self.final_log_std),
+            gamma=self.gamma,
+            gae_lambda=GAE_LAMBDAS[type(state["env"].actions)] if self.gae_lambda is None else self.gae_lambda,
+            clip=self.clip,
+            entropy=self.entropy,
+            max_grad_norm=self.max_grad_norm,
         )
         actor, critic = (Learner(_network(state["model"], name), state["adam"][name]) for name in _NETWORKS)
         order = np.array(passes, np.int32).reshape(-1, size)
