@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+from scripts.bench import ROOT, figures, model, report
+from scripts.bench.rows import ROWS
+from scripts.bench.summary import MILLISECONDS, PER_SECOND, Ratio, number, speed_ratio, verdict, with_spread
+
+
+def test_a_shorter_time_and_a_higher_rate_both_count_as_faster():
+    assert speed_ratio([1, 2, 4], [8, 10, 12], MILLISECONDS) == Ratio(5, 2, 12)
+    assert speed_ratio([8, 10, 12], [1, 2, 4], PER_SECOND) == Ratio(5, 2, 12)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "target", "words"),
+    [
+        (Ratio(5, 4, 6), 2, "met"),
+        (Ratio(2, 2, 2), 2, "met"),
+        (Ratio(2.1, 1.9, 2.2), 2, "met, within the spread"),
+        (Ratio(1.999, 1.9, 2.2), 2, "**missed**, within the spread"),
+        (Ratio(1.5, 1.4, 1.6), 2, "**missed**"),
+        (Ratio(0.9, 0.8, 1), None, "**slower**"),
+        (Ratio(3, 2, 4), None, ""),
+    ],
+)
+def test_verdicts(ratio, target, words):
+    assert verdict(ratio, target) == words
+
+
+def test_numbers_have_three_digits_and_no_exponent():
+    assert [number(value) for value in (0, 0.0001234, 0.9996, 12.34, 123_456)] == [
+        *("0", "0.000123", "1.00", "12.3", "123,000")
+    ]
+    assert with_spread([0.003, 0.001, 0.002], MILLISECONDS) == "2.00 ms (1.00 to 3.00)"
+    assert with_spread([1500], PER_SECOND) == "1,500/s"
+
+
+def test_the_model_adds_rounds_and_heartbeats():
+    costs, work = model.Costs(task=1e-4, put=2e-3, delivered=1e-3, returned=3e-3), model.Workload(0.5, 2, 1)
+    assert model.cores_used(costs, work, 10) == pytest.approx((4e-3 + 10 * 5.1e-3) / 0.5 + 10 * 1e-4)
+    assert model.saturation(lambda workers: model.cores_used(costs, work, workers)) == 96
+    assert model.saturation(lambda workers: model.link_share_used(model.Workload(1, 0, 0), workers)) == 100_000
+
+
+def test_nodes_that_share_a_partition_cost_the_broker_more():
+    costs, work = model.Costs(1e-4, 0, 0, 0), model.Workload(1, 0, 0)
+    assert model.broker_cores_used(costs, work, 16) == pytest.approx(model.cores_used(costs, work, 16))
+    assert model.broker_cores_used(costs, work, 80) == pytest.approx(80 * 2e-4 + 80 * 1e-4)
+
+
+def test_the_report_fills_what_was_measured_and_names_the_rest(tmp_path):
+    measured = {"scheduler": {"10 nodes": {"task": [10e-6]}, "1,000 nodes": {"task": [25e-6]}}}
+    results = report.sections(measured)["results"]
+    assert "| 25.0 µs | 10 nodes | 10.0 µs | 0.400 | 0.5 | **missed** | scheduler |" in results
+    assert results.count("not measured") == len(ROWS) - 1
+    assert list(figures.draw(measured, tmp_path).values()) == [file.name for file in tmp_path.iterdir()] != []
+
+
+def test_the_page_has_a_place_for_every_section():
+    markers = re.findall(r"<!-- (\w+) -->", (ROOT / "docs" / "benchmarks.md").read_text("utf-8"))
+    assert sorted(markers[::2]) == sorted(["machine", *report.sections({})])
+    assert set(markers[1::2]) == {"end"}
