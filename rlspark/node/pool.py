@@ -1,5 +1,6 @@
 """A node's compute processes and its queue of attempts."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
 
@@ -86,11 +87,17 @@ class Pool:
             process.finish()
             if now - process.memory_checked_at > _MEMORY_CHECK_SECONDS:
                 process.memory_checked_at = now
-                if process.memory_bytes() > self._limits.process_memory_mb * MIB:
-                    self._replace(process)
+                self._recycle_if_bloated(process)
         elif isinstance(message, wire.Await | wire.Resumed):
             process.is_blocked = isinstance(message, wire.Await)
             self._spares_needed_at = now
+
+    def _recycle_if_bloated(self, process: ComputeProcess) -> None:
+        used, limit = process.memory_bytes() / MIB, self._limits.process_memory_mb
+        if used > limit:
+            text = f"A compute process at {used:.0f} MB is replaced, as Limits.process_memory_mb is {limit:g}."
+            record = {"name": "rlspark", "levelno": logging.WARNING, "levelname": "WARNING", "msg": text}
+            self._replace(process, wire.Logged(record))
 
     def _on_death(self, process: ComputeProcess) -> None:
         cause = process.cause_of_death()

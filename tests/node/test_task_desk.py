@@ -1,0 +1,29 @@
+import socket
+
+import pytest
+
+import rlspark
+from rlspark.core.cache import WarmCache
+from rlspark.core.limits import MAX_TASK_DEPTH
+from rlspark.node.channel import Channel
+from rlspark.node.nested import RunningTask, TaskDesk
+
+
+def test_nesting_past_the_limit_is_refused():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        allowed, too_deep = (TaskDesk(Channel(ours), 1, MAX_TASK_DEPTH - below) for below in (2, 1))
+        assert not RunningTask(allowed, WarmCache()).submit(abs, 1).done()
+        with pytest.raises(rlspark.RLSparkError, match=f"at most {MAX_TASK_DEPTH} deep"):
+            RunningTask(too_deep, WarmCache()).submit(abs, 1)
+
+
+def test_a_channel_keeps_order_and_never_blocks_on_a_peer_that_is_not_reading():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        sender, receiver, sent, received = Channel(ours), Channel(theirs), [1, bytes(5_000_000), "last"], []
+        for message in sent:
+            sender.send(message)
+        while len(received) < len(sent):
+            received += receiver.read()
+    assert received == sent
