@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -11,7 +10,7 @@ import numpy as np
 from rlspark.core.errors import InputError
 from rlspark.deeprm import dynamics, observations, rendering
 from rlspark.deeprm.cluster import MAX_JOBS, MAX_RESOURCES, NEVER, Array, Cluster, JobSets, jobset_of, one_of, whole
-from rlspark.deeprm.heuristics import TETRIS_KNOB, Heuristic
+from rlspark.deeprm.heuristics import TETRIS_KNOB, Heuristic, choose
 from rlspark.deeprm.outcome import outcome, patience
 from rlspark.deeprm.trace import Trace, as_trace, load_trace
 from rlspark.deeprm.workload import RandomWorkload, Workload
@@ -112,8 +111,9 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
     def heuristic_action(self, name: str, knob: float = TETRIS_KNOB) -> int:
         """What sjf, packer, tetris, hold_back, fcfs, easy or random would do now."""
         view = dynamics.look(self._current_jobs(), self._state)
-        chance = self.np_random.random(1) if name == "random" else None
-        return int(Heuristic(name, knob, self.workload.long).choose(self.cluster, view, self._state.slots, chance)[0])
+        chance = self.np_random.random(1) if name == "random" else np.zeros(1)
+        rule = Heuristic(name, knob, self.workload.long).rule
+        return int(choose(rule, self.cluster, view, self._state.slots, chance)[0])
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -146,7 +146,7 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
 
 def _capacity(resources: int | None, capacity: Any) -> tuple[int, ...]:
     capacity = PAPER_CAPACITY if capacity is None else capacity
-    if isinstance(capacity, Integral) or not isinstance(capacity, Sequence | np.ndarray):
+    if not isinstance(capacity, Sequence | np.ndarray):
         return (capacity,) * whole("resources", 2 if resources is None else resources, 1, MAX_RESOURCES)
     if resources not in (None, len(capacity)):
         raise InputError(f"capacity={capacity!r} lists {len(capacity)} resources, but resources={resources!r}.")

@@ -1,6 +1,7 @@
 """The schedulers that need no training. All but `random` start a job only when it fits now."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,16 @@ TETRIS_KNOB = 1 / 128
 QUIET_TICKS = 3
 
 
+class Rule(NamedTuple):
+    """A heuristic as plain numbers, so that one compiled simulation serves them all."""
+
+    knob: float
+    held_from: int
+    in_order: bool
+    backfill: bool
+    at_random: bool
+
+
 @dataclass(frozen=True)
 class Heuristic:
     """`knob` is the weight of Packer's score in Tetris. To `hold_back`, a job of `long` ticks or more is long."""
@@ -34,21 +45,27 @@ class Heuristic:
         if not 0 <= real("knob", self.knob) <= 1:
             raise InputError(f"knob must be from 0 (SJF) to 1 (Packer), not {self.knob!r}.")
 
-    def choose(self, cluster: Cluster, view: View, order: Array, chance: Array) -> Array:
-        """[episode] actions. `order` ranks the slots' jobs by arrival, and `chance` is uniform on [0, 1)."""
-        xp = namespace(view.free)
-        if self.name == "random":
-            return xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots)
-        candidates = fits_now(view)
-        if self.name in ("fcfs", "easy"):
-            head = order == xp.min(xp.where(order == EMPTY, NEVER, order), axis=0)
-            allowed = head | _spares(head, view) if self.name == "easy" else head
-            return _best(-order, candidates & allowed)
-        if self.name == "hold_back":
-            crowded_or_quiet = xp.all(view.duration > 0, axis=0) | (view.idle >= QUIET_TICKS)
-            candidates &= (view.duration < self.long) | crowded_or_quiet
-        knob = {"packer": 1, "tetris": self.knob}.get(self.name, 0)
-        return _best(knob * _alignment(cluster, view) + (1 - knob) / xp.maximum(view.duration, 1), candidates)
+    @property
+    def rule(self) -> Rule:
+        return Rule(
+            knob=float({"packer": 1, "tetris": self.knob}.get(self.name, 0)),
+            held_from=self.long if self.name == "hold_back" else NEVER,
+            in_order=self.name in ("fcfs", "easy"),
+            backfill=self.name == "easy",
+            at_random=self.name == "random",
+        )
+
+
+def choose(rule: Rule, cluster: Cluster, view: View, order: Array, chance: Array) -> Array:
+    """[episode] actions. `order` ranks the slots' jobs by arrival, and `chance` is uniform on [0, 1)."""
+    xp = namespace(view.free)
+    crowded_or_quiet = xp.all(view.duration > 0, axis=0) | (view.idle >= QUIET_TICKS)
+    head = order == xp.min(xp.where(order == EMPTY, NEVER, order), axis=0)
+    in_turn = head | (rule.backfill & _spares(head, view))
+    allowed = xp.where(rule.in_order, in_turn, (view.duration < rule.held_from) | crowded_or_quiet)
+    merit = rule.knob * _alignment(cluster, view) + (1 - rule.knob) / xp.maximum(view.duration, 1)
+    best = _best(xp.where(rule.in_order, -order, merit), allowed & fits_now(view))
+    return xp.where(rule.at_random, xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots), best)
 
 
 def _alignment(cluster: Cluster, view: View) -> Array:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rlspark.algorithms import bounds
 from rlspark.algorithms.protocol import Metrics, State
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
-from rlspark.deeprm.cluster import Cluster, JobSets, one_of, real, whole
+from rlspark.deeprm.cluster import Cluster, JobSets, one_of, real
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.heuristics import Heuristic
 from rlspark.deeprm.networks import NETWORKS
@@ -66,22 +67,20 @@ class DeepRM:
     teacher_jobsets: int = 1000
 
     def __post_init__(self) -> None:
-        one_of("network", self.network, NETWORKS)
-        one_of("baseline", self.baseline, ("tick", "step"))
-        one_of("optimiser", self.optimiser, OPTIMISERS)
-        one_of("teacher", self.teacher, ("sjf", "packer", "tetris"))
-        whole("hidden", self.hidden, 1, 1024)
-        whole("jobsets", self.jobsets, 1, 100_000)
-        whole("episodes", self.episodes, 2, MAX_EPISODES_IN_A_TASK)
-        whole("jobsets_per_task", self.jobsets_per_task, 1, MAX_EPISODES_IN_A_TASK // self.episodes)
-        whole("anneal_iterations", self.anneal_iterations, 0, 10**9)
-        whole("teacher_epochs", self.teacher_epochs, 0, 10_000)
-        whole("teacher_jobsets", self.teacher_jobsets, 2, 10_000)
-        real("learning_rate", self.learning_rate, above=0)
-        if real("discount", self.discount, above=0) > 1:
-            raise InputError(f"discount must be at most 1, not {self.discount!r}.")
-        if real("entropy_bonus", self.entropy_bonus) < 0:
-            raise InputError(f"entropy_bonus must be 0 or more, not {self.entropy_bonus!r}.")
+        bounds.choice(self, "network", NETWORKS)
+        bounds.choice(self, "baseline", ("tick", "step"))
+        bounds.choice(self, "optimiser", OPTIMISERS)
+        bounds.choice(self, "teacher", ("sjf", "packer", "tetris"))
+        bounds.whole(self, "hidden", 1, 1024)
+        bounds.whole(self, "jobsets", 1, 100_000)
+        bounds.whole(self, "episodes", 2, MAX_EPISODES_IN_A_TASK)
+        bounds.whole(self, "jobsets_per_task", 1, MAX_EPISODES_IN_A_TASK // self.episodes)
+        bounds.whole(self, "anneal_iterations", 0)
+        bounds.whole(self, "teacher_epochs", 0)
+        bounds.whole(self, "teacher_jobsets", 2, 10_000)
+        bounds.positive(self, "learning_rate")
+        bounds.number(self, "discount", 0, 1)
+        bounds.number(self, "entropy_bonus", 0)
         if not isinstance(self.load_factors, tuple | list) or not self.load_factors:
             raise InputError(f"load_factors must be a list of numbers, such as [1.0], not {self.load_factors!r}.")
         object.__setattr__(self, "load_factors", tuple(real("A load factor", f, above=0) for f in self.load_factors))
@@ -134,7 +133,7 @@ class DeepRM:
         left = max(1 - update / self.anneal_iterations, 0) if self.anneal_iterations else 1
         setting, weights = self._setting(cluster, workload, Learned(self.network)), rl.put(state["model"])
         options = {name: getattr(self, name) for name in ("episodes", "baseline", "discount", "normalise")}
-        options["entropy_bonus"] = float(self.entropy_bonus * left)
+        options["entropy_bonus"] = self.entropy_bonus * left
         tasks = self.training_jobsets(workload, seed, update)
         estimates = rl.sync(
             [
@@ -144,7 +143,7 @@ class DeepRM:
         )
         decisions = max(sum(estimate.decisions for estimate in estimates), 1)
         gradient = {name: sum(each.gradient[name] for each in estimates) / decisions for name in state["model"]}
-        rate = float(self.learning_rate * min(1, FINAL_RATE_SHARE + 2 * left))
+        rate = self.learning_rate * min(1, FINAL_RATE_SHARE + 2 * left)
         model, moments = OPTIMISERS[self.optimiser](state["model"], gradient, state["moments"], rate, update + 1)
 
         # Results at the environment's own load can be held against the heuristics' there.

@@ -95,7 +95,7 @@ def _read(file: LogFile, lines: Iterator[str]) -> Log:
 def _read_csv(file: LogFile, header: Header, header_line: int, lines: Iterable[str]) -> Log:
     if not 0 < len(header.resources) <= MAX_RESOURCES:
         raise InputError(
-            f"{file.path}, line {header_line}: found {len(header.resources)} resource columns among {header.cells[:30]}. "
+            f"{file.path}, line {header_line}: {len(header.resources)} resource columns among {header.cells[:30]}. "
             f"Name 1 to {MAX_RESOURCES} with --resource-columns."
         )
     fields = [*header.times.values(), *header.resources]
@@ -129,13 +129,11 @@ def _rows(source: str, header: Header, header_line: int, lines: Iterable[str]) -
     """The rows that describe jobs, each with the number of its first line."""
     last = max([*header.times.values(), *header.resources])
     width, arrival = len(header.cells), header.times["arrival"].position
-    reader = csv.reader(chain(lines, ["\n"]), delimiter=header.separator, skipinitialspace=header.separator != "\t")
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.separator != "\t", strict=True)
     next_line = header_line + 1
     try:
         for row in reader:
             line, next_line = next_line, header_line + reader.line_num + 1
-            if next_line > line + 1 and row[-1].endswith("\n\n"):  # the line that was added above fell inside quotes
-                raise csv.Error("a quotation mark is never closed")
             if len(row) != width or not row[arrival][:1].isdigit() or row[0].startswith("#"):
                 if row == header.cells or _is_remark(row, width, arrival):
                     continue
@@ -145,7 +143,7 @@ def _rows(source: str, header: Header, header_line: int, lines: Iterable[str]) -
                     raise InputError(f"{source}, line {line}: the row has {len(row)} cells, and the header {width}.")
             yield line, row
     except csv.Error as error:
-        raise InputError(f"{source}, line {next_line}: {error}.") from None
+        raise InputError(f"{source}, line {next_line}: {error}. Check its quotation marks.") from None
 
 
 def _is_remark(row: list[str], width: int, arrival: int) -> bool:

@@ -36,7 +36,7 @@ def _grid(cluster: Cluster, jobs: JobSets, state: State) -> Array:
         panels, used = np.full((cluster.slots + 1, cluster.horizon, width), _FREE), np.zeros_like(ahead)
         for job in booked:
             units = demand[resource, job] * ((ahead >= starts_in[job]) & (ahead < starts_in[job] + duration[job]))
-            panels[0, (np.arange(width) >= used) & (np.arange(width) < used + units)] = _mark(job)
+            panels[0, (np.arange(width) >= used) & (np.arange(width) < used + units)] = _mark(int(job))
             used = used + units
         for panel, job in zip(panels[1:], state.slots[:, 0], strict=True):
             if job != EMPTY:

@@ -16,7 +16,7 @@ class Learned:
 
 @dataclass(frozen=True)
 class Setting:
-    """What compiled code is specific to. With `skip_lulls`, ticks in which the system is empty take no steps."""
+    """How to simulate. With `skip_lulls`, ticks in which the system is empty take no steps."""
 
     cluster: Cluster
     scheduler: Heuristic | Learned

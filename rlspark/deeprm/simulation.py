@@ -1,7 +1,7 @@
 """Many episodes at once: the dynamics and a scheduler, compiled together by JAX."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from rlspark.deeprm import dynamics
 from rlspark.deeprm.cluster import Array, Cluster, JobSets
 from rlspark.deeprm.dynamics import State, View
-from rlspark.deeprm.heuristics import Heuristic
+from rlspark.deeprm.heuristics import Rule, choose
 from rlspark.deeprm.networks import NETWORKS, Weights
 from rlspark.deeprm.outcome import Outcome, outcome, patience
 from rlspark.deeprm.setting import Learned, Setting
@@ -30,16 +30,30 @@ class Steps(NamedTuple):
     open: Array  # live, with more than one action to choose from
 
 
+class _Program(NamedTuple):
+    """What compiled code is specific to."""
+
+    cluster: Cluster
+    learned: Learned | None
+    skip_lulls: bool
+
+
 def simulate(setting: Setting, jobs: JobSets, weights: Weights, random: np.random.Generator) -> tuple[Outcome, Steps]:
     """Run every job set to its end. Only the last few steps come back unless `setting.record` is set."""
-    if isinstance(setting.scheduler, Learned):
-        weights = prepare(setting.scheduler.network, setting.cluster, weights)
+    cluster, scheduler = setting.cluster, setting.scheduler
+    if isinstance(scheduler, Learned):
+        program = _Program(cluster, scheduler, setting.skip_lulls)
+        parameters: Weights | Rule = prepare(scheduler.network, cluster, weights)
+    else:
+        program, parameters = _Program(cluster, None, setting.skip_lulls), scheduler.rule
     state, on_device = dynamics.reset(setting.cluster, jobs), jax.device_put(jobs)
     steps_left = patience(setting.cluster, jobs, setting.ticks).astype(np.int32)
     strides: list[Steps] = []
     while np.any(steps_left):
         chances = random.random((STRIDE, jobs.episodes), np.float32)
-        (state, steps_left), steps = _stride(setting, on_device, weights, (state, steps_left), chances)
+        (state, steps_left), steps = _stride(
+            program, on_device, setting.ticks, parameters, (state, steps_left), chances
+        )
         steps_left = np.asarray(steps_left)
         if not setting.record:
             strides.clear()
@@ -54,29 +68,29 @@ def prepare(network: str, cluster: Cluster, weights: Weights) -> Weights:
 
 @partial(jax.jit, static_argnums=0)
 def _stride(
-    setting: Setting, jobs: JobSets, weights: Weights, carry: tuple[State, Array], chances: Array
+    program: _Program, jobs: JobSets, ticks: int, parameters: Any, carry: tuple[State, Array], chances: Array
 ) -> tuple[tuple[State, Array], Steps]:
     def one_step(carry: tuple[State, Array], chance: Array) -> tuple[tuple[State, Array], Steps]:
         state, steps_left = carry
         live = steps_left > 0
-        if setting.skip_lulls:
+        if program.skip_lulls:
             state = dynamics.skip_lull(jobs, state)
         view = dynamics.look(jobs, state)
-        action, is_open = _choose(setting, weights, state, view, chance)
-        after, reward = dynamics.step(setting.cluster, jobs, state, action)
+        action, is_open = _choose(program, parameters, state, view, chance)
+        after, reward = dynamics.step(program.cluster, jobs, state, action)
         after = jax.tree.map(lambda new, old: jnp.where(live, new, old), after, state)
-        steps_left = jnp.where(dynamics.finished(jobs, after, setting.ticks), 0, steps_left - live)
+        steps_left = jnp.where(dynamics.finished(jobs, after, ticks), 0, steps_left - live)
         return (after, steps_left), Steps(view, state.tick, action, reward * live, live, live & is_open)
 
     return jax.lax.scan(one_step, carry, chances)
 
 
-def _choose(setting: Setting, weights: Weights, state: State, view: View, chance: Array) -> tuple[Array, Array]:
-    cluster, scheduler = setting.cluster, setting.scheduler
-    if isinstance(scheduler, Heuristic):
-        return scheduler.choose(cluster, view, state.slots, chance), True
+def _choose(program: _Program, parameters: Any, state: State, view: View, chance: Array) -> tuple[Array, Array]:
+    cluster, scheduler = program.cluster, program.learned
+    if scheduler is None:
+        return choose(parameters, cluster, view, state.slots, chance), True
     network = NETWORKS[scheduler.network]
-    scores = network.fast_scores(cluster, weights, view)
+    scores = network.fast_scores(cluster, parameters, view)
     is_open = True if network.allowed is None else network.allowed(cluster, view).sum(axis=0) > 1
     if scheduler.greedy:
         return jnp.argmax(scores, axis=0), is_open

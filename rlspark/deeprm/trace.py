@@ -64,7 +64,7 @@ def as_trace(source: Any, capacity: Any = None) -> Trace:
     if isinstance(source, Mapping):
         for name in source:
             one_of("trace option", name, [field.name for field in fields(Trace)])
-        source = Trace(**{"path": None, **source})
+        source = Trace(**{"path": "", **source})
     trace = source if isinstance(source, Trace) else Trace(source)
     return trace if capacity is None else replace(trace, capacity=capacity)
 
@@ -145,6 +145,8 @@ def _load(trace: Trace, horizon: int, _version: object) -> LogWorkload:
         f"{np.sum(too_long | too_large):,} clipped ({too_long.sum():,} to {longest} ticks, {too_large.sum():,} to the "
         f"capacity).\nCapacity: {resources}{origin}. Tick: {tick:g} s. Load: {load:.0%}."
     )
+    if unknown := np.isnan(log.demand[:, rows]).sum():
+        report += f" Unknown demands, taken as 0: {unknown:,}."
     checksum = zlib.crc32(demand.tobytes(), zlib.crc32(duration.tobytes(), zlib.crc32(arrival.tobytes())))
     long = int(np.percentile(duration, 80)) + 1
     window = min(trace.window, len(rows))

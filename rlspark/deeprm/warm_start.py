@@ -80,7 +80,7 @@ def _epoch(
 
     model, trained = jax.lax.scan(update, model, training)
     tested = jax.lax.map(lambda batch: fit(model[0], batch)[1], testing)
-    scores = {}
+    scores: dict[str, Array] = {}
     for part, totals in (("train", trained), ("test", tested)):
         loss, correct, samples = totals.sum(axis=0)
         scores |= {f"{part}_loss": loss / samples, f"{part}_accuracy": correct / samples}

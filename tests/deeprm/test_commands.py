@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import rlspark
+from rlspark.cli.main import main
+from rlspark.core.inline import InlineContext
+from rlspark.deeprm import ENV_ID, DeepRM
+
+# A long job, a wide one that waits for it, a short one that fits beside it, and one more after a long lull.
+LOG = "arrival,duration,cpu\n0,4,3\n1,2,4\n1,1,1\n900000,2,1\n"
+
+
+def test_a_run_is_compared_on_a_log_and_drawn(tmp_path, capsys):
+    (log := tmp_path / "jobs.csv").write_text(LOG)
+    env = rlspark.Simulator(ENV_ID, resources=1, slots=3, ticks=10)
+    folder = tmp_path / "run"
+    rlspark.train(InlineContext(), env, DeepRM(jobsets=8), iterations=2, out=folder, progress=False)
+
+    assert main(["deeprm", "compare", str(folder), "--trace", str(log), "--json", "--figures", str(folder)]) == 0
+    out, err = capsys.readouterr()
+    result = json.loads(out)
+    assert list(result) == ["sjf", "packer", "tetris", "hold_back", "random", "fcfs", "easy", "learned"]
+    assert (result["fcfs"], result["easy"]) == ((1 + 2.5 + 6 + 1) / 4, (1 + 2.5 + 1 + 1) / 4)
+    assert "0 skipped. 0 clipped" in err
+    for figure in ("learning.png", "slowdown_cdf.png", "load.png"):
+        assert (folder / figure).read_bytes().startswith(b"\x89PNG")
+
+    assert main(["deeprm", "compare", str(folder), "--resources", "2"]) == 2
+    assert "trained with resources=1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train --rate 7", "from 0 to 1"),
+        ("train --rate 0", "nothing to learn"),
+        ("train --preset papr", "Did you mean 'paper'"),
+        ("train --set hiden=3", "Did you mean 'hidden'"),
+        ("train --trace jobs.csv --holdout 1", "left to train on"),
+        ("train --trace missing.csv", "does not exist"),
+        ("compare --trace jobs.csv --rate 0.5", "cannot go with --trace"),
+        ("compare --trace jobs.csv --capacity 4,4", "has 2 numbers"),
+        ("compare --tick 60", "Name one with --trace"),
+        ("compare nowhere", "not a run folder"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs.csv").write_text(LOG)
+    assert main(["deeprm", *words.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+def test_the_default_preset_beats_the_paper_and_every_heuristic(tmp_path):
+    def command(*words):
+        line = [sys.executable, "-m", "rlspark", "deeprm", *words]
+        return subprocess.run(line, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+
+    command("train", "--iterations", "200")
+    for rate, paper in (("0.3", 2.2), ("0.7", 2.81), ("1.0", 4.8)):
+        result = json.loads(command("compare", "runs/deeprm", "--rate", rate, "--json"))
+        assert result.pop("learned") < min(paper, *result.values())

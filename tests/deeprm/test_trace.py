@@ -1,0 +1,160 @@
+import gzip
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import rlspark
+from rlspark.core.errors import InputError
+from rlspark.core.inline import InlineContext
+from rlspark.deeprm import ENV_ID, DeepRM, Trace
+from rlspark.deeprm.cluster import NEVER
+from rlspark.deeprm.logs import read_log
+from rlspark.deeprm.trace import load_trace
+
+CLEAN = "arrival,duration,cpu,memory\n0,90,4,1.5\n0,30,2,2048\n86400,3600,8,0.25\n"
+EXPECTED = [[0, 0, 86400], [90, 30, 3600], [4, 2, 8], [1.5, 2048, 0.25]]
+HEAD = "arrival,duration,cpu\n"
+
+
+def swf_row(submit, run, given, asked=-1, status=1):
+    return f"1 {submit} 5 {run} {given} -1 -1 {asked} -1 -1 {status} 1 1 1 1 1 -1 -1\n"
+
+
+def with_arrivals(*arrivals):
+    header, *rows = CLEAN.splitlines()
+    return "\n".join([header, *(f'"{a}",{row.partition(",")[2]}' for a, row in zip(arrivals, rows, strict=True))])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="jobs.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return Trace(tmp_path / name, **options)
+
+    return save
+
+
+def table(trace):
+    log = read_log(trace)
+    return [(log.arrival - log.arrival[0]).tolist(), log.duration.tolist(), *log.demand.tolist()]
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2048", "2.048").replace("86400", "86 400"),
+    "title and gaps": "sep=,\nJobs, café\n,,,\n".encode("cp1252") + CLEAN.replace("\n", "\n,,,\n\n").encode(),
+    "other names": CLEAN.replace("arrival,duration,cpu,memory", 'Submit Time, "Run time (s)",CPUs,Mem [MB]'),
+    "remarks": CLEAN + "# the end\narrival,duration,cpu,memory\nTotal,3720,14,\n",
+    "units": "submit_h,runtime (min),cpu,mem\n0,1.5,4,1.5\n0,0.5,2,2048\n24,60,8,0.25\n",
+    "start and end": "id,submit,start,end,cpu,mem\n#1,0,5,95,4,1.5\n#2,0,0,30,2,2048\n#3,86400,90000,93600,8,0.25\n",
+    "sacct": "Submit|Elapsed|NCPUS|ReqMem|\n2024-02-29T10:00:00|00:01:30|4|1536K|\n2024-02-29T10:00:00|00:00:30|2|2G|\n"
+    "2024-03-01T10:00:00|0-01:00:00|8|256K|\n",
+    "day first": with_arrivals("12/01/2024 10:00", "12/01/2024 10:00", "13/01/2024 10:00"),
+    "month first": with_arrivals("1/12/24 1:00 PM", "1/12/24 13:00:00", "1/13/24 1:00 PM"),
+    "dotted": with_arrivals("01.02.2024", "01.02.2024 00:00", "02.02.2024"),
+    "offsets": with_arrivals("2024-01-01T12:00:00+02:00", "Jan 1, 2024 10:00", "2024-01-02T10:00:00Z"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_log_reads_the_same_however_it_was_saved(saved, spelling):
+    assert table(saved(SPELLINGS[spelling])) == EXPECTED
+
+
+def test_a_compressed_log_is_read_and_a_cut_one_refused(saved):
+    packed = gzip.compress(CLEAN.encode())
+    assert table(saved(packed, "jobs.csv.gz")) == EXPECTED
+    with pytest.raises(InputError, match="Cannot read"):
+        table(saved(packed[:-12], "jobs.csv.gz"))
+
+
+def test_columns_can_be_named(saved):
+    content = CLEAN.replace("arrival,duration,cpu,memory", "when,took,a,b")
+    trace = saved(content, arrival_column="WHEN", duration_column="took", resource_columns=["a", "b"])
+    assert table(trace) == EXPECTED
+    with pytest.raises(InputError, match="Did you mean 'took'"):
+        table(replace(trace, duration_column="tok"))
+
+
+def test_what_is_ambiguous_needs_an_option(saved):
+    dates = saved(HEAD + "01/02/2024,1,1\n02/02/2024,1,1\n")
+    with pytest.raises(InputError, match=r"line 2, column 'arrival'.*--date-order"):
+        table(dates)
+    assert [table(replace(dates, date_order=order))[0][1] / 86400 for order in ("dmy", "mdy")] == [1, 31]
+    numbers = saved("arrival;duration;cpu\n0;1.234;1\n")
+    with pytest.raises(InputError, match=r"line 2, column 'duration'.*--decimal"):
+        table(numbers)
+    assert [table(replace(numbers, decimal=mark))[1] for mark in ("point", "comma")] == [[1.234], [1234]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (HEAD, "no usable job"),
+        ("1,2,3\n", "no header"),
+        ("arrival,duration,user\n1,1,a\n", "--resource-columns"),
+        ("arrival,duration,cpu,CPU\n1,1,1,2\n", "two columns"),
+        ("title\n" + HEAD + "\n1,soon,1\n", "line 4, column 'duration': 'soon'"),
+        (HEAD + "1,-5,1\n", "line 2, column 'duration': -5 is negative"),
+        (HEAD + "1,1,inf\n", "line 2, column 'cpu'"),
+        (HEAD + "1,1,1e999\n", "line 2, column 'cpu'"),
+        (HEAD + "1,1\n", "line 2, column 'cpu': the row ends"),
+        (HEAD + "1,1,5,1\n", "line 2: the row has 4 cells"),
+        ('arrival,duration,cpu,name\n1,1,1,"a\n2,1,1,b', "line 2: .*quotation marks"),
+        (HEAD + "13/01/2024,1,1\n01/14/2024,1,1\n", "line 3.*not written like '13/01/2024' in line 2"),
+        (HEAD + "2024-01-01,1,1\n17,1,1\n", "line 3.*is a number"),
+        (HEAD + "2024-02-30,1,1\n", "line 2, column 'arrival'"),
+        (HEAD + "45292.5,60,1\n", "unit is unclear"),
+        (HEAD + "1,1," + "1" * 100_000, "at most 100,000 characters"),
+        (b"PK\x03\x04\x14\x00\x00\x00", "not text"),
+        (swf_row(0, 1, 1) + swf_row(0, "x", 1), r"line 2, column '4 \(run time\)'"),
+        (swf_row(0, 1, 1) + "2 0 5 1", "line 2, column 5"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_bad_log_is_refused_with_its_cause(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        load_trace(saved(content), 20)
+
+
+def test_swf_gives_its_capacity_and_skips_jobs_that_never_ran(saved):
+    rows = [swf_row(0, 10, 4), swf_row(5, -1, -1), swf_row(7, 3, -1, asked=2), swf_row(8, 1, 1, status=2)]
+    workload = load_trace(saved("; Version: 2.2\r\n; MaxProcs: 128\r\n" + "".join(rows), "log.txt"), 20)
+    assert (workload.capacity, workload.duration.tolist(), workload.demand.tolist()) == ((128,), [10, 3], [[4, 2]])
+    assert "2 skipped" in workload.report
+    assert "line 4, column 'run time'" in workload.report
+
+
+def test_jobs_are_sorted_cut_into_ticks_clipped_and_counted(saved):
+    content = HEAD + "130,61,2\n0,1,9\n59,9999,1\n70,,1\n80,0,1\n"
+    workload = load_trace(saved(content, tick=60, capacity=4, holdout=1), 20)
+    jobs = workload.unseen(0, 5)
+    assert [part.ravel().tolist() for part in jobs] == [[1, 1, 3], [1, 19, 2], [4, 1, 2]]
+    assert "2 skipped" in workload.report
+    assert "2 clipped (1 to 19 ticks, 1 to the capacity)" in workload.report
+
+
+def test_fractions_still_fill_a_resource_exactly(saved):
+    workload = load_trace(saved(HEAD + "0,1,0.1\n0,1,0.2\n", capacity=0.3), 20)
+    assert workload.demand.sum() == workload.capacity[0]
+
+
+def test_training_never_meets_the_last_part(saved):
+    workload = load_trace(saved(HEAD + "".join(f"{n},1,{n}\n" for n in range(1, 51)), window=4), 20)
+    assert set(workload.draw(np.random.default_rng(0), 500).demand.ravel()) == set(range(1, 41))
+    test = workload.unseen(0, 100)
+    assert sorted(test.demand[0][test.arrival != NEVER]) == list(range(41, 51))
+
+
+def test_a_run_notices_that_its_log_changed(saved):
+    env = rlspark.Simulator(ENV_ID, trace=saved(CLEAN).path)
+    state = DeepRM().init(env, 0)
+    saved(CLEAN + "90000,1,1,1\n")
+    with pytest.raises(InputError, match="has changed"):
+        DeepRM().step(InlineContext(), state)
