@@ -7,10 +7,10 @@ from rlspark.cli import shared, trained
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("video", help="film an episode", description="Films an episode, with no display.")
+    parser = subparsers.add_parser("video", help="film a policy", description="Films a policy, with no display.")
     trained.add_playing_flags(parser)
     parser.add_argument("--out", metavar="FILE", help=".gif or .mp4 (default: video.gif inside RUN)")
-    parser.add_argument("--seconds", type=float, default=10, metavar="T", help="the most to film (default: 10)")
+    parser.add_argument("--seconds", type=float, default=10, metavar="T", help="how long to film (default: 10)")
     parser.add_argument("--width", type=shared.count, metavar="PIXELS", help="scale the frames to this width")
     parser.set_defaults(run=run)
 

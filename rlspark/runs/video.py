@@ -1,4 +1,4 @@
-"""Films an episode, with no display."""
+"""Films a policy, with no display."""
 
 import io
 import itertools
@@ -35,12 +35,12 @@ _NO_PICTURES = (
 def record_video(
     env: Any, policy: Any, out: Location | None = None, *, seconds: float = 10, seed: int = 0, width: int | None = None
 ) -> Media:
-    """Films one episode in this process, at the environment's own speed. A notebook shows the result inline.
+    """Films the policy in this process, at the environment's own speed. A notebook shows the result inline.
 
     Args:
         policy: A policy, a `Run`, a run folder, or any function from an observation to an action.
         out: A .gif or .mp4 file to write. Without it the result is a GIF.
-        seconds: The most to film.
+        seconds: How long to film. When an episode ends, the next begins with the next seed.
         width: Scales the frames to this many pixels across.
     """
     kind = "gif" if out is None else kind_of(out, ("gif", "mp4"))
@@ -54,7 +54,7 @@ def record_video(
         steps_a_second = live.metadata.get("render_fps") or 30
         stride = math.ceil(steps_a_second / MOST_FPS)
         fps = steps_a_second / stride
-        moments = itertools.islice(_episode(live, policy, seed), 0, math.ceil(seconds * steps_a_second), stride)
+        moments = itertools.islice(_episodes(live, policy, seed), 0, math.ceil(seconds * steps_a_second), stride)
         frames = (_frame(live, simulator.name, width) for _ in moments)
         video = Media(_gif(frames, fps) if kind == "gif" else _mp4(frames, fps), kind)
     if out is not None:
@@ -84,14 +84,15 @@ def _without_a_display() -> Iterator[None]:
             del os.environ["MUJOCO_GL"]
 
 
-def _episode(env: gymnasium.Env[Any, Any], policy: Any, seed: int) -> Iterator[None]:
-    """Pauses after the reset and after each step."""
-    observation, _ = env.reset(seed=seed)
-    terminated = truncated = False
-    yield
-    while not (terminated or truncated):
-        observation, _, terminated, truncated, _ = env.step(policy(observation))
+def _episodes(env: gymnasium.Env[Any, Any], policy: Any, first_seed: int) -> Iterator[None]:
+    """Plays for ever, and pauses after each reset and each step."""
+    for seed in itertools.count(first_seed):
+        observation, _ = env.reset(seed=seed)
+        terminated = truncated = False
         yield
+        while not (terminated or truncated):
+            observation, _, terminated, truncated, _ = env.step(policy(observation))
+            yield
 
 
 def _frame(env: gymnasium.Env[Any, Any], name: str, width: int | None) -> Image.Image:

@@ -34,9 +34,10 @@ def test_mujoco_draws_without_a_display():
 
 
 def test_an_mp4_of_any_width(tmp_path):
-    rlspark.record_video("CartPole-v1", lambda _: 0, tmp_path / "a.MP4", width=151)
+    rlspark.record_video("CartPole-v1", lambda _: 0, tmp_path / "a.MP4", width=151, seconds=1)
     header, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.MP4"))
     assert header["size"] == (152, 102) and len(set(frames)) > 2
+    assert len(frames) == 25  # several episodes, as the pole falls in a fifth of a second
 
 
 @pytest.mark.parametrize(
