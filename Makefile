@@ -9,7 +9,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV := .venv/.installed-dev
 
-.PHONY: help install train deeprm test test-slow test-containers test-spark35 lint bench chaos pack
+.PHONY: help install train deeprm test test-slow test-containers test-spark35 lint bench chaos soak pack
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -56,6 +56,9 @@ bench: $(INSTALLED) ## Measure rlspark beside its peers (ARGS=--quick for under 
 
 chaos: $(INSTALLED) ## Cut nodes off during ten trainings, and compare the weights
 	$(BIN)/python -m scripts.chaos $(ARGS)
+
+soak: $(INSTALLED) ## Check that memory stays flat over a million tasks (PIPELINE)
+	$(BIN)/python -m scripts.soak '$(PIPELINE)'
 
 pack: $(INSTALLED) ## Pack the Python environment for spark-submit --archives
 	$(BIN)/python scripts/pack-environment $(ARGS)

@@ -53,7 +53,7 @@ class ComputeProcess:
                 pass_fds=[theirs.fileno()],
                 cwd=recipe.directory,
                 env=environment,
-                start_new_session=True,
+                process_group=0,
             )
         self.channel = Channel(ours)
         self.descriptor = ours.fileno()

@@ -1,0 +1,32 @@
+# For editors and type checkers, which cannot see the names that __init__.py loads on first use.
+from rlspark.algorithms.ars import ARS as ARS
+from rlspark.algorithms.averaging import LocalAveraging as LocalAveraging
+from rlspark.algorithms.es import ES as ES
+from rlspark.algorithms.ppo import PPO as PPO
+from rlspark.context import RLContext as RLContext
+from rlspark.core.current import current as current
+from rlspark.core.errors import InputError as InputError
+from rlspark.core.errors import NoWorkersError as NoWorkersError
+from rlspark.core.errors import PipelineError as PipelineError
+from rlspark.core.errors import RemoteError as RemoteError
+from rlspark.core.errors import RLSparkError as RLSparkError
+from rlspark.core.errors import SerializationError as SerializationError
+from rlspark.core.errors import TaskFailedError as TaskFailedError
+from rlspark.core.futures import Future as Future
+from rlspark.core.limits import Limits as Limits
+from rlspark.core.options import remote as remote
+from rlspark.envs.simulator import Simulator as Simulator
+from rlspark.pipeline.kafka.settings import Kafka as Kafka
+from rlspark.policy.files import load_policy as load_policy
+from rlspark.policy.policy import Policy as Policy
+from rlspark.runs.evaluation import evaluate as evaluate
+from rlspark.runs.export import export_onnx as export_onnx
+from rlspark.runs.grid import evaluate_grid as evaluate_grid
+from rlspark.runs.plots import plot as plot
+from rlspark.runs.run import Run as Run
+from rlspark.runs.run import load_run as load_run
+from rlspark.runs.sweeps import sweep as sweep
+from rlspark.runs.training import train as train
+from rlspark.runs.video import record_video as record_video
+
+__version__: str

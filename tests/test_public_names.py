@@ -1,0 +1,30 @@
+import ast
+import re
+from pathlib import Path
+
+import rlspark
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_type_stub_and_the_reference_list_every_public_name():
+    stub = ast.parse((ROOT / "rlspark/__init__.pyi").read_text())
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    declared = {alias.name: node.module for node in imports for alias in node.names}
+    assert declared == {name: getattr(rlspark, name).__module__ for name in rlspark.__all__ if name != "__version__"}
+    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text()))
+    assert declared.keys() <= documented
+
+
+def test_links_in_the_docs_lead_to_files():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_readmes_program_runs(spark_context, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    # The shared Spark has two slots to spare.
+    exec(program.replace("RLContext() as", "RLContext(max_workers=2) as"), {"__name__": "__main__"})
+    assert re.fullmatch(r"\[0, 1, 4, 9, 16, 25, 36, 49\]\n[01]\n", capsys.readouterr().out)
