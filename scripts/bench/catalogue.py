@@ -53,7 +53,7 @@ BENCHMARKS = {
     "es-runtimes": Benchmark(evolution.measure_runtimes, needs_peers=True),
     "stream": Benchmark(stream.measure),
     "scaling": Benchmark(scaling.measure_real),
-    "sleepers": Benchmark(scaling.measure_sleeping),
+    "sleepers": Benchmark(scaling.measure_sleeping, runs_in=("full", "smoke")),
     "scheduler": Benchmark(scheduler.measure),
     "startup": Benchmark(startup.measure),
     "costs": Benchmark(costs.measure),

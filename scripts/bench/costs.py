@@ -10,7 +10,7 @@ import psutil
 from rlspark.context import RLContext
 from rlspark.pipeline.kafka.broker import LocalBroker
 from scripts.bench import WORKERS, Results, Samples
-from scripts.bench.timing import repeat_for
+from scripts.bench.timing import repeat_for, scaled
 from scripts.bench.trials import Size, Trial, interleave
 
 _SECONDS = 0.7
@@ -42,6 +42,8 @@ def trial(scale: float, pipeline: str) -> Samples:
         def deliver(nodes: int) -> None:
             rl.sync(rl.map(len, [rl.put(value)] * nodes))
 
+        # A new Kafka broker is several times slower for its first hundred rounds.
+        repeat_for(0, lambda: rl.sync(rl.map(abs, range(WORKERS))), least=scaled(500, scale))
         # In a round, as on a large cluster, no two tasks share a message.
         task = cost(lambda: rl.sync(rl.map(abs, range(WORKERS)))) / WORKERS
         to_one, to_all = cost(lambda: deliver(1)) - task, cost(lambda: deliver(WORKERS)) - WORKERS * task

@@ -4,10 +4,10 @@ import numpy as np
 
 from scripts.bench import WORKERS, Results, Samples
 from scripts.bench.runtimes import PEERS, open_runtime
-from scripts.bench.timing import typical_seconds
+from scripts.bench.timing import repeat_for, scaled, typical_seconds
 from scripts.bench.trials import Size, Trial, interleave
 
-# The slower runtimes get fewer tasks at once, so that a flood ends within the trial. None gains from more.
+# The slower runtimes get fewer tasks at once, so that a flood ends within the trial.
 _FLOODS = {"rlspark": 2000, "rlspark on Kafka": 2000, "Ray": 1000, "Ray actors": 1000, "Dask": 200, "PySpark": 16}
 _SECONDS = 0.8
 
@@ -37,7 +37,8 @@ def trial(scale: float, runtime: str) -> Samples:
             shared = rl.put(megabyte)
             assert rl.sync([rl.submit(last_of, shared) for _ in range(WORKERS)]) == [megabyte[-1]] * WORKERS
 
-        # The flood goes first, which gives a just-in-time compiler its material.
+        # A new Kafka broker is several times slower for its first hundred rounds.
+        repeat_for(0, lambda: empty(WORKERS), least=scaled(flood // 4, scale))
         return {
             "flood": [flood / typical_seconds(lambda: empty(flood), budget)],
             "round": [typical_seconds(lambda: empty(WORKERS), budget)],

@@ -21,7 +21,8 @@ from scripts.bench.trials import Size, Trial, TrialError, fastest, interleave
 _CPU_SECONDS = 3.0
 _GENERATIONS = 6
 _SHORT_GENERATIONS = 20
-SHORT_HORIZON = 5
+_SHORT_HORIZON = 5
+_ONE_CORE = ES(fitness="return", sigma=0.03, learning_rate=0.015)
 
 
 def measure_one_core(size: Size) -> Results:
@@ -59,7 +60,7 @@ class Evolution:
 def on_runtime(scale: float, runtime: str) -> Samples:
     with open_runtime(runtime) as opened:
         rl = _Hosted(opened) if isinstance(opened, Adapter) else opened
-        short = Evolution(rl, ES(horizon=SHORT_HORIZON))
+        short = Evolution(rl, ES(horizon=_SHORT_HORIZON))
         short.mean_seconds(scaled(_SHORT_GENERATIONS, scale / 2))
         short_seconds = short.mean_seconds(scaled(_SHORT_GENERATIONS, scale))
         whole = Evolution(rl, ES())
@@ -94,14 +95,13 @@ def run_hosted(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def on_one_core(scale: float) -> Samples:
-    return _steps_per_cpu_second(Evolution(InlineContext(), ES(fitness="return")).advance, scale)
+    return _steps_per_cpu_second(Evolution(InlineContext(), _ONE_CORE).advance, scale)
 
 
 def on_evotorch(scale: float, kind: str) -> Samples:
     """PGPE, which is EvoTorch's mirrored ES, with our population, noise, network and optimiser."""
     importlib.import_module("torch").set_num_threads(1)
-    ours = ES()
-    (width,) = ours.hidden
+    (width,) = _ONE_CORE.hidden
     problem = getattr(importlib.import_module("evotorch.neuroevolution"), kind)(
         partial(gymnasium.make, f"pybullet_envs_gymnasium:{WALKER}", disable_env_checker=True)
         if kind == "GymNE"
@@ -111,10 +111,10 @@ def on_evotorch(scale: float, kind: str) -> Samples:
     )
     searcher = importlib.import_module("evotorch.algorithms").PGPE(
         problem,
-        popsize=2 * ours.pairs,
-        stdev_init=ours.sigma,
+        popsize=2 * _ONE_CORE.pairs,
+        stdev_init=_ONE_CORE.sigma,
         stdev_learning_rate=0.1,
-        center_learning_rate=ours.learning_rate,
+        center_learning_rate=_ONE_CORE.learning_rate,
         optimizer="adam",
     )
 

@@ -25,7 +25,7 @@ def draw(measured: dict[str, Results], folder: Path) -> dict[str, str]:
 
 def _speeds(measured: dict[str, Results]) -> Figure | None:
     bars = [
-        (f"{row.title.replace('`', '')}: {row.against}", speed_ratio(*samples, row.unit), row.target)
+        (f"{row.title.replace('`', '')}, against {row.against}", speed_ratio(*samples, row.unit), row.target)
         for row in ROWS
         if row.target is not None and (samples := row.samples(measured))
     ]
@@ -37,11 +37,11 @@ def _speeds(measured: dict[str, Results]) -> Figure | None:
         axes.barh(place, ratio.typical - 1, left=1, height=0.6, color=_MET if ratio.typical >= target else _MISSED)
         axes.plot([ratio.low, ratio.high], [place, place], color="black", linewidth=0.8)
         axes.plot(target, place, marker="D", markersize=4, color="black", markerfacecolor="white")
-        axes.text(1.1 * max(ratio.high, target, 1), place, number(ratio.typical), va="center", fontsize=8)
+        axes.text(1.01, place, number(ratio.typical), transform=axes.get_yaxis_transform(), va="center", fontsize=8)
     axes.set_xscale("log")
     axes.set_xlim(
         min(min(ratio.low, target, 1) for _, ratio, target in bars) / 1.3,
-        max(max(ratio.high, target, 1) for _, ratio, target in bars) * 2,
+        max(max(ratio.high, target, 1) for _, ratio, target in bars) * 1.3,
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")

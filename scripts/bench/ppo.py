@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium
 
 import rlspark
+from rlspark.algorithms.ppo import GAE_LAMBDAS
+from rlspark.policy.actions import ContinuousActions
 from scripts.bench import WALKER, WORKERS, Results, Samples
 from scripts.bench.runtimes import open_runtime
 from scripts.bench.timing import scaled, seconds_of
@@ -77,7 +79,7 @@ def _like_ours(scale: float) -> tuple[int, int, dict[str, Any]]:
         "batch_size": ours.minibatch,
         "n_epochs": ours.epochs,
         "gamma": ours.gamma,
-        "gae_lambda": ours.gae_lambda,
+        "gae_lambda": GAE_LAMBDAS[ContinuousActions],
         "clip_range": ours.clip,
         "learning_rate": ours.learning_rate,
         "max_grad_norm": ours.max_grad_norm,

@@ -102,7 +102,7 @@ class DaskTasks(Adapter):
 
 
 class SparkJobs(Adapter):
-    """Each `sync` is one Spark job. Values travel with the tasks, which at these sizes beats a broadcast.
+    """Each `sync` is one Spark job. A value is used for one job only, so it travels with the tasks.
 
     Args:
         partitions: How many Spark tasks the calls are dealt to. By default each call is one.

@@ -84,6 +84,7 @@ def add(total: Samples, more: Samples) -> None:
 def run_command(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
     """Runs a command to its end, and returns all that it printed."""
     local = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, "PYTHONPATH": str(ROOT)}
+    local["PYTHONDONTWRITEBYTECODE"] = ""  # or each start would compile its sources, which users' starts do not
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         variables = {**os.environ, **local, **(environment or {})}
         process = psutil.Popen(command, cwd=ROOT, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
