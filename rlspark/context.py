@@ -26,7 +26,7 @@ from rlspark.driver.session import check_master, close_session, open_session
 from rlspark.driver.spark_jobs import is_on_this_machine
 from rlspark.driver.status import Status
 from rlspark.node.entry import Ticket
-from rlspark.pipeline.choice import begin_opening, parse_pipeline
+from rlspark.pipeline.choice import begin_opening, driver_silence_seconds, parse_pipeline
 from rlspark.pipeline.kafka.settings import Kafka
 
 _STRAGGLER_SECONDS = 3.0
@@ -80,6 +80,7 @@ class RLContext(Submitter):
                 end.address,
                 secret,
                 limits or Limits(),
+                driver_silence_seconds(choice),
                 log_level=min(logging.getLogger().getEffectiveLevel(), logging.INFO),
                 bundle_roots=bundle.roots,
                 driver_path=[os.path.abspath(entry) for entry in sys.path] if is_here else [],

@@ -114,18 +114,19 @@ def _launch_jvm() -> IO[str]:
         check_java_version(java)
         raise RLSparkError(f"Spark's JVM could not start: {error}{_tail(log)}") from None
     SparkContext._ensure_initialized(gateway=gateway)
-    _jvms.append(gateway.proc)
+    _gateways.append(gateway)
     return log
 
 
-_jvms: list["subprocess.Popen[bytes]"] = []
+_gateways: list[Any] = []
 
 
 @atexit.register
 def _end_jvms() -> None:
     """Registered on import, so that it runs after the open contexts have been closed."""
-    for jvm in _jvms:
-        assert jvm.stdin is not None
+    for gateway in _gateways:
+        jvm = gateway.proc
+        gateway.shutdown()  # or py4j goes on telling the JVM about collected objects, and logs the broken connection
         jvm.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             jvm.wait(_JVM_EXIT_SECONDS)

@@ -15,8 +15,6 @@ from rlspark.pipeline import messages as wire
 from rlspark.pipeline.links import PROBE_SECONDS, GapError, Incoming, Lane, Outgoing, Sealer
 from rlspark.pipeline.transport import Address, NodeEnd
 
-DRIVER_SILENCE_SECONDS = 120.0
-"""After this long without a word from the driver, a node ends and frees its slot."""
 FIRST_CONTACT_SECONDS = 20.0
 OUTPUT_CHARACTERS_PER_SECOND = 2 * MIB
 
@@ -41,8 +39,8 @@ class LocalController:
         self._stopping = threading.Event()
         self._pool = Pool(workers, recipe, limits, self._report)
 
-    def serve(self, address: Address) -> None:
-        """Works until the driver dismisses this node."""
+    def serve(self, address: Address, driver_silence_seconds: float) -> None:
+        """Works until the driver dismisses this node, or stays silent."""
         with closing(self._pool), closing(address.connect(self._name, self._secret)) as end:
             while not all(process.is_ready for process in self._pool.processes):
                 self._pool.read(end.receive(HEARTBEAT_SECONDS, self._pool.descriptors()).readable, time.monotonic())
@@ -51,7 +49,7 @@ class LocalController:
             heartbeat = threading.Thread(target=self._beat, args=(end,), name="rlspark-heartbeat", daemon=True)
             heartbeat.start()
             try:
-                self._work(end, address)
+                self._work(end, address, driver_silence_seconds)
             except BaseException as error:
                 self._report(wire.Goodbye(str(error) or repr(error)))
                 self._flush(end, time.monotonic())
@@ -61,7 +59,7 @@ class LocalController:
                 self._stopping.set()
                 heartbeat.join()
 
-    def _work(self, end: NodeEnd, address: Address) -> None:
+    def _work(self, end: NodeEnd, address: Address, driver_silence_seconds: float) -> None:
         pool = self._pool
         now = self._tidied_at = time.monotonic()
         give_up_at = now + FIRST_CONTACT_SECONDS
@@ -82,7 +80,7 @@ class LocalController:
                 elif envelope.name == self._name and envelope.lane == Lane.DISMISS:
                     return
                 elif envelope.name == self._name and envelope.lane == Lane.DOWN and self._down.is_new(envelope):
-                    give_up_at = now + DRIVER_SILENCE_SECONDS
+                    give_up_at = now + driver_silence_seconds
                     for order in self._down.read(envelope):
                         pool.obey(order, now)
             if now - self._tidied_at >= HEARTBEAT_SECONDS:

@@ -23,6 +23,7 @@ class Ticket:
     address: Address
     secret: bytes = field(repr=False)
     limits: Limits
+    driver_silence_seconds: float
     log_level: int
     bundle_roots: list[str]
     """The folders inside the bundle of `py_files` that go on the import path."""
@@ -53,7 +54,8 @@ def run_node(ticket: Ticket, bundle: bytes, name: str, workers: int) -> str:
         import_path = [os.path.abspath(entry) for entry in (*roots, *ticket.driver_path, *sys.path)]
         recipe = Recipe(list(dict.fromkeys(import_path)), directory, ticket.log_level)
         try:
-            LocalController(name, ticket.secret, workers, recipe, ticket.limits).serve(ticket.address)
+            controller = LocalController(name, ticket.secret, workers, recipe, ticket.limits)
+            controller.serve(ticket.address, ticket.driver_silence_seconds)
         except ExecutorEndedError:
             raise SystemExit(1) from None
         except Exception as error:

@@ -10,7 +10,8 @@ from rlspark.core.errors import InputError, unknown_name
 from rlspark.pipeline.kafka.settings import Kafka
 from rlspark.pipeline.transport import DriverEnd
 
-_DIRECT = re.compile(r"direct://([\w.-]+)(?::(\d+))?/?")
+_DIRECT = re.compile(r"direct://([\w.-]+)(?::(\d+))?/?", re.IGNORECASE)
+_DRIVER_SILENCE_SECONDS = 120.0
 _FORMS = ("direct", "direct://host:port", "kafka", "kafka://host:port")
 
 
@@ -35,8 +36,8 @@ def parse_pipeline(pipeline: object) -> Choice:
         raise InputError("A pipeline's address takes no credentials. Pass them with rlspark.Kafka(servers, ...).")
     if pipeline.lower() in ("direct", "kafka"):
         return Direct() if pipeline.lower() == "direct" else OwnBroker()
-    if pipeline.startswith("kafka://"):
-        return Kafka(pipeline.removeprefix("kafka://"))
+    if pipeline.lower().startswith("kafka://"):
+        return Kafka(pipeline.partition("://")[2])
     direct = _DIRECT.fullmatch(pipeline)
     if direct is None:
         raise unknown_name("pipeline", pipeline, _FORMS)
@@ -44,6 +45,12 @@ def parse_pipeline(pipeline: object) -> Choice:
     if port > 65535:
         raise InputError(f"The port in {pipeline!r} must be at most 65535.")
     return Direct(direct[1], port or None)
+
+
+def driver_silence_seconds(choice: Choice) -> float:
+    """How long a node waits for a word from the driver before it frees its slot: longer than any outage allowed."""
+    outage: float = choice.config()["delivery_timeout_ms"] / 1000 if isinstance(choice, Kafka) else 0
+    return max(_DRIVER_SILENCE_SECONDS, 2 * outage)
 
 
 def begin_opening(choice: Choice, secret: bytes, cleanup: ExitStack) -> Callable[[Any], DriverEnd]:
