@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
@@ -108,7 +109,8 @@ def _launch_jvm() -> IO[str]:
     java = find_java()
     log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - the JVM keeps writing to it
     try:
-        with _environment_defaults({"SPARK_SUBMIT_OPTS": _JVM_OPTIONS}):
+        with _environment_defaults({"SPARK_SUBMIT_OPTS": _JVM_OPTIONS}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called")  # JAX's; this child only runs Java
             gateway = launch_gateway(SparkConf(loadDefaults=False), popen_kwargs={"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
     except Exception as error:
         check_java_version(java)
