@@ -1,7 +1,7 @@
 # A standing cluster with JupyterLab. docs/containers.md lists the variables.
 #   export JUPYTER_TOKEN=$(openssl rand -hex 24) RLSPARK_USER=$(id -u):$(id -g)
-#   docker compose -f docker/compose.yaml up --detach
-name: rlspark
+#   docker compose --project-name rlspark --file docker/compose.yaml up --detach --build
+# Compose 1.29, which Debian 12 ships, refuses a project name in the file.
 
 x-service: &service
   image: ${RLSPARK_IMAGE:-localhost/rlspark}

@@ -23,9 +23,12 @@ def read_items(path: Path) -> list[Any]:
                 try:
                     items += [json.loads(line)] if line.strip() else []
                 except (ValueError, RecursionError) as error:
-                    raise InputError(f"Line {number} of {path} is not one JSON value: {error}") from None
+                    cause = getattr(error, "msg", error)
+                    raise InputError(f"Line {number} of {path}: {cause}. Write one JSON value on each line.") from None
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {path} as UTF-8 text: {error}") from None
+    if not items:
+        raise InputError(f"{path} holds no items. Write one JSON value on each line.")
     return items
 
 

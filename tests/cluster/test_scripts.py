@@ -1,5 +1,6 @@
 """What the scripts do without a cluster or a container engine."""
 
+import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -41,6 +42,7 @@ def test_map_reads_a_file_as_windows_saves_it(run_map):
         (("math:sqr", "1"), "Cannot import 'math:sqr'"),
         (("math:pi", "1"), "not a function"),
         (("math:sqrt", "--items", "items"), "Line 2 of items"),
+        (("math:sqrt", "--items", os.devnull), "holds no items"),
         (("math:sqrt", "--items", "absent"), "Cannot read absent"),
         (("math:sqrt", "1", "--out", "items"), "a new file"),
     ],

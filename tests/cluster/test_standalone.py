@@ -12,6 +12,7 @@ from rlspark.core.inline import InlineContext
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 DOCTOR = (sys.executable, "-m", "rlspark", "doctor")
+START_AT_ONCE = ("--conf", "spark.scheduler.minRegisteredResourcesRatio=0")
 
 
 def test_spark_submit_trains_through_kafka_to_the_weights_of_one_process(standalone, broker, tmp_path):
@@ -54,7 +55,7 @@ def test_doctor_says_what_the_executors_lack(standalone, bare_python, tmp_path):
     ("flags", "expected"),
     [
         (("--conf", "spark.pyspark.python=/missing/python"), "An executor cannot start /missing/python"),
-        (("--conf", "spark.executor.memory=2g", "--conf", "spark.cores.max=0", "--timeout", "30"), "No executor"),
+        (("--conf", "spark.executor.memory=2g", *START_AT_ONCE, "--timeout", "30"), "No executor"),
     ],
 )
 def test_doctor_says_why_no_task_runs(standalone, tmp_path, flags, expected):

@@ -56,7 +56,8 @@ def expect(process, line):
 
 
 def test_training_through_kafka_survives_a_killed_worker(launch, project):
-    with launch("--nodes", "2", "--env", "WHOM=dear robot", "train.py", "--nodes", "two words", "$HOME") as process:
+    arguments = ["--", "--nodes", "two words", "$HOME"]
+    with launch("--nodes", "2", "--env", "WHOM=dear robot", "train.py", *arguments) as process:
         expect(process, "kill a worker")
         assert len(leftovers(process.cluster)) == 6  # master, broker, two workers, driver and network
         assert "->" not in engine("ps", f"--filter=label=rlspark.launch={process.cluster}", "--format={{.Ports}}")
@@ -66,7 +67,7 @@ def test_training_through_kafka_survives_a_killed_worker(launch, project):
 
     assert process.returncode == 0, logged
     assert json.loads(printed) == {
-        "arguments": ["--nodes", "two words", "$HOME"],
+        "arguments": arguments,
         "greeting": "hello, dear robot",
         "uses_kafka": True,
         "before": ["worker-1", "worker-2"],
