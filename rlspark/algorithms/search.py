@@ -95,7 +95,7 @@ class Search:
         policy, iteration = self.policy(state), state["iteration"]
         fitness = "distance" if state["walks"] and self.fitness != "return" else "return"
         horizon = self.horizon or HORIZONS[fitness]
-        sigma = self.sigma or (0.03 if state["walks"] else 0.1)
+        sigma = self._sigma(state)
         generation = rl.put(Generation(state["env"], policy, state["seed"], iteration, sigma, self.episodes, horizon))
         edges = accumulate(task_sizes(self.pairs, _workers(rl)), initial=0)
         outcomes = rl.sync([rl.submit(play_candidates, generation, start, stop) for start, stop in pairwise(edges)])
@@ -115,6 +115,9 @@ class Search:
             "normaliser": reduce(Normaliser.merge, observed, policy.normaliser).to_arrays(),
         }
         return state | changes, _metrics(returns, metres, lengths)
+
+    def _sigma(self, state: State) -> float:
+        return self.sigma or (0.03 if state["walks"] else 0.1)
 
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
         """The next parameters, and other changes to the state. `scores` is [pairs, 2]: along, then against."""

@@ -158,6 +158,14 @@ def test_fitness_is_distance_for_walkers_only(inline):
         ARS(fitness="distance").check(Simulator(CARTPOLE))
 
 
+def test_es_settles_to_smaller_steps(inline):
+    def weights(**settings):
+        return trained(inline, ES(pairs=4, **settings), iterations=1).policy.to_bytes()
+
+    settled = weights(sigma=0.75, learning_rate=0.75, settle_after=0)
+    assert settled == weights(sigma=0.5, learning_rate=0.25, settle_after=1)
+
+
 def test_the_horizon_ends_an_endless_episode(inline):
     def endless():
         return gymnasium.make("Pendulum-v1").unwrapped
