@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ POLICY_FILE = "policy.npz"
 
 # A file names its kind, never a module, so it cannot choose the code that reads it.
 _KINDS = {"mlp": "rlspark.policy.policy:Policy", "deeprm": "rlspark.deeprm.policy:Scheduler"}
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]+(?=@)|(?<=\?).+")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)
 
 
@@ -38,10 +40,21 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
     try:
         data = _read_url(location) if "://" in location else _read_path(Path(location).expanduser())
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"No policy at {location}. Give a run folder that holds {POLICY_FILE}, or the file.") from None
+        problem = f"No policy at {location}. Give a run folder that holds {POLICY_FILE}, or the file."
+    except (ImportError, ValueError) as error:
+        problem = f"Cannot open {location} ({error}). URLs need fsspec, and s3:// needs s3fs too."
     except OSError as error:
-        raise InputError(f"Cannot read the policy at {location}: {error}") from error
-    return policy_from_bytes(data, f"The policy at {location}")
+        problem = f"Cannot read the policy at {location} ({error})."
+    else:
+        return policy_from_bytes(data, f"The policy at {_masked(location, location)}")
+    raise InputError(_masked(problem, location))
+
+
+def _masked(text: str, location: str) -> str:
+    """`text` without the login and the query of `location`, where a URL carries credentials."""
+    for secret in _LOGIN_OR_QUERY.findall(location) if "://" in location else ():
+        text = text.replace(secret, "***")
+    return text
 
 
 def _read_path(path: Path) -> bytes:
@@ -49,11 +62,10 @@ def _read_path(path: Path) -> bytes:
 
 
 def _read_url(url: str) -> bytes:
-    try:
-        import fsspec
+    import fsspec
 
-        filesystem, path = fsspec.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot open {url}: {error}. URLs need fsspec, and s3:// needs s3fs too.") from None
-    data: bytes = filesystem.cat_file(path if path.endswith(".npz") else f"{path.rstrip('/')}/{POLICY_FILE}")
+    filesystem, path = fsspec.url_to_fs(url)
+    data: bytes = filesystem.cat_file(
+        path if path.partition("?")[0].endswith(".npz") else f"{path.rstrip('/')}/{POLICY_FILE}"
+    )
     return data

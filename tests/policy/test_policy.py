@@ -128,6 +128,14 @@ def test_a_policy_loads_from_a_folder_a_file_and_a_url(tmp_path):
             load_policy(source)
 
 
+@pytest.mark.parametrize("scheme", ["memory", "no-such-scheme"])
+def test_errors_show_no_credentials(scheme):
+    with pytest.raises(InputError, match=r"\*\*\*@host/policy.npz\?\*\*\*") as caught:
+        load_policy(f"{scheme}://me:hunter2@host/policy.npz?token=hunter3")
+    assert "hunter" not in str(caught.value)
+    assert caught.value.__context__ is None
+
+
 def test_loading_and_acting_import_numpy_alone(tmp_path):
     random_policy().save(tmp_path / "policy.npz")
     program = f"""
