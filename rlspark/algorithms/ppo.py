@@ -42,6 +42,8 @@ class PPO:
         shards: Tasks in an iteration, and so the most workers that one run keeps busy.
         envs_per_shard: Environments that a task steps together.
         horizon: Steps of each environment in an iteration.
+        drill_steps: For walking robots, every second environment of a shard practises setting off: it starts a new
+            episode after this many steps, and stays out of the metrics. 0 turns that off.
         minibatch: Steps in each gradient step.
         epochs: Passes over an iteration's steps.
         gamma: The discount.
@@ -62,6 +64,7 @@ class PPO:
     shards: int = 4
     envs_per_shard: int = 2
     horizon: int = 256
+    drill_steps: int = 160
     minibatch: int = 256
     epochs: int = 10
     gamma: float = 0.98
@@ -81,6 +84,7 @@ class PPO:
         bounds.whole(self, "shards", 1, MAX_SHARDS)
         bounds.whole(self, "epochs", 1, MAX_EPOCHS)
         bounds.whole(self, "minibatch", 2)
+        bounds.whole(self, "drill_steps", 0)
         for name in ("envs_per_shard", "horizon", "anneal_steps"):
             bounds.whole(self, name)
         for name in ("gamma", "final_learning_share"):
@@ -193,7 +197,19 @@ class PPO:
         env, seed, iteration = state["env"], state["seed"], state["iteration"]
         log_std = self._annealed(state, self.log_std, self.final_log_std)
         policy = self.policy(state)
-        plan = rl.put(Plan(env.key, policy, seed, iteration, self.envs_per_shard, self.horizon, log_std, self.gamma))
+        plan = rl.put(
+            Plan(
+                env.key,
+                policy,
+                seed,
+                iteration,
+                self.envs_per_shard,
+                self.horizon,
+                log_std,
+                self.gamma,
+                self.drill_steps,
+            )
+        )
 
         def submit(index: int, cold: bool) -> Any:
             task = remote(roll_out, affinity=(env.key, hash(self), seed, index))

@@ -30,6 +30,7 @@ class Plan:
     horizon: int
     log_std: float
     gamma: float
+    drill_steps: int
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ class Rollout:
     Attributes:
         observations: One row more than the horizon, for the observation after the last step.
         samples: The policy's outputs plus noise, which `decode` turns into the actions.
-        cut_off: The step, the world and the last observation of each episode that met a time limit.
-        finished: The return, length and metres (NaN for no robot) of each episode that ended.
+        cut_off: The step, the world and the last observation of each episode that met a time limit or ended a drill.
+        finished: The return, length and metres (NaN for no robot) of each episode that ended, other than drills.
         observed: The statistics of the raw observations.
         discounted: The statistics of the running discounted return, which scale the rewards.
         episodes: Where each world stands now, and `mark`, the name under which the worker keeps them.
@@ -113,6 +114,9 @@ def _collect(plan: Plan, batch: Batch, episodes: list[Episode], rng: np.random.G
     raw[0] = [episode["observation"] for episode in episodes]
     rewards, ended = np.empty(shape), np.zeros(shape, bool)
     discounted, cut_off, finished = [], [], []
+    walks = batch.distance(0) is not None
+    # Once a robot walks, one step in ten is part of setting off, and that is where it goes on falling.
+    drills = [walks and plan.drill_steps > 0 and world % 2 == 1 for world in range(plan.worlds)]
 
     for time, sample in enumerate(samples):
         sample += forward(layers, activation, normalise(raw[time]))
@@ -123,12 +127,13 @@ def _collect(plan: Plan, batch: Batch, episodes: list[Episode], rng: np.random.G
             episode["total"] += reward
             episode["discounted"] = plan.gamma * episode["discounted"] + reward
             discounted.append(episode["discounted"])
-            if is_over or is_cut_off:
+            if is_over or is_cut_off or (drills[world] and episode["length"] >= plan.drill_steps):
                 ended[time, world] = True
                 if not is_over:
                     cut_off.append((time, world, normalise(raw[time + 1, world])))
-                metres = batch.distance(world)
-                finished.append((episode["total"], float(episode["length"]), np.nan if metres is None else metres))
+                if not drills[world]:
+                    metres = batch.distance(world)
+                    finished.append((episode["total"], float(episode["length"]), np.nan if metres is None else metres))
                 episodes[world] = begin(batch, world, int(rng.integers(2**31)))
                 raw[time + 1, world] = episodes[world]["observation"]
 
@@ -144,5 +149,5 @@ def _collect(plan: Plan, batch: Batch, episodes: list[Episode], rng: np.random.G
         observed=Normaliser.of(raw[:-1].reshape(-1, raw.shape[-1])),
         discounted=Normaliser.of(np.array(discounted)[:, None]),
         episodes=episodes,
-        walks=batch.distance(0) is not None,
+        walks=walks,
     )

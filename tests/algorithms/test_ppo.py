@@ -181,6 +181,16 @@ def test_a_time_limit_is_bootstrapped_from_the_last_observation(monkeypatch):
     assert continues_if_over[:5, -1].tolist() == [True, True, True, False, True]
 
 
+@pytest.mark.parametrize(("drill_steps", "longest", "episodes"), [(4, [9, 1], 2), (0, [9, 9], 4)])
+def test_every_second_robot_drills_its_start_outside_the_metrics(drill_steps, longest, episodes, monkeypatch):
+    monkeypatch.setattr(ppo.PPO, "_learn", lambda self, state, arrays: (state, {}))
+    algorithm = replace(SMALL, horizon=29, drill_steps=drill_steps)
+    state = algorithm.init(Simulator("HalfCheetahBulletEnv-v0", max_episode_steps=20), 0)
+    state, metrics = algorithm.step(InlineContext(), state)
+    assert [episode["length"] for episode in state["shards"][0]["episodes"]] == longest
+    assert (metrics["episodes"], metrics["mean_length"]) == (episodes, 20)
+
+
 def test_advantages_and_loss_on_fixed_numbers():
     rewards, values, next_values = np.float32([[1, 2, 3], [1, 1, 1], [1, 0, 4]])
     advantages = generalised_advantages(rewards, values, next_values, np.array([False, True, False]), 0.5, 0.5)
