@@ -20,7 +20,7 @@ def pack(tree: Any, env: object) -> bytes:
 
     def store(array: Any, path: str) -> str:
         array = np.asarray(array)
-        if array.dtype.kind in "OV" and array.dtype.names is None:
+        if array.dtype.hasobject or (array.dtype.kind == "V" and array.dtype.names is None):
             raise InputError(f"{path} is an array of {array.dtype}, which a checkpoint cannot hold. Use a NumPy type.")
         arrays[key := str(len(arrays))] = array
         return key

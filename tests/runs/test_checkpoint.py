@@ -52,6 +52,9 @@ def test_what_would_need_a_pickle_is_named():
         pack({"state": {"model": [0, set()]}}, ENV)
     with pytest.raises(InputError, match="array of object"):
         pack({"state": np.array([None])}, ENV)
+    for dtype in ([("name", object)], np.dtypes.StringDType()):
+        with pytest.raises(InputError, match="cannot hold"):
+            pack({"state": np.zeros(1, dtype)}, ENV)
     with pytest.raises(InputError, match="another Simulator"):
         pack({"state": ENV.with_kwargs(target=2)}, ENV)
     loop = []
