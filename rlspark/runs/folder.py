@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rlspark.core.errors import InputError, RLSparkError
 from rlspark.runs.checkpoint import pack, unpack
 from rlspark.runs.manifest import FORMAT, Manifest, differences, newer_format, parse_manifest
+from rlspark.runs.secrets import without_credentials
 from rlspark.runs.storage import Location, inside, open_store
 
 MANIFEST = "run.json"
@@ -37,7 +38,7 @@ class RunFolder:
         except RLSparkError:
             raise
         except Exception as error:
-            raise InputError(f"Cannot use {self.name} as a run folder: {error}") from error
+            raise InputError(without_credentials(f"Cannot use {self.name} as a run folder: {error}")) from error
 
     def read_manifest(self) -> Manifest | None:
         content = self.store.read(MANIFEST)

@@ -75,13 +75,16 @@ def differences(saved: Manifest, wanted: Manifest) -> list[str]:
 def identity(manifest: Manifest) -> dict[str, str]:
     """The seed, the environment and every setting, as text by name."""
     environment, algorithm = manifest["environment"], manifest["algorithm"]
-    return {
+    own = {
         # A driver that comes back on another machine finds the same file in another folder.
         "environment": os.path.basename(environment["name"]) if ".py:" in environment["name"] else environment["name"],
         **{f"env.{name}": _as_text(value) for name, value in environment["kwargs"].items()},
         "algorithm": algorithm["name"],
-        **{name: _as_text(value) for name, value in algorithm["settings"].items()},
         "seed": str(manifest["seed"]),
+    }
+    # A setting may have one of those names too, as LocalAveraging's `algorithm` has.
+    return own | {
+        f"the setting {name}" if name in own else name: _as_text(value) for name, value in algorithm["settings"].items()
     }
 
 
@@ -139,6 +142,8 @@ def _recorded(value: Any, name: str = "") -> Any:
             return {"$array": _recorded(value.tolist()), "dtype": str(value.dtype)}
         case dict() if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: _recorded(item, key) for key, item in value.items()}
+        case dict():
+            return {"$dict": [[_recorded(key), _recorded(item, str(key))] for key, item in value.items()]}
     if is_dataclass(value) and not isinstance(value, type):  # it cannot be rebuilt, but a change can be seen
         parts = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
         return {_WITHHELD: f"{type(value).__qualname__} {_as_text(_recorded(parts))}"}
@@ -153,6 +158,8 @@ def _restored(value: Any) -> Any:
             return float(text)
         case {"$tuple": items}:
             return tuple(_restored(items))
+        case {"$dict": pairs}:
+            return dict(_restored(pairs))
         case {"$array": items, "dtype": dtype}:
             return np.array(_restored(items), dtype)
         case dict():

@@ -8,7 +8,9 @@ _SECRET_NAME = re.compile(
     r"|(^|_)token$"
 )
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_SIGNED_QUERY = re.compile(r"(?i)(?<=[?&;])([\w-]{0,40}(?:token|key|sig|signature|password|secret)=)[^&;\s]+")
+_SECRET_FIELD = re.compile(
+    r"(?i)((?<=[?&;])[\w-]{0,40}(?:token|key|sig|signature|password|secret)=|\b(?:password|pwd)=)[^&;\s]+"
+)
 
 
 def names_a_secret(name: str) -> bool:
@@ -16,5 +18,5 @@ def names_a_secret(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the credentials of any URL in it masked."""
-    return _SIGNED_QUERY.sub(r"\1***", _USER_AND_PASSWORD.sub("***@", text))
+    """`text` with the credentials of any URL or connection string in it masked."""
+    return _SECRET_FIELD.sub(r"\1***", _USER_AND_PASSWORD.sub("***@", text))

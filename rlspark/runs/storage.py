@@ -48,7 +48,7 @@ def write_file(location: Location, content: bytes) -> None:
     try:
         open_store(folder or ".").write(name, content)
     except OSError as error:
-        raise InputError(f"Cannot write {without_credentials(os.fspath(location))}: {error}") from error
+        raise InputError(without_credentials(f"Cannot write {os.fspath(location)}: {error}")) from error
 
 
 class LocalStore:

@@ -20,6 +20,7 @@ from rlspark.runs.options import Options, checked_options
 from rlspark.runs.plots import plot
 from rlspark.runs.points import Grid, points_of
 from rlspark.runs.run import Run
+from rlspark.runs.secrets import without_credentials
 from rlspark.runs.settings import as_algorithm, whole_number, with_settings
 from rlspark.runs.signals import StopSignals
 from rlspark.runs.storage import inside
@@ -46,7 +47,7 @@ class Sweep(list[Run]):
 
     def __str__(self) -> str:
         lines = [f"{name}: {run}" for name, run in zip(self.names, self, strict=True)]
-        return "\n".join([*lines, *(f"{name}: failed with {error!r}" for name, error in self.failures.items())])
+        return "\n".join([*lines, *(_failure_line(name, error) for name, error in self.failures.items())])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>{plot(self)._repr_html_()}"
@@ -158,8 +159,12 @@ class SweepPlan:
             with Training(*self._jobs[name], label=f"{name}: ") as training:
                 return training.run(rl)
         except Exception as error:
-            log.error("%s failed with %s: %s", name, type(error).__name__, error)
+            log.error("%s", _failure_line(name, error))
             raise
+
+
+def _failure_line(name: str, error: BaseException) -> str:
+    return without_credentials(f"{name}: failed with {type(error).__name__}: {error}")
 
 
 def _folder_name(point: dict[str, Any]) -> str:

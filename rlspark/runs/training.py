@@ -273,7 +273,7 @@ class Training:
         if reason == "interrupted":
             steps = self._table.records[-1]["steps"]
             log.warning("Saved %s at %s steps. Continue with --resume (resume=True).", self._folder.name, f"{steps:,}")
-        if not finished_before:
+        if not finished_before or not self._folder.store.find(CURVE):
             title = f"{self._manifest['algorithm']['name']} on {self._env.name.rpartition('/')[2]}"
             self._folder.store.write(CURVE, draw_curves({"": [self._table.records]}, title=title))
         self._folder.write_manifest(self._manifest)
@@ -289,6 +289,7 @@ class Training:
 
     def _restore(self, checkpoint: Checkpoint, folder: str) -> None:
         self._state, self._best_policy = checkpoint.state, checkpoint.best_policy
+        self._algorithm.policy(self._state)  # lets it refuse the state before Spark starts or a file is written
         self._table = MetricsTable(parse_metrics(checkpoint.metrics, inside(folder, METRICS)))
         self._best_return = max(record.get("eval_return", -math.inf) for record in self._table.records)
         self._saved_iterations = len(self._table.records)

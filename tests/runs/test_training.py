@@ -11,6 +11,7 @@ from PIL import Image
 
 import rlspark
 from rlspark.core.errors import InputError
+from rlspark.runs.plots import group_by_setting
 from rlspark.runs.training import EVALUATION_SEED
 from tests.runs.toys import Reach, Wander, contents, timeless
 
@@ -98,6 +99,7 @@ def test_resume_restores_the_copies_of_the_checkpoint(train, tmp_path):
     train()
     before = contents(tmp_path)
     (tmp_path / "policy.npz").unlink()
+    (tmp_path / "curve.png").unlink()
     (tmp_path / "metrics.csv").write_text("iteration\n")
     train(resume=True)
     assert contents(tmp_path) == before
@@ -256,3 +258,28 @@ def test_traffic_is_counted_for_each_iteration(rl):
     run = rlspark.train(rl, "CartPole-v1", rlspark.ARS(pairs=2), iterations=3)
     assert all(record["bytes_up"] > 0 and record["bytes_down"] > 0 for record in run.metrics)
     assert sum(record["bytes_up"] for record in run.metrics) <= rl.status().bytes_up
+
+
+def test_a_setting_does_not_hide_what_has_its_name(train):
+    @dataclass(frozen=True)
+    class Seeded(Wander):
+        seed: int = 0
+        algorithm: str = "inner"
+
+    run = train(Seeded())
+    assert list(group_by_setting([run])) == ["Seeded"]
+    with pytest.raises(InputError, match="the setting seed was 0 and is now 1"):
+        train(Seeded(seed=1), resume=True)
+
+
+def test_a_dict_with_any_keys_is_recorded(train, tmp_path):
+    gains = {0: 1.5, (1, 2): "knee", "$": None}
+    train(env=rlspark.Simulator(Reach, extra=gains))
+    assert rlspark.load_run(tmp_path).env.kwargs == {"extra": gains}
+    with pytest.raises(InputError, match=r"env\.extra was"):
+        train(env=rlspark.Simulator(Reach, extra=gains | {0: 2.5}), resume=True)
+
+
+def test_a_connection_string_is_not_recorded(train, tmp_path):
+    train(env=rlspark.Simulator(Reach, extra="host=db user=me password=hunter2"))
+    assert not any(b"hunter2" in content for content in contents(tmp_path).values())
