@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
 from rlspark.core.errors import InputError
+from rlspark.runs.secrets import without_credentials
 
 if TYPE_CHECKING:
     from rlspark.deeprm.comparison import Comparison, Contest
@@ -197,4 +198,4 @@ def _draw(
             log.warning("The learning curve is left out. %s", error)
     for name, image in images.items():
         write_file(inside(folder, name), image)
-    log.info("Drew %s in %s.", ", ".join(images), folder)
+    log.info("Drew %s in %s.", ", ".join(images), without_credentials(folder))

@@ -157,7 +157,7 @@ def scenario_of(env: Any) -> tuple[Cluster, Workload]:
     """The cluster and workload of a DeepRM `Simulator` or environment, which must have room for every job."""
     live = (env if isinstance(env, gymnasium.Env) else env.make()).unwrapped
     if not isinstance(live, DeepRMEnv):
-        raise InputError(f"DeepRM needs the environment 'rlspark.deeprm:DeepRM-v0', not {env}.")
+        raise InputError(f"DeepRM needs the environment 'rlspark.deeprm:DeepRM-v0', not {type(live).__name__}.")
     cluster, workload = live.cluster, live.workload
     if cluster.slots + cluster.backlog < workload.most_jobs:
         raise InputError(

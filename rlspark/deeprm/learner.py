@@ -21,6 +21,7 @@ from rlspark.deeprm.outcome import mean_of_known
 from rlspark.deeprm.policy import Scheduler
 from rlspark.deeprm.setting import Learned, Setting
 from rlspark.deeprm.workload import ACTIONS, TEACHING, TRAINING, WEIGHTS, Workload
+from rlspark.envs.batch import NotFiniteError
 from rlspark.envs.simulator import Simulator
 
 log = logging.getLogger(__name__)
@@ -115,7 +116,10 @@ class DeepRM:
         cluster, workload = _scenario(state["env"], state["workload"])
         learn = self._copy_teacher if state["iteration"] < self.teacher_epochs else self._reinforce
         changes, metrics = learn(rl, state, cluster, workload)
-        return state | changes | {"iteration": state["iteration"] + 1}, metrics
+        iteration = state["iteration"] + 1
+        if not all(np.isfinite(part).all() for part in changes["model"].values()):
+            raise NotFiniteError(f"The weights became NaN or infinite in iteration {iteration}. Lower learning_rate.")
+        return state | changes | {"iteration": iteration}, metrics
 
     def training_jobsets(self, workload: Workload, seed: int, update: int = 0) -> list[tuple[float, JobSets]]:
         """The load factor and the job sets of each task in an update."""

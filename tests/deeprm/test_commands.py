@@ -1,13 +1,15 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 import rlspark
+from rlspark.cli import shared
 from rlspark.cli.main import main
 from rlspark.core.inline import InlineContext
-from rlspark.deeprm import ENV_ID, DeepRM
+from rlspark.deeprm import ENV_ID, DeepRM, learner
 
 # A long job, a wide one that waits for it, a short one that fits beside it, and one more after a long lull.
 LOG = "arrival,duration,cpu\n0,4,3\n1,2,4\n1,1,1\n900000,2,1\n"
@@ -53,6 +55,21 @@ def test_bad_input_is_refused_before_anything_starts(words, message, tmp_path, m
     assert main(["deeprm", *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_changed_log_is_refused_before_spark_starts(tmp_path, monkeypatch, capsys):
+    (log := tmp_path / "jobs.csv").write_text(LOG)
+    command = ["deeprm", "train", "--trace", str(log), "--out", str(tmp_path / "run"), "--resume", "--iterations"]
+    monkeypatch.setattr(DeepRM, "step", lambda self, rl, state: (state, {"steps": 1}))
+    monkeypatch.setattr(shared, "open_context", lambda arguments: nullcontext(InlineContext()))
+    assert main([*command, "1"]) == 0
+
+    log.write_text(LOG + "900001,1,1\n")
+    learner._scenario.cache_clear()  # as in a new process
+    monkeypatch.setattr(shared, "open_context", lambda arguments: pytest.fail("Spark started"))
+    assert main([*command, "2"]) == 2
+    assert "has changed" in capsys.readouterr().err
+    assert rlspark.load_run(tmp_path / "run").stop_reason == "iterations"
 
 
 @pytest.mark.slow

@@ -129,3 +129,9 @@ def test_a_backlog_that_could_drop_jobs_is_refused():
 def test_bad_settings_are_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         DeepRM(**setting)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_weights_that_overflow_stop_the_run():
+    with pytest.raises(rlspark.RLSparkError, match="NaN or infinite in iteration"):
+        train(replace(SMALL, learning_rate=1e39), 3)
