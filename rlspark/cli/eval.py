@@ -26,11 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     with shared.prints_on_stderr():
         from rlspark.core.inline import InlineContext
         from rlspark.runs.evaluation import MAX_STEPS, evaluate
-        from rlspark.runs.run import as_policy
 
-        shared.py_files(arguments)
-        policy, env = trained.read_policy(arguments), trained.read_environment(arguments)
-        as_policy(policy, env)
+        policy, env = trained.read_policy_and_environment(arguments)
         on_spark = shared.context_flags_given(arguments)
         with shared.open_context(arguments) if on_spark else nullcontext(InlineContext()) as rl:
             max_steps = arguments.max_steps or MAX_STEPS

@@ -1,6 +1,7 @@
 """`rlspark export`."""
 
 import argparse
+from pathlib import PurePath
 from typing import Any
 
 from rlspark.cli import trained
@@ -11,7 +12,7 @@ def add_parser(subparsers: Any) -> None:
         "export", help="write a policy as ONNX", description="Writes ONNX, with the normaliser and clipping inside."
     )
     trained.add_policy_flags(parser)
-    parser.add_argument("--out", metavar="FILE.onnx", help="default: policy.onnx, or best_policy.onnx, inside RUN")
+    parser.add_argument("--out", metavar="FILE.onnx", help="default: beside the policy file, and named like it")
     parser.set_defaults(run=run)
 
 
@@ -19,7 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     from rlspark.runs.export import export_onnx
     from rlspark.runs.secrets import without_credentials
 
-    out = trained.output_path(arguments, "best_policy.onnx" if arguments.best else "policy.onnx")
+    name = PurePath(arguments.folder).stem if arguments.folder.endswith(".npz") else "policy"
+    out = trained.output_path(arguments, "best_policy.onnx" if arguments.best else f"{name}.onnx")
     export_onnx(trained.read_policy(arguments), out)
     print(without_credentials(out))
     return 0

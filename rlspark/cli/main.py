@@ -13,6 +13,7 @@ from typing import Any
 
 from rlspark.core.errors import InputError, RLSparkError, unknown_name
 from rlspark.core.version import VERSION
+from rlspark.runs.secrets import without_credentials
 from rlspark.runs.signals import Terminated
 
 COMMANDS = ("train", "eval", "sweep", "plot", "video", "export", "deeprm", "kafka", "doctor")
@@ -40,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (RLSparkError, OSError) as error:
         return _fail("\n".join([str(error), *getattr(error, "__notes__", ())]), 1)
     except Exception:
-        traceback.print_exc()  # most often from the user's own environment, where the line matters
+        # Most often from the user's own environment, where the line matters.
+        sys.stderr.write(without_credentials(traceback.format_exc()))
         return 1
 
 
@@ -100,5 +102,5 @@ def _sigterm_as_exit() -> Iterator[None]:
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"rlspark: {message}", file=sys.stderr)
+    print(without_credentials(f"rlspark: {message}"), file=sys.stderr)
     return status

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout
@@ -13,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlspark.core.errors import InputError
+from rlspark.core.errors import InputError, RLSparkError
 
 if TYPE_CHECKING:
     from rlspark.context import RLContext
@@ -26,8 +27,12 @@ def add_context_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--master", metavar="URL", help="Spark master (default: spark-submit's, or every local core)")
     group.add_argument("--workers", type=count, metavar="N", help="most workers to use (default: one per slot)")
     group.add_argument("--pipeline", metavar="P", help="direct (default), direct://HOST:PORT, kafka or kafka://SERVERS")
-    group.add_argument(
-        "--py-files", action="append", metavar="PATH", help="code or data for the executors; repeat it, or use commas"
+    add_py_files_flag(parser)
+
+
+def add_py_files_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--py-files", action="append", metavar="PATH", help="code or data that the environment needs; repeatable"
     )
 
 
@@ -119,6 +124,21 @@ def add_env_arg_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument of the environment; repeatable"
     )
+
+
+@contextmanager
+def arguments_on_trial(names: Iterable[str]) -> Iterator[None]:
+    """An environment that was given the arguments `names`, and fails its check in this block, got bad input."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RLSparkError) or not (listed := ", ".join(names)):
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"The environment failed with {type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
+            f"Check its arguments: {listed}."
+        ) from error
 
 
 def assignments(flag: str, pairs: Iterable[str], parse: Callable[[str], Any] | None = None) -> dict[str, Any]:

@@ -34,9 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
         from rlspark.runs.sweeps import DEFAULT_CONCURRENCY, DEFAULT_SEEDS, SweepPlan
 
         seeds = DEFAULT_SEEDS if arguments.seeds is None else arguments.seeds
-        plan = SweepPlan(
-            env, algorithm, settings, env_args, seeds, arguments.concurrency or DEFAULT_CONCURRENCY, options
-        )
+        concurrency = arguments.concurrency or DEFAULT_CONCURRENCY
+        with shared.arguments_on_trial(env.kwargs | env_args):
+            plan = SweepPlan(env, algorithm, settings, env_args, seeds, concurrency, options)
         with nullcontext() if plan.complete else shared.open_context(arguments) as rl:
             result = plan.run(rl)
     print(result)

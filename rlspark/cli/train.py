@@ -78,7 +78,9 @@ def run(arguments: argparse.Namespace) -> int:
         from rlspark.runs.options import Options
         from rlspark.runs.training import Training
 
-        with Training(env, algorithm, Options(**options)) as training:
+        with shared.arguments_on_trial(env.kwargs):
+            training = Training(env, algorithm, Options(**options))
+        with training:
             if training.complete:
                 result = training.run(None)
             else:

@@ -1,10 +1,13 @@
 """The flags by which `eval`, `video` and `export` find a trained policy and its environment."""
 
 import argparse
+import logging
 from typing import Any
 
 from rlspark.cli import shared
 from rlspark.core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def add_playing_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,17 +46,33 @@ def read_policy(arguments: argparse.Namespace) -> Any:
     return load_policy(inside(run_folder(arguments), BEST_POLICY) if arguments.best else arguments.folder)
 
 
-def read_environment(arguments: argparse.Namespace) -> Any:
+def read_policy_and_environment(arguments: argparse.Namespace) -> tuple[Any, Any]:
+    """A policy and a simulator that are known to fit each other."""
+    from rlspark.runs.run import as_policy
+
+    shared.py_files(arguments)
+    policy, overrides = read_policy(arguments), shared.assignments("--env-arg", arguments.env_arg)
+    env = _read_environment(arguments, overrides)
+    if overrides:
+        with shared.arguments_on_trial(overrides):
+            env.check()
+    return as_policy(policy, env), env
+
+
+def _read_environment(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
     from rlspark.envs.simulator import Simulator
     from rlspark.runs.folder import MANIFEST, RunFolder
     from rlspark.runs.manifest import rebuild_environment
 
-    overrides = shared.assignments("--env-arg", arguments.env_arg)
-    if arguments.env is not None:
+    if arguments.env is not None and arguments.folder.endswith(".npz"):
         return Simulator(arguments.env, **overrides)
     folder = RunFolder(run_folder(arguments))
     with folder.reachable():
         manifest = folder.read_manifest()
+    if arguments.env is not None:
+        if manifest and (dropped := sorted(manifest["environment"]["kwargs"].keys() - overrides.keys())):
+            log.warning("--env leaves out the run's arguments %s. Give them with --env-arg.", ", ".join(dropped))
+        return Simulator(arguments.env, **overrides)
     if manifest is None:
         raise InputError(f"{folder.name} has no {MANIFEST} that names the environment. Name it with --env.")
     return rebuild_environment(manifest, overrides)

@@ -12,6 +12,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--out", metavar="FILE", help=".gif or .mp4 (default: video.gif inside RUN)")
     parser.add_argument("--seconds", type=float, default=10, metavar="T", help="how long to film (default: 10)")
     parser.add_argument("--width", type=shared.count, metavar="PIXELS", help="scale the frames to this width")
+    shared.add_py_files_flag(parser)
     parser.set_defaults(run=run)
 
 
@@ -21,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         from rlspark.runs.secrets import without_credentials
         from rlspark.runs.video import record_video
 
-        policy, env = trained.read_policy(arguments), trained.read_environment(arguments)
+        policy, env = trained.read_policy_and_environment(arguments)
         record_video(env, policy, out, seconds=arguments.seconds, seed=arguments.seed, width=arguments.width)
     print(without_credentials(out))
     return 0

@@ -77,6 +77,8 @@ def test_stdout_holds_only_results(starts, capfd):
         ("train CartPole-v1 --set gamma", "KEY=VALUE"),
         ("train CartPole-v1 --algo averaging --set gamma=0.9", "Did you mean 'algorithm.gamma'"),
         ("train CartPole-v1 --env-arg mass=1", "Unknown argument"),
+        ("train Pendulum-v1 --env-arg g=9,81", "Check its arguments: g"),
+        ("sweep Pendulum-v1 --vary-env g=1,moon", "Check its arguments: g"),
         ("train CartPole-v1 --config none.toml", "Cannot read the config file"),
         ("train CartPole-v1 --py-files nothing", "does not exist"),
         ("train CartPole-v1 --init-from nothing", "No policy at nothing"),
@@ -92,6 +94,29 @@ def test_bad_input_is_refused_before_spark(starts, capfd, command, message):
     printed = capfd.readouterr()
     assert message in printed.err and "Traceback" not in printed.err
     assert not printed.out and not starts
+
+
+def test_commands_that_read_a_run(starts, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    train = ["train", "Pendulum-v1", *ARS, "--env-arg", "g=2", "--eval-every", "1", "--eval-episodes", "1"]
+    assert main([*train, "--out", "run"]) == 0
+    assert main(["export", "run/best_policy.npz"]) == 0
+    assert [path.name for path in tmp_path.glob("run/*.onnx")] == ["best_policy.onnx"]
+    assert main(["eval", "run", "--env-arg", "g=moon"]) == 2
+    assert main(["eval", "run", "--env", "Pendulum-v1", "--episodes", "1"]) == 0
+    assert "leaves out the run's arguments g" in capfd.readouterr().err
+
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/filmed.py").write_text("from gymnasium.envs.classic_control import PendulumEnv as make")
+    assert main(["video", "run", "--env", "filmed:make", "--py-files", "lib", "--seconds", "0.1"]) == 0
+
+
+def test_an_environment_that_fails_does_not_show_its_credentials(starts, tmp_path, capfd):
+    (tmp_path / "feed.py").write_text("def make(url='ftp://me:' + 'hunter2@host'): raise ValueError(url)")
+    assert main(["train", "feed.py:make"]) == 1
+    assert main(["train", "feed.py:make", "--env-arg", "url=ftp://me:hunter2@host"]) == 2
+    printed = capfd.readouterr().err
+    assert printed.count("ValueError: ftp://***@host") == 2 and "me:hunter2" not in printed
 
 
 def test_a_config_as_windows_saves_it_drives_a_sweep(starts, tmp_path):
