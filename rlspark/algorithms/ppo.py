@@ -27,7 +27,8 @@ MAX_EPOCHS = 1000
 MAX_BATCH = 2**24
 MAX_BATCH_NUMBERS = 2**28
 RECENT_EPISODES = 20
-# With 0.9, CartPole drifts off its track for 100,000 steps: the cost comes too long after the cause.
+# A gait is learned fastest over short horizons, but with them CartPole drifts off its track.
+GAMMAS = {ContinuousActions: 0.98, DiscreteActions: 0.99}
 GAE_LAMBDAS = {ContinuousActions: 0.9, DiscreteActions: 0.95}
 _NETWORKS = ("actor", "critic")
 
@@ -46,7 +47,7 @@ class PPO:
             episode after this many steps, and stays out of the metrics. 0 turns that off.
         minibatch: Steps in each gradient step.
         epochs: Passes over an iteration's steps.
-        gamma: The discount.
+        gamma: The discount. By default 0.98 for continuous actions and 0.99 for discrete ones.
         gae_lambda: Trades the bias of advantages (0) against their variance (1). By default 0.9 for continuous
             actions and 0.95 for discrete ones.
         clip: How far the probability of an action may change, as a share, before it stops counting.
@@ -67,7 +68,7 @@ class PPO:
     drill_steps: int = 160
     minibatch: int = 256
     epochs: int = 10
-    gamma: float = 0.98
+    gamma: float | None = None
     gae_lambda: float | None = None
     clip: float = 0.3
     learning_rate: float = 5e-4
@@ -87,10 +88,10 @@ class PPO:
         bounds.whole(self, "drill_steps", 0)
         for name in ("envs_per_shard", "horizon", "anneal_steps"):
             bounds.whole(self, name)
-        for name in ("gamma", "final_learning_share"):
-            bounds.number(self, name, 0, 1)
-        if self.gae_lambda is not None:
-            bounds.number(self, "gae_lambda", 0, 1)
+        for name in ("gamma", "gae_lambda"):
+            if getattr(self, name) is not None:
+                bounds.number(self, name, 0, 1)
+        bounds.number(self, "final_learning_share", 0, 1)
         for name in ("clip", "learning_rate", "max_grad_norm"):
             bounds.positive(self, name)
         for name in ("log_std", "final_log_std"):
@@ -189,6 +190,9 @@ class PPO:
     def _batch(self) -> int:
         return self.shards * self.envs_per_shard * self.horizon
 
+    def _gamma(self, state: State) -> float:
+        return GAMMAS[type(state["env"].actions)] if self.gamma is None else self.gamma
+
     def _annealed(self, state: State, start: float, end: float) -> float:
         progress: float = min(state["iteration"] * self._batch / self.anneal_steps, 1.0)
         return start + (end - start) * progress
@@ -196,20 +200,8 @@ class PPO:
     def _gather(self, rl: Tasks, state: State) -> list[Rollout]:
         env, seed, iteration = state["env"], state["seed"], state["iteration"]
         log_std = self._annealed(state, self.log_std, self.final_log_std)
-        policy = self.policy(state)
-        plan = rl.put(
-            Plan(
-                env.key,
-                policy,
-                seed,
-                iteration,
-                self.envs_per_shard,
-                self.horizon,
-                log_std,
-                self.gamma,
-                self.drill_steps,
-            )
-        )
+        policy, gamma, worlds = self.policy(state), self._gamma(state), self.envs_per_shard
+        plan = rl.put(Plan(env.key, policy, seed, iteration, worlds, self.horizon, log_std, gamma, self.drill_steps))
 
         def submit(index: int, cold: bool) -> Any:
             task = remote(roll_out, affinity=(env.key, hash(self), seed, index))
@@ -233,7 +225,7 @@ class PPO:
         rates = Rates(
             learning_rate=self.learning_rate * self._annealed(state, 1.0, self.final_learning_share),
             log_std=self._annealed(state, self.log_std, self.final_log_std),
-            gamma=self.gamma,
+            gamma=self._gamma(state),
             gae_lambda=GAE_LAMBDAS[type(state["env"].actions)] if self.gae_lambda is None else self.gae_lambda,
             clip=self.clip,
             entropy=self.entropy,
