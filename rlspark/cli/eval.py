@@ -23,7 +23,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with shared.prints_on_stderr():
+    with shared.running_user_code():
         from rlspark.core.inline import InlineContext
         from rlspark.runs.evaluation import MAX_STEPS, evaluate
 

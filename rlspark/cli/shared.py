@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlspark.core.errors import InputError, RLSparkError
+from rlspark.runs.signals import Terminated
 
 if TYPE_CHECKING:
     from rlspark.context import RLContext
@@ -89,6 +90,18 @@ def prints_on_stderr() -> Iterator[None]:
         _flush_c_streams()
         os.dup2(original, 1)
         os.close(original)
+
+
+@contextmanager
+def running_user_code() -> Iterator[None]:
+    """Keeps an environment's code from deciding the command's stdout or its exit status."""
+    try:
+        with prints_on_stderr():
+            yield
+    except Terminated:
+        raise
+    except SystemExit as stop:
+        raise RLSparkError(f"The environment's code called sys.exit({stop.code!r}).") from stop
 
 
 def _flush_c_streams() -> None:

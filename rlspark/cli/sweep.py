@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with shared.prints_on_stderr():
+    with shared.running_user_code():
         env, algorithm, options, tables = train.read_job(arguments)
         options.setdefault("out", train.default_folder(arguments, "sweep"))
         settings = tables["vary"] | shared.assignments("--vary", arguments.vary, _values)

@@ -71,7 +71,7 @@ def default_folder(arguments: argparse.Namespace, suffix: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with shared.prints_on_stderr():
+    with shared.running_user_code():
         env, algorithm, options, _ = read_job(arguments)
         options.setdefault("out", default_folder(arguments, f"seed{options.get('seed', 0)}"))
 

@@ -18,7 +18,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     out = trained.output_path(arguments, "video.gif")
-    with shared.prints_on_stderr():
+    with shared.running_user_code():
         from rlspark.runs.secrets import without_credentials
         from rlspark.runs.video import record_video
 

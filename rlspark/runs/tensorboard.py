@@ -24,6 +24,12 @@ class TensorBoardLog:
         self._open = SummaryWriter
         self._writer: SummaryWriter | None = None
 
+    def make_folder(self) -> None:
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self._folder} as a folder for TensorBoard logs: {error}") from error
+
     def write(self, record: Record) -> None:
         step = int(record["steps"])
         if self._writer is None:

@@ -126,7 +126,8 @@ class Training:
             if self._folder is not None and self._table.records:
                 news = "%s is complete at %s steps." if self.complete else "Resuming %s from %s steps."
                 log.info(news, self._folder.name, f"{self._table.records[-1]['steps']:,}")
-            if self._board is not None:
+            if self._board is not None and not self.complete:
+                self._board.make_folder()
                 resources.callback(self._board.close)
             self._resources = resources.pop_all()
         return self

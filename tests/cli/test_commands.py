@@ -81,6 +81,7 @@ def test_stdout_holds_only_results(starts, capfd):
         ("sweep Pendulum-v1 --vary-env g=1,moon", "Check its arguments: g"),
         ("train CartPole-v1 --config none.toml", "Cannot read the config file"),
         ("train CartPole-v1 --py-files nothing", "does not exist"),
+        ("train CartPole-v1 --tensorboard noisy.py", "folder for TensorBoard logs"),
         ("train CartPole-v1 --init-from nothing", "No policy at nothing"),
         ("sweep CartPole-v1 --vary hidden=[8,8],wide", "hidden must be"),
         ("sweep CartPole-v1 --seed 1", "Did you mean '--seeds'"),
@@ -117,6 +118,12 @@ def test_an_environment_that_fails_does_not_show_its_credentials(starts, tmp_pat
     assert main(["train", "feed.py:make", "--env-arg", "url=ftp://me:hunter2@host"]) == 2
     printed = capfd.readouterr().err
     assert printed.count("ValueError: ftp://***@host") == 2 and "me:hunter2" not in printed
+
+
+def test_an_environment_that_exits_is_no_success(starts, tmp_path, capfd):
+    (tmp_path / "quits.py").write_text("raise SystemExit(0)")
+    assert main(["train", "quits.py:make"]) == 1
+    assert "sys.exit(0)" in capfd.readouterr().err
 
 
 def test_a_config_as_windows_saves_it_drives_a_sweep(starts, tmp_path):
