@@ -185,7 +185,9 @@ class RLContext(Submitter):
 
 def _all_futures(futures: Any) -> list[Future]:
     """Where no shape has to be kept, any iterable will do."""
-    return futures_in(futures if isinstance(futures, Future | dict) else list(futures))
+    if isinstance(futures, dict):
+        return futures_in(list(futures.items()))
+    return futures_in(futures if isinstance(futures, Future) else list(futures))
 
 
 def _check_arguments(min_workers: object, max_workers: object, startup_timeout: object, limits: object) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from rlspark.core.errors import SerializationError
 from rlspark.core.outcomes import CANCELLED, Failure, Outcome
+from rlspark.core.returning import load_returned
 from rlspark.core.serialization import load, reduce_future
 
 _UNREAD = object()
@@ -80,13 +81,11 @@ class Future(concurrent.futures.Future[Any]):
         return self._error
 
     def result(self, timeout: float | None = None) -> Any:
-        if self.exception(timeout) is None:
+        error = self.exception(timeout)
+        if error is None:
             return self._value
-        assert self._error is not None
-        try:
-            raise self._error
-        finally:
-            del self  # the traceback holds this frame, and would keep the value alive in a cycle
+        # A copy, because a raised exception holds the callers' frames, and this future would keep all theirs alive.
+        raise self.outcome.to_exception() if isinstance(self.outcome, Failure) else error
 
     def _read(self) -> None:
         assert self.outcome is not None
@@ -96,7 +95,7 @@ class Future(concurrent.futures.Future[Any]):
         else:
             inner = {future.key: future for future in self.contents}
             try:
-                value = load(self.outcome, lambda key: inner[key].result())
+                value = load(self.outcome, lambda key: inner[key].result(), load_returned)
             except Exception as error:
                 self._error = SerializationError(f"Cannot unpickle a task's result here: {error!r}")
                 self._error.__cause__ = error

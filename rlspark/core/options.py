@@ -32,35 +32,37 @@ class RemoteFunction(Generic[P, R]):
 
 @overload
 def remote(
-    fn: Callable[P, R], *, retries: int = 3, attempt_timeout: float | None = None, affinity: Hashable = None
+    fn: Callable[P, R], *, retries: int | None = None, attempt_timeout: float | None = None, affinity: Hashable = None
 ) -> RemoteFunction[P, R]: ...
 @overload
 def remote(
-    fn: None = None, *, retries: int = 3, attempt_timeout: float | None = None, affinity: Hashable = None
+    fn: None = None, *, retries: int | None = None, attempt_timeout: float | None = None, affinity: Hashable = None
 ) -> Callable[[Callable[P, R]], RemoteFunction[P, R]]: ...
 def remote(
     fn: Callable[..., Any] | None = None,
     *,
-    retries: int = 3,
+    retries: int | None = None,
     attempt_timeout: float | None = None,
     affinity: Hashable = None,
 ) -> Any:
-    """Attaches task options to a function, as a decorator or a plain call.
+    """Attaches task options to a function, as a decorator or a plain call. Those not given stay as they were.
 
     Args:
-        retries: Further attempts after a crash or a timeout. An exception that the function raises is never retried.
+        retries: Further attempts after a crash or a timeout, by default 3. An exception is never retried.
         attempt_timeout: Seconds after which an attempt is killed.
         affinity: Tasks with an equal value prefer the same compute process, and so find its `cache` warm.
     """
-    if not isinstance(retries, int) or retries < 0:
+    if retries is not None and not (isinstance(retries, int) and retries >= 0):
         raise InputError(f"retries must be a whole number, 0 or more, not {retries!r}.")
     if attempt_timeout is not None and not (isinstance(attempt_timeout, int | float) and attempt_timeout > 0):
         raise InputError(f"attempt_timeout must be a positive number of seconds or None, not {attempt_timeout!r}.")
     if fn is None:
         return functools.partial(remote, retries=retries, attempt_timeout=attempt_timeout, affinity=affinity)
     # Its text stands for the affinity, so that no object of the user's is unpickled by a controller.
-    options = TaskOptions(retries, attempt_timeout, None if affinity is None else repr(affinity))
-    return RemoteFunction(split_options(fn)[0], options)
+    given = (retries, attempt_timeout, None if affinity is None else repr(affinity))
+    function, earlier = split_options(fn)
+    options = TaskOptions._make(old if new is None else new for new, old in zip(given, earlier, strict=True))
+    return RemoteFunction(function, options)
 
 
 _DEFAULTS = TaskOptions()
@@ -70,6 +72,8 @@ def split_options(fn: Callable[..., Any]) -> tuple[Callable[..., Any], TaskOptio
     """The plain function behind `fn`, and its options."""
     if type(fn) is RemoteFunction:
         return fn.function, fn.options
+    if type(fn) is functools.partial:
+        return fn, split_options(fn.func)[1]
     if not callable(fn):
         raise TypeError(f"A task needs a function, not {fn!r}. Pass the function itself, then its arguments.")
     return fn, _DEFAULTS

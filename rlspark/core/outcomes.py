@@ -1,6 +1,5 @@
 """How a task ends: with a pickled value, or with a failure that can cross processes."""
 
-import pickle
 import traceback
 from concurrent.futures import CancelledError
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import cloudpickle
 
 from rlspark.core.errors import RemoteError
+from rlspark.core.returning import load_returned
 
 
 class RemoteTracebackError(Exception):
@@ -32,7 +32,7 @@ class Failure(NamedTuple):
     def to_exception(self) -> BaseException:
         error: BaseException
         try:
-            error = pickle.loads(self.pickled or b"")
+            error = load_returned(self.pickled or b"")
         except Exception:
             error = RemoteError(self.summary)
         if self.remote_traceback:

@@ -45,11 +45,11 @@ def dump(value: Any, label: str) -> tuple[bytes, list["Future"]]:
     return data, met
 
 
-def load(data: bytes, look_up: Callable[[int], Any]) -> Any:
+def load(data: bytes, look_up: Callable[[int], Any], unpickle: Callable[[bytes], Any] = pickle.loads) -> Any:
     """The value in `data`, with `look_up(key)` in the place of each future."""
     token = _look_up.set(look_up)
     try:
-        return pickle.loads(data)
+        return unpickle(data)
     finally:
         _look_up.reset(token)
 

@@ -1,32 +1,49 @@
 """`stream`: an ordered, lazy map with back-pressure. Quick items travel in batches, sized from what they cost."""
 
+import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rlspark.core.borrowing import call_with_loans
 from rlspark.core.current import current
-from rlspark.core.errors import SerializationError
 from rlspark.core.futures import Future
 from rlspark.core.limits import MIB
 from rlspark.core.options import RemoteFunction, TaskOptions
 from rlspark.core.outcomes import Failure
-from rlspark.core.serialization import dump
+from rlspark.core.returning import load_returned
+from rlspark.core.serialization import dump, load
 from rlspark.core.submitter import Submitter
 
 BATCHES_PER_WORKER = 4
 MAX_BATCH_ITEMS = 512
 _BATCH_SECONDS = 0.02
 _BATCH_BYTES = MIB
+_SMALL_AND_IMMUTABLE = {int, float, bool, type(None)}
 
 
-@dataclass
-class _Batch:
-    """Not a list, so that a `Simulator` among the items is lent for its own item and not for the whole batch."""
+class _Snapshot(NamedTuple):
+    """An item or result pickled by itself, so that batching cannot make it share objects with its neighbours."""
 
-    items: list[Any]
+    data: bytes
+    inputs: dict[int, Any]
+    """The futures in it by key, which arrive as their values."""
+
+
+def _freeze(value: Any, label: str) -> Any:
+    if type(value) in _SMALL_AND_IMMUTABLE:
+        return value
+    data, futures = dump(value, label)
+    return _Snapshot(data, {future.key: future for future in futures})
+
+
+def _thaw(frozen: Any, unpickle: Callable[[bytes], Any]) -> Any:
+    return load(frozen.data, frozen.inputs.__getitem__, unpickle) if type(frozen) is _Snapshot else frozen
+
+
+def _size(frozen: Any) -> int:
+    return len(frozen.data) if type(frozen) is _Snapshot else 0
 
 
 class _Results(NamedTuple):
@@ -35,15 +52,35 @@ class _Results(NamedTuple):
     failure: Failure | None
 
 
-def _run_batch(function: Callable[[Any], Any], batch: _Batch) -> _Results:
+def _run_batch(function: Callable[[Any], Any], batch: list[Any]) -> _Results:
     started, cache = time.perf_counter(), current().cache
     values, failure = [], None
     try:
-        for item in batch.items:
-            values.append(call_with_loans(function, (item,), {}, cache))
+        for frozen in batch:
+            value = call_with_loans(function, (_thaw(frozen, pickle.loads),), {}, cache)
+            values.append(_freeze(value, "the task's result"))
     except BaseException as error:
         failure = Failure.of(error)
     return _Results(values, time.perf_counter() - started, failure)
+
+
+class _Source:
+    def __init__(self, items: Iterator[Any], label: str) -> None:
+        self.has_ended = self.was_slow = False
+        self.error: Exception | None = None
+        self._items, self._label = items, label
+
+    def take(self, most: int) -> list[Any]:
+        batch: list[Any] = []
+        room, deadline, self.was_slow = _BATCH_BYTES, time.monotonic() + _BATCH_SECONDS, False
+        try:
+            while len(batch) < most and room > 0 and not self.was_slow:
+                batch.append(_freeze(next(self._items), self._label))
+                room -= _size(batch[-1])
+                self.was_slow = time.monotonic() > deadline
+        except Exception as error:
+            self.has_ended, self.error = True, None if isinstance(error, StopIteration) else error
+        return batch
 
 
 def stream(
@@ -57,54 +94,31 @@ def stream(
     """Yields the function's value for each item. An error, the source's too, comes after the values before it."""
     runner = RemoteFunction(_run_batch, options)
     runner.__name__ = name
+    source = _Source(items, f"an item for {name!r}")
     pending: deque[Future] = deque()
-    size, item_bytes, yielded = 1, 1.0, 0
-    is_exhausted, source_error = False, None
+    size, yielded = 1, 0
     try:
-        while pending or not is_exhausted:
+        while True:
             window = BATCHES_PER_WORKER * max(1, workers())
-            while not is_exhausted and len(pending) < window:
-                batch, was_slow = _Batch([]), False
-                try:
-                    was_slow = _fill(batch.items, items, size)
-                except StopIteration:
-                    is_exhausted = True
-                except Exception as error:
-                    is_exhausted, source_error = True, error
-                if batch.items:
-                    try:
-                        item_bytes = len(dump(batch.items[-1], f"an item for {name!r}")[0])
-                        pending.append(tasks.submit(runner, function, batch))
-                    except SerializationError as error:
-                        is_exhausted, source_error = True, error
-                if was_slow and pending and pending[0].done():  # a result does not wait for a slow source
+            while not source.has_ended and len(pending) < window:
+                if batch := source.take(size):
+                    pending.append(tasks.submit(runner, function, batch))
+                if source.was_slow and pending[0].done():  # a result does not wait for a slow source
                     break
             if not pending:
                 break
-            results: _Results = tasks.sync(pending[0])
-            result_bytes = len(pending.popleft().outcome or b"")
-            yield from results.values
-            if results.failure is not None:
-                raise results.failure.to_exception()
-            count = len(results.values)
-            yielded += count
+            values, seconds, failure = tasks.sync(pending[0])
+            pending.popleft()
+            yield from (_thaw(frozen, load_returned) for frozen in values)
+            if failure is not None:
+                raise failure.to_exception()
+            yielded += len(values)
             if options.attempt_timeout is None:  # which is a limit for each item
-                by_time = _BATCH_SECONDS * count / max(results.seconds, 1e-9)
-                by_bytes = _BATCH_BYTES / max(item_bytes, result_bytes / count)
+                fullness = max(seconds / _BATCH_SECONDS, sum(map(_size, values)) / _BATCH_BYTES, 1e-9)
                 # Never further ahead than the caller has already read, so that taking a few items costs a few.
-                size = max(1, int(min(by_time, by_bytes, yielded / window, MAX_BATCH_ITEMS)))
-        if source_error is not None:
-            raise source_error
+                size = max(1, int(min(len(values) / fullness, yielded / window, MAX_BATCH_ITEMS)))
+        if source.error is not None:
+            raise source.error
     finally:
         for future in pending:
             future.cancel()
-
-
-def _fill(batch: list[Any], items: Iterator[Any], size: int) -> bool:
-    """Takes up to `size` items, and says whether the source was too slow for that."""
-    deadline = time.monotonic() + _BATCH_SECONDS
-    while len(batch) < size:
-        batch.append(next(items))
-        if time.monotonic() > deadline:
-            return True
-    return False

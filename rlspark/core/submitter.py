@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence, ValuesView
 from itertools import islice
 from typing import Any, Protocol
 
@@ -19,6 +19,8 @@ _KEPT_FUNCTIONS = 128
 _KEPT_FUNCTION_BYTES = 64 * MIB
 _TASKS_PER_POST = 256
 _NO_ARGUMENTS, _ = dump(Arguments(((), {})), "no arguments")
+
+_Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Desk(Owner, Protocol):
@@ -49,11 +51,11 @@ class Submitter:
         if not iterables:
             raise TypeError("map needs at least one iterable after the function.")
         prepared = self._prepare(fn)
-        calls: Iterator[tuple[tuple[Any, ...], dict[str, Any]]] = ((args, {}) for args in zip(*iterables, strict=False))
+        calls: Iterator[_Call] = ((args, {}) for args in zip(*iterables, strict=False))
         futures: list[Future] = []
         try:
-            while batch := list(islice(calls, _TASKS_PER_POST)):
-                futures += self._start(*prepared, batch)
+            while started := self._start(*prepared, islice(calls, _TASKS_PER_POST)):
+                futures += started
         except BaseException:
             for future in futures:  # the caller never gets these handles, so it could not stop them
                 future.cancel()
@@ -69,8 +71,8 @@ class Submitter:
 
         Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
         """
-        if isinstance(futures, Iterator | set | frozenset):
-            raise TypeError(f"sync takes a future, or a list, tuple or dict of them, not a {type(futures).__name__}.")
+        if not isinstance(futures, (list, tuple, Future)):
+            futures = _in_order(futures)
         awaited = futures_in(futures)
         deadline = None if timeout is None else time.monotonic() + timeout
         self._desk.before_sync(awaited, timeout)
@@ -110,9 +112,7 @@ class Submitter:
         self._desk.post([Put(handle.key, data, is_function)])
         return handle
 
-    def _start(
-        self, name: str, function: Future, options: TaskOptions, calls: list[tuple[tuple[Any, ...], dict[str, Any]]]
-    ) -> list[Future]:
+    def _start(self, name: str, function: Future, options: TaskOptions, calls: Iterable[_Call]) -> list[Future]:
         label = f"the arguments of {name!r}"
         requests, futures, held = [], [], []
         for args, kwargs in calls:
@@ -121,7 +121,8 @@ class Submitter:
             futures.append(Future(self._desk, next(self._desk.keys)))
             inputs = tuple([future.key for future in held[-1]])
             requests.append(Submit(futures[-1].key, name, function.key, arguments, inputs, options))
-        self._desk.post(requests, futures)
+        if requests:
+            self._desk.post(requests, futures)
         return futures
 
     def _with_contents(self, futures: list[Future]) -> Iterable[Future]:
@@ -133,6 +134,12 @@ class Submitter:
             for inner in future.contents:
                 found[inner.key] = inner
         return found.values()
+
+
+def _in_order(futures: Any) -> Any:
+    if isinstance(futures, set | frozenset) or (isinstance(futures, dict) and futures_in(list(futures))):
+        raise TypeError("sync cannot put values in the place of a set's members or a dict's keys. Give it a list.")
+    return list(futures) if isinstance(futures, Iterator | KeysView | ValuesView | deque) else futures
 
 
 def futures_in(tree: Any) -> list[Future]:

@@ -117,6 +117,8 @@ class Attempts:
 
     def block(self, attempt: Attempt, keys: list[int]) -> None:
         attempt.node.blocked[attempt.id] = attempt.task.depth
+        if not attempt.is_aborted:
+            self.graph.values[attempt.task.request.function].has_blocked = True
         self.roster.refile(attempt.node, self.now)
         for key in keys:
             outcome = self.graph.values[key].outcome

@@ -15,6 +15,8 @@ class Value:
     """One for the handle, one for each unfinished task that needs it, and one until its own task ends."""
     outcome: Outcome | None = None
     is_function: bool = False
+    has_blocked: bool = False
+    """Whether a task of this function has waited for children."""
     dependents: "list[Task]" = field(default_factory=list)
     holders: set[str] = field(default_factory=set)
 

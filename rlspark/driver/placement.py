@@ -35,6 +35,9 @@ class Placement:
         node = self._roster.least_loaded(task)
         if node is None:
             return None
+        # A node gives its queue back when a task blocks, so sending more of the same ahead would be wasted.
+        if (node.surplus or 0) >= 0 and self._graph.values[task.request.function].has_blocked:
+            return None
         unsent = len(task.request.arguments)
         for key in task.request.inputs:
             if key in node.holds:

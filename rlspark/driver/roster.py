@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from rlspark.core.limits import HEARTBEAT_SECONDS, MIB, Limits
 from rlspark.driver.graph import Task
-from rlspark.pipeline.messages import Hello
+from rlspark.pipeline.messages import Hello, depth_floor
 
 _MEMORY_RELEASE_SHARE = 0.9
 _STEADY_SECONDS = 2 * HEARTBEAT_SECONDS
@@ -57,8 +57,7 @@ class Node:
     """Attempts beyond its workers: negative while a worker is idle. None until it is filed."""
 
     def accepts(self, task: Task) -> bool:
-        """Beside a blocked parent only deeper tasks may run, which bounds the processes by the depth of nesting."""
-        return self.parked is None and (not self.blocked or task.depth > max(self.blocked.values()))
+        return self.parked is None and task.depth > depth_floor(self.blocked.values(), self.hello.workers)
 
     def split_attempts(self) -> tuple[list[Attempt], list[Attempt]]:
         """Those that have started, as far as the driver knows, and those that wait their turn."""

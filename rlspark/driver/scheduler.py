@@ -119,11 +119,12 @@ class Scheduler:
         if node.is_leaving and (not node.attempts or parked_for > LEAVING_GRACE_SECONDS):
             self._dismiss(node, Parked.LEAVING, is_failure=False)
             return
-        # A late node may never answer a recall, so even its unstarted tasks get a second attempt.
-        is_stuck = node.parked is Parked.LATE or (not node.is_leaving and parked_for > self._limits.backup_after)
+        is_stuck = node.parked is Parked.MEMORY and parked_for > self._limits.backup_after
         for attempt in reversed(node.attempts.values()):
             self._attempts.recall(attempt)
-            if is_stuck:
+            # A late node may never answer a recall, so even its unstarted tasks get another attempt. For memory one
+            # backup is the most, since the task itself may be what fills each node.
+            if node.parked is Parked.LATE or (is_stuck and len(attempt.task.attempts) == 1):
                 self._attempts.back_up(attempt)
 
     def _dismiss(self, node: Node, reason: str, is_failure: bool = True) -> None:

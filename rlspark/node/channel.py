@@ -22,10 +22,11 @@ class Job(NamedTuple):
     values: dict[int, bytes]
     """Every input, less the function if the process has it already."""
     stale_functions: list[int]
+    is_timed: bool
 
 
 class Ready(NamedTuple):
-    """From a compute process: it has started, so an attempt's clock does not include its imports."""
+    """From a compute process: it has started, or has loaded a timed job, so an attempt's clock leaves out imports."""
 
 
 class Channel:

@@ -58,7 +58,7 @@ class Worker:
         token = running.set(RunningTask(desk, self._cache))
         outcome: Outcome
         try:
-            outcome, futures = dump(call_with_loans(*self._unpack(job), self._cache), "the task's result")
+            outcome, futures = dump(self._call(job), "the task's result")
             if futures:
                 raise SerializationError("A task cannot return a future. Return rlspark.current().sync(...) of it.")
         except BaseException as error:
@@ -70,6 +70,15 @@ class Worker:
                 stream.flush()
         self._channel.send(Finished(job.attempt, outcome, time.perf_counter() - started))
 
+    def _call(self, job: Job) -> Any:
+        function, args, kwargs = self._unpack(job)
+
+        def start_clock_and_call(*args: Any, **kwargs: Any) -> Any:
+            self._channel.send(Ready())
+            return function(*args, **kwargs)
+
+        return call_with_loans(start_clock_and_call if job.is_timed else function, args, kwargs, self._cache)
+
     def _unpack(self, job: Job) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         for stale in job.stale_functions:
             self._functions.pop(stale, None)
@@ -78,8 +87,12 @@ class Worker:
             self._function_bytes[job.function] = job.values[job.function]
         inputs = _Inputs(job.values)
         try:
-            if job.function not in self._functions:
-                self._functions[job.function] = load(self._function_bytes[job.function], inputs.__getitem__)
+            function = self._functions.get(job.function)
+            if function is None:
+                function = load(self._function_bytes[job.function], inputs.__getitem__)
+                # A process has one copy of a class that travels by value, and another task's may have overwritten it.
+                if b"_class_setstate" not in self._function_bytes[job.function]:
+                    self._functions[job.function] = function
             args, kwargs = load(job.arguments, inputs.__getitem__)
         except ModuleNotFoundError as error:
             raise SerializationError(
@@ -88,7 +101,7 @@ class Worker:
             ) from error
         except Exception as error:
             raise SerializationError(f"Cannot unpickle the task on {socket.gethostname()}: {error!r}") from error
-        return self._functions[job.function], args, kwargs
+        return function, args, kwargs
 
 
 class _Inputs(dict[int, Any]):

@@ -78,6 +78,7 @@ class Pool:
     def _take(self, process: ComputeProcess, message: wire.Up | Ready, now: float) -> None:
         if isinstance(message, Ready):
             process.is_ready = True
+            process.start_clock(now)
             return
         self._report(message)
         if isinstance(message, wire.Finished):
@@ -118,7 +119,7 @@ class Pool:
 
     def advance(self, now: float) -> None:
         """Ends attempts that are out of time, and starts those whose turn has come."""
-        active, floor = 0, -1
+        active, blocked = 0, []
         for process in self.processes:
             if process.run is None:
                 continue
@@ -126,10 +127,11 @@ class Pool:
                 cause = f"it ran past its attempt_timeout of {process.run.timeout:g} s"
                 self._replace(process, wire.Crashed(process.run.attempt, cause))
             elif process.is_blocked:
-                floor = max(floor, process.run.depth)
+                blocked.append(process.run.depth)
             else:
                 active += 1
-        if floor >= 0:
+        if blocked:
+            floor = wire.depth_floor(blocked, self._workers)
             self._give_back([attempt for attempt, run in self.queue.items() if run.depth <= floor])
         while self.queue and active < self._workers and self._start_next(now):
             active += 1

@@ -16,6 +16,8 @@ from rlspark.pipeline.messages import Printed, Run
 
 _PIPE_BYTES = 65536
 _EXIT_SECONDS = 0.5
+_LOADING_SECONDS = 60.0
+"""What a timed attempt gets, beyond its own limit, to import modules and build simulators."""
 
 
 class Recipe(NamedTuple):
@@ -67,12 +69,18 @@ class ComputeProcess:
 
     def start(self, run: Run, values: dict[int, bytes], now: float) -> None:
         self.run = run
-        self.deadline = float("inf") if run.timeout is None else now + run.timeout
+        self.start_clock(now + _LOADING_SECONDS)
         if run.function in self._functions:
             del values[run.function]
         self._functions.add(run.function)
         stale, self._stale_functions = self._stale_functions, []
-        self.channel.send(Job(run.attempt, run.depth, run.function, run.arguments, values, stale))
+        self.channel.send(
+            Job(run.attempt, run.depth, run.function, run.arguments, values, stale, run.timeout is not None)
+        )
+
+    def start_clock(self, now: float) -> None:
+        if self.run is not None and self.run.timeout is not None:
+            self.deadline = now + self.run.timeout
 
     def finish(self) -> None:
         self.run, self.deadline, self.is_blocked = None, float("inf"), False

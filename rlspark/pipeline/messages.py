@@ -1,5 +1,6 @@
 """What the driver and its nodes say to each other. Users' objects are inside as bytes, unread by either controller."""
 
+from collections.abc import Collection
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rlspark.core.outcomes import Outcome
@@ -103,6 +104,11 @@ class Await(NamedTuple):
 
     attempt: int
     keys: list[int]
+
+
+def depth_floor(blocked_depths: Collection[int], workers: int) -> int:
+    """A node takes only tasks deeper than this, so that it has about `workers` processes for each level of nesting."""
+    return sorted(blocked_depths)[-workers] if len(blocked_depths) >= workers else -1
 
 
 class Resumed(NamedTuple):

@@ -52,7 +52,7 @@ class ModelNode:
         for attempt in [attempt for attempt, keys in self.awaiting.items() if not keys]:
             del self.awaiting[attempt]
             self.outbox.append(wire.Resumed(attempt))
-        floor = max((self.running[attempt].depth for attempt in self.awaiting), default=-1)
+        floor = wire.depth_floor([self.running[attempt].depth for attempt in self.awaiting], self.workers)
         for attempt, run in list(self.queue.items()):
             if run.depth <= floor:
                 self.give_back(attempt)

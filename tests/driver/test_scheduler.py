@@ -191,3 +191,26 @@ def test_tasks_without_a_usable_node_fail_with_the_cause():
     cluster.pass_time(1)
     error = cluster.error_of(task)
     assert isinstance(error, NoWorkersError) and "parked for memory" in str(error) and "Spark offers" in str(error)
+
+
+def test_a_task_that_fills_each_node_gets_one_backup_only():
+    cluster = ModelCluster(nodes=4, node_memory_mb=100, backup_after=1)
+    task = cluster.submit()
+    for _ in range(10):
+        for name in cluster.node_of(task):
+            cluster.nodes[name].memory_bytes = 200 * MIB
+        cluster.pass_time(1)
+    assert cluster.runs[task] == 2
+
+
+def test_a_blocked_parent_leaves_the_other_workers_to_its_peers_and_none_is_sent_ahead():
+    cluster = ModelCluster()
+    node = cluster.nodes[cluster.join(workers=4)]
+    cluster.submit()
+    cluster.exchange()
+    node.spawn(node.active()[0], [next(cluster.keys) for _ in range(2)], wait=True)
+    cluster.exchange()
+    for _ in range(10):
+        cluster.submit()
+    cluster.exchange()
+    assert (len(node.active()), len(node.queue)) == (4, 0)
