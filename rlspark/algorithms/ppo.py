@@ -27,6 +27,7 @@ MAX_EPOCHS = 1000
 MAX_BATCH = 2**24
 MAX_BATCH_NUMBERS = 2**28
 RECENT_EPISODES = 20
+DRILL_MARGIN = 4
 # A gait is learned fastest over short horizons, but with them CartPole drifts off its track.
 GAMMAS = {ContinuousActions: 0.98, DiscreteActions: 0.99}
 GAE_LAMBDAS = {ContinuousActions: 0.9, DiscreteActions: 0.95}
@@ -44,7 +45,8 @@ class PPO:
         envs_per_shard: Environments that a task steps together.
         horizon: Steps of each environment in an iteration.
         drill_steps: For walking robots, every second environment of a shard practises setting off: it starts a new
-            episode after this many steps, and stays out of the metrics. 0 turns that off.
+            episode after this many steps, and stays out of the metrics. This holds while recent episodes
+            last four times as long. 0 turns it off.
         minibatch: Steps in each gradient step.
         epochs: Passes over an iteration's steps.
         gamma: The discount. By default 0.98 for continuous actions and 0.99 for discrete ones.
@@ -201,7 +203,10 @@ class PPO:
         env, seed, iteration = state["env"], state["seed"], state["iteration"]
         log_std = self._annealed(state, self.log_std, self.final_log_std)
         policy, gamma, worlds = self.policy(state), self._gamma(state), self.envs_per_shard
-        plan = rl.put(Plan(env.key, policy, seed, iteration, worlds, self.horizon, log_std, gamma, self.drill_steps))
+        # Drills wait until the robot walks. Before that, they would cut off the few episodes that teach it how.
+        lengths = state["recent"][:, 1]
+        drill_steps = self.drill_steps if len(lengths) and lengths.mean() >= DRILL_MARGIN * self.drill_steps else 0
+        plan = rl.put(Plan(env.key, policy, seed, iteration, worlds, self.horizon, log_std, gamma, drill_steps))
 
         def submit(index: int, cold: bool) -> Any:
             task = remote(roll_out, affinity=(env.key, hash(self), seed, index))

@@ -181,13 +181,14 @@ def test_a_time_limit_is_bootstrapped_from_the_last_observation(monkeypatch):
     assert continues_if_over[:5, -1].tolist() == [True, True, True, False, True]
 
 
-@pytest.mark.parametrize(("drill_steps", "longest", "episodes"), [(4, [9, 1], 2), (0, [9, 9], 4)])
-def test_every_second_robot_drills_its_start_outside_the_metrics(drill_steps, longest, episodes, monkeypatch):
+@pytest.mark.parametrize(("drill_steps", "lengths", "episodes"), [(4, [18, 0], 2), (6, [18, 18], 4), (0, [18, 18], 4)])
+def test_once_episodes_are_long_every_second_robot_drills_its_start(drill_steps, lengths, episodes, monkeypatch):
     monkeypatch.setattr(ppo.PPO, "_learn", lambda self, state, arrays: (state, {}))
-    algorithm = replace(SMALL, horizon=29, drill_steps=drill_steps)
-    state = algorithm.init(Simulator("HalfCheetahBulletEnv-v0", max_episode_steps=20), 0)
-    state, metrics = algorithm.step(InlineContext(), state)
-    assert [episode["length"] for episode in state["shards"][0]["episodes"]] == longest
+    rl, algorithm = InlineContext(), replace(SMALL, horizon=29, drill_steps=drill_steps)
+    state = trained(rl, algorithm, Simulator("HalfCheetahBulletEnv-v0", max_episode_steps=20), 1)
+    assert [episode["length"] for episode in state["shards"][0]["episodes"]] == [9, 9]
+    state, metrics = algorithm.step(rl, state)
+    assert [episode["length"] for episode in state["shards"][0]["episodes"]] == lengths
     assert (metrics["episodes"], metrics["mean_length"]) == (episodes, 20)
 
 
