@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
 from rlspark.core.errors import InputError
-from rlspark.runs.secrets import without_credentials
+from rlspark.core.secrets import without_credentials
 
 if TYPE_CHECKING:
     from rlspark.deeprm.comparison import Comparison, Contest

@@ -12,8 +12,8 @@ from importlib import import_module
 from typing import Any
 
 from rlspark.core.errors import InputError, RLSparkError, unknown_name
+from rlspark.core.secrets import without_credentials
 from rlspark.core.version import VERSION
-from rlspark.runs.secrets import without_credentials
 from rlspark.runs.signals import Terminated
 
 COMMANDS = ("train", "eval", "sweep", "plot", "video", "export", "deeprm", "kafka", "doctor")

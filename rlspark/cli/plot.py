@@ -16,8 +16,8 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from rlspark.core.secrets import without_credentials
     from rlspark.runs.plots import plot
-    from rlspark.runs.secrets import without_credentials
     from rlspark.runs.storage import inside
 
     out = arguments.out or (inside(arguments.folders[0], "plot.png") if len(arguments.folders) == 1 else "plot.png")

@@ -19,7 +19,7 @@ def add_parser(subparsers: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     out = trained.output_path(arguments, "video.gif")
     with shared.running_user_code():
-        from rlspark.runs.secrets import without_credentials
+        from rlspark.core.secrets import without_credentials
         from rlspark.runs.video import record_video
 
         policy, env = trained.read_policy_and_environment(arguments)

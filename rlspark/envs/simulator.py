@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlspark.core.borrowing import Borrowed
 from rlspark.core.cache import WarmCache
 from rlspark.core.errors import InputError, SerializationError
+from rlspark.core.secrets import names_a_secret, without_credentials
 from rlspark.envs import building, bullet, shipping, sources
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.warm import warm_pool
@@ -199,7 +200,8 @@ class Simulator(Borrowed):
         return hash(self.key)
 
     def __repr__(self) -> str:
-        return f"Simulator({', '.join([repr(self.name), *(f'{key}={value!r}' for key, value in self.kwargs.items())])})"
+        shown = (f"{key}={'***' if names_a_secret(key) else repr(value)}" for key, value in self.kwargs.items())
+        return without_credentials(f"Simulator({', '.join([repr(self.name), *shown])})")
 
 
 def _pickled(value: Any, subject: str) -> tuple[bytes, set[str]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rlspark.core.errors import InputError, TaskFailedError
+from rlspark.core.secrets import without_credentials
 from rlspark.envs.simulator import Simulator
 from rlspark.runs.evaluation import (
     MAX_STEPS,
@@ -19,7 +20,6 @@ from rlspark.runs.evaluation import (
 from rlspark.runs.manifest import value_text
 from rlspark.runs.points import Grid, Point, points_of
 from rlspark.runs.run import as_policy
-from rlspark.runs.secrets import without_credentials
 from rlspark.runs.settings import whole_number
 
 if TYPE_CHECKING:

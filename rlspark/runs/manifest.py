@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from rlspark.core.errors import InputError
+from rlspark.core.secrets import names_a_secret, without_credentials
 from rlspark.core.version import VERSION
 from rlspark.envs.simulator import Simulator
-from rlspark.runs.secrets import names_a_secret, without_credentials
 from rlspark.runs.settings import settings_of
 
 FORMAT = 1

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from filelock import FileLock, Timeout
 
 from rlspark.core.errors import InputError
+from rlspark.core.secrets import without_credentials
 from rlspark.runs.lease import Lease
-from rlspark.runs.secrets import without_credentials
 
 Location = str | os.PathLike[str]
 LOCK = ".lock"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
+from rlspark.core.secrets import without_credentials
 from rlspark.envs.simulator import Simulator
 from rlspark.runs.evaluation import as_simulator, require_context
 from rlspark.runs.manifest import value_text
@@ -20,7 +21,6 @@ from rlspark.runs.options import Options, checked_options
 from rlspark.runs.plots import plot
 from rlspark.runs.points import Grid, points_of
 from rlspark.runs.run import Run
-from rlspark.runs.secrets import without_credentials
 from rlspark.runs.settings import as_algorithm, whole_number, with_settings
 from rlspark.runs.signals import StopSignals
 from rlspark.runs.storage import inside

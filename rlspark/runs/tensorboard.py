@@ -4,8 +4,8 @@ import math
 import os
 
 from rlspark.core.errors import InputError
+from rlspark.core.secrets import without_credentials
 from rlspark.runs.metrics import Record
-from rlspark.runs.secrets import without_credentials
 from rlspark.runs.storage import Location
 
 

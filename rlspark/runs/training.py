@@ -298,7 +298,10 @@ class Training:
     def _checked_first_policy(self) -> Any:
         if not hasattr(self._algorithm, "init_from"):
             raise InputError(f"{type(self._algorithm).__name__} has no init_from(state, policy) method.")
-        return as_policy(self._options.init_from, self._env)
+        policy = as_policy(self._options.init_from, self._env)
+        if not hasattr(policy, "to_bytes"):
+            raise InputError(f"init_from needs a policy with weights, a run or a run folder, not {policy!r}.")
+        return policy
 
     def _goal_reached(self) -> str | None:
         return self._options.goal_reached(self._table.records[-1]) if self._table.records else None

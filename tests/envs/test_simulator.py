@@ -218,3 +218,8 @@ def test_a_value_that_is_not_finite_is_named(kwargs, message):
     batch.reset(0, 7)
     with pytest.raises(NotFiniteError, match=rf"Still returned {message}, in the episode from reset\(seed=7\)"):
         batch.step(np.zeros(1, int))
+
+
+def test_a_simulators_text_shows_no_secret():
+    shown = repr(Simulator(lambda **_: None, api_key="hunter2", url="s3://me:hunter2@bucket/x", mass=2))
+    assert "hunter2" not in shown and "mass=2" in shown

@@ -177,6 +177,8 @@ def test_init_from_starts_at_the_given_weights(train, tmp_path):
     assert second.policy.to_bytes() == first.policy.to_bytes()
     with pytest.raises(InputError, match="CartPole-v1 gives"):
         train(env="CartPole-v1", out=None, init_from=first)
+    with pytest.raises(InputError, match="a policy with weights"):
+        train(out=None, init_from=abs)
 
 
 def test_tensorboard_gets_every_iteration(train, tmp_path):
