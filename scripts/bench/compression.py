@@ -27,7 +27,6 @@ SETTINGS = [
 
 class Result(NamedTuple):
     score: float
-    training_return: float
     bytes_down: float
     bytes_up: float
 
@@ -35,11 +34,11 @@ class Result(NamedTuple):
 def measure(rl: Tasks, env: str, prune: float, bits: int, rounds: int, seed: int) -> Result:
     # A tolerance that nothing exceeds makes every round prune the whole share, whatever that costs.
     algorithm = rlspark.LocalAveraging(
-        replicas=2, iterations=1, prune=prune, prune_tolerance=1e9, prune_episodes=1, bits=bits
+        replicas=2, iterations=2, prune=prune, prune_tolerance=1e9, prune_episodes=1, bits=bits
     )
     run = rlspark.train(rl, env, algorithm, iterations=rounds, seed=seed, progress=False)
     score = rlspark.evaluate(rl, env, run.policy, episodes=20).mean_return
-    columns = ("mean_return", "bytes_down", "bytes_up")
+    columns = ("bytes_down", "bytes_up")
     return Result(score, *(mean(record[column] for record in run.metrics) for column in columns))
 
 
@@ -54,17 +53,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
 
-    print("| Pruned | Bits | Score | Return in training | kB down | kB up | Bytes against the first row |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Pruned | Bits | Score | kB down | kB up | Bytes against the first row |")
+    print("|---|---|---|---|---|---|")
     baseline = 0.0
     with rlspark.RLContext(min_workers=2, max_workers=2) as rl:
         for prune, bits in SETTINGS:
             results = [measure(rl, args.env, prune, bits, args.rounds, seed) for seed in range(args.seeds)]
-            scores, returns, downs, ups = map(list, zip(*results, strict=True))
+            scores, downs, ups = map(list, zip(*results, strict=True))
             down, up = mean(downs), mean(ups)
             baseline = baseline or down + up
             print(
-                f"| {prune:.0%} | {bits} | {spread(scores)} | {spread(returns)} | {down / 1000:.1f} | {up / 1000:.1f} "
+                f"| {prune:.0%} | {bits} | {spread(scores)} | {down / 1000:.1f} | {up / 1000:.1f} "
                 f"| {(down + up) / baseline:.1%} |",
                 flush=True,
             )
