@@ -18,7 +18,7 @@ def measure(rl: RLContext, seconds: float, init_from: str | None = None) -> tupl
         state = algorithm.init_from(state, rlspark.load_policy(init_from))
     for _ in range(3):
         state, _ = algorithm.step(rl, state)
-    before, started, steps = rl.status(), time.perf_counter(), 0
+    before, started, steps = rl.status(), time.perf_counter(), 0.0
     while time.perf_counter() - started < seconds:
         state, metrics = algorithm.step(rl, state)
         steps += metrics["steps"]
