@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 PACKAGE = "pybullet_envs_gymnasium"
 
+_MID_AIR_METRES = 100
 _silence = threading.RLock()
 
 
@@ -58,5 +60,21 @@ def settle(env: gymnasium.Env[Any, Any]) -> None:
 
     The first episode differs from all later ones, because the floor joins the robot's parts only after it has begun.
     """
+    stock: Any = env.unwrapped
     with silenced():
-        env.unwrapped.reset(seed=0)
+        stock.reset(seed=0)
+    if hasattr(stock, "ground_ids"):
+        stock.reset = partial(_reset_without_old_contacts, stock)
+
+
+def _reset_without_old_contacts(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    """The stock reset, after a check for collisions high in the air.
+
+    Otherwise the engine keeps a contact point of the last episode, in the rare case that a foot starts beside it.
+    """
+    engine = stock._p
+    engine.restoreState(stock.stateId)
+    for body in stock.robot.objects:
+        engine.resetBasePositionAndOrientation(body, (0, 0, _MID_AIR_METRES), (0, 0, 0, 1))
+    engine.performCollisionDetection()
+    return type(stock).reset(stock, *args, **kwargs)
