@@ -51,8 +51,6 @@ class NodeJob:
 
 
 class SparkJobs:
-    """Use it from one thread, since Spark keeps the job group by thread."""
-
     def __init__(self, spark_context: Any, ticket: Ticket, bundle: bytes) -> None:
         self._spark_context = spark_context
         self._scala = spark_context._jsc.sc()
@@ -65,7 +63,6 @@ class SparkJobs:
         self.master: str = spark_context.master
         self.workers_per_node = max(1, int(float(conf.get("spark.task.cpus", "1"))))
         self.can_grow: bool = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
-        spark_context.setJobGroup(_JOB_GROUP, "rlspark node")
 
     def slots(self) -> int:
         return int(self._scala.maxNumConcurrentTasks(self._profile))
@@ -84,7 +81,9 @@ class SparkJobs:
         return set(map(int, re.findall(r"\d+", self._array_to_text(java_array))))
 
     def launch(self, launch: int, workers: int) -> NodeJob:
+        """Marks the calling thread's later jobs as nodes too, so call it on a thread that runs no others."""
         context = self._spark_context
+        context.setJobGroup(_JOB_GROUP, "rlspark node")
         rdd = context.range(1, numSlices=1).mapPartitions(_node_task(self._ticket, self._bundle, launch, workers))
         chosen = context.pythonExec
         if is_on_this_machine(context) and "PYSPARK_PYTHON" not in os.environ:
