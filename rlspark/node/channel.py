@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 _LENGTH = struct.Struct("!Q")
 _READ_BYTES = 256 * 1024
+_SEND_BUFFER_BYTES = 2 * 2**20
 
 
 class Job(NamedTuple):
@@ -34,6 +35,7 @@ class Channel:
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._received = bytearray()
         self._chunk = memoryview(bytearray(_READ_BYTES))
         self._unsent: deque[memoryview] = deque()

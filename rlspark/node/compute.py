@@ -17,6 +17,7 @@ from rlspark.core.current import running
 from rlspark.core.errors import SerializationError
 from rlspark.core.outcomes import Failure, Outcome
 from rlspark.core.serialization import dump, load
+from rlspark.node.allocator import keep_freed_buffers
 from rlspark.node.channel import Channel, Job, Ready
 from rlspark.node.nested import RunningTask, TaskDesk
 from rlspark.pipeline.messages import Finished, Logged
@@ -124,6 +125,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return
+    keep_freed_buffers()
     # A child of the task's must not hold the socket open, or this process's death would go unnoticed.
     os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=descriptor))

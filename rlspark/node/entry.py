@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 
 from rlspark.core.limits import Limits
+from rlspark.node.allocator import keep_freed_buffers
 from rlspark.node.controller import LocalController
 from rlspark.node.process import Recipe
 from rlspark.pipeline.transport import Address
@@ -42,6 +43,7 @@ def _on_hang_up(number: int, frame: FrameType | None) -> None:
 
 def run_node(ticket: Ticket, bundle: bytes, name: str, workers: int) -> str:
     """Serves as a node. Returns why it could not go on, or nothing if it was dismissed."""
+    keep_freed_buffers()
     with ExitStack() as undo:
         # Spark's daemon sends SIGHUP as its executor dies. Saying goodbye is quicker than being missed.
         undo.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _on_hang_up))

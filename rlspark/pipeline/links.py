@@ -39,11 +39,14 @@ class Envelope(NamedTuple):
 class Sealer:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
+        self._keyed = hmac.new(secret, digestmod="sha256")
 
     def seal(self, lane: Lane, number: int, name: str, body: bytes) -> bytes:
         encoded = name.encode()
-        signed = b"".join((_HEADER.pack(lane, number, len(encoded)), encoded, body))
-        return signed + hmac.digest(self._secret, signed, "sha256")
+        header, mac = _HEADER.pack(lane, number, len(encoded)) + encoded, self._keyed.copy()
+        mac.update(header)
+        mac.update(body)
+        return b"".join((header, body, mac.digest()))
 
     def open(self, message: bytes) -> Envelope | None:
         """The envelope, or None where the message was not sealed with this secret."""
