@@ -38,7 +38,7 @@ class Generation:
 
 
 class Outcomes(NamedTuple):
-    """Return, metres (NaN if the environment does not walk) and length, [candidates, episodes, 3].
+    """Return, metres (NaN if the environment does not walk), length and trailing metres, [candidates, episodes, 4].
 
     `observed` has the statistics of each episode of the observed candidates. They are merged on the driver, because
     the rounding of a merge here would depend on which candidates share the task.
@@ -68,9 +68,9 @@ def play_candidates(generation: Generation, start: int, stop: int) -> Outcomes:
     indices = range(start, stop)
     with borrow_batch(generation.env, WORLDS, current().cache) as batch:
         played = _play(batch, generation, _episodes(generation, indices))
-    figures = np.array([(episode.total, episode.metres, episode.length) for episode in played])
+    figures = np.array([(episode.total, episode.metres, episode.length, episode.trailing) for episode in played])
     observed = [episode.observed for episode in played if episode.observed is not None]
-    return Outcomes(figures.reshape(len(indices), generation.episodes, 3), observed)
+    return Outcomes(figures.reshape(len(indices), generation.episodes, 4), observed)
 
 
 def play_policy(
@@ -91,6 +91,7 @@ class _Episode:
     rows: list[Array] = field(default_factory=list)
     total: float = 0.0
     metres: float = np.nan
+    trailing: float = 0.0
     length: int = 0
 
     def merge_rows(self) -> None:
@@ -132,6 +133,7 @@ def _play(batch: Batch, generation: Generation, waiting: Iterator[tuple[_Episode
             if over:
                 metres = batch.distance(world)
                 episode.metres = np.nan if metres is None else metres
+                episode.trailing = batch.trailing(world)
                 episode.merge_rows()
                 del running[world]
 

@@ -18,36 +18,25 @@ class ES(Search):
     """Follows the gradient of the candidates' ranks. It also has the settings of `Search`.
 
     Attributes:
-        learning_rate: Adam's step size. By default 0.015 for walking robots, else 0.05.
+        learning_rate: Adam's step size. By default 0.02 for walking robots, else 0.05.
         weight_decay: Each generation shrinks the parameters by the share `learning_rate * weight_decay`.
-        settle_after: From this generation on, the learning rate is a third and sigma two thirds of what it was. Large
-            steps find a gait and small ones make it steady. None keeps both as they are.
     """
 
     learning_rate: float | None = None
-    weight_decay: float = 0.1
-    settle_after: int | None = 500
+    weight_decay: float = 0.005
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.learning_rate is not None:
             bounds.positive(self, "learning_rate")
         bounds.number(self, "weight_decay", 0, 1)
-        bounds.whole(self, "settle_after", 0, optional=True)
-
-    def _settled(self, state: State) -> bool:
-        return self.settle_after is not None and state["iteration"] >= self.settle_after
-
-    def _sigma(self, state: State) -> float:
-        return super()._sigma(state) * (2 / 3 if self._settled(state) else 1)
 
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
         along, against = centred_ranks(scores).T
         weights = (along - against) / scores.size
         gradient = weighted_directions(state["seed"], state["iteration"], weights, parameters.size)
         ascent, moments = adam(gradient, state.get("adam"))
-        rate = self.learning_rate or (0.015 if state["walks"] else 0.05)
-        rate /= 3 if self._settled(state) else 1
+        rate = self.learning_rate or (0.02 if state["walks"] else 0.05)
         # The decay stays outside Adam, which would blow it up to a full step once all candidates tie.
         return parameters + rate * (ascent - self.weight_decay * parameters), {"adam": moments}
 

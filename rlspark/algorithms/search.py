@@ -25,9 +25,8 @@ from rlspark.policy.policy import Policy
 
 MAX_PAIRS = 100_000
 MAX_TASK_PAIRS = 32
-# The defaults for each fitness. With no bonus at all, a robot that drifts backwards at first learns to fall at once.
 HORIZONS = {"distance": 500, "return": LONGEST_EPISODE}
-STEP_BONUSES = {"distance": 0.002, "return": 0.0}
+_EARLY_STEPS, _EARLY_FALL_METRES = 50, 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +35,11 @@ class Search:
 
     Attributes:
         pairs: Directions in a generation. Each gives two candidates, one either way.
-        sigma: The standard deviation of the noise on each parameter. By default 0.03 for walking robots, else 0.1.
+        sigma: The standard deviation of the noise on each parameter. By default 0.05 for walking robots, else 0.1.
         episodes: Episodes that each candidate plays.
         fitness: "return", "distance" in metres, or "auto": distance for walking robots and otherwise the return.
         horizon: Steps after which a candidate's episode is cut off. By default 500 for distance, else 10,000.
-        step_bonus: Added to the fitness for each step. By default 0.002 metres for distance, else 0.
+        step_bonus: Added to the fitness for each step.
         hidden: The widths of the hidden layers. With none, the policy is linear.
         activation: "tanh" or "relu".
     """
@@ -50,7 +49,7 @@ class Search:
     episodes: int = 1
     fitness: Literal["auto", "return", "distance"] = "auto"
     horizon: int | None = None
-    step_bonus: float | None = None
+    step_bonus: float = 0.0
     hidden: tuple[int, ...] = (32,)
     activation: str = "tanh"
 
@@ -61,8 +60,7 @@ class Search:
         bounds.whole(self, "episodes", 1, 1000)
         bounds.choice(self, "fitness", ("auto", *HORIZONS))
         bounds.whole(self, "horizon", optional=True)
-        if self.step_bonus is not None:
-            bounds.number(self, "step_bonus")
+        bounds.number(self, "step_bonus")
         bounds.widths(self, "hidden")
         bounds.choice(self, "activation", ACTIVATIONS)
 
@@ -95,14 +93,15 @@ class Search:
         policy, iteration = self.policy(state), state["iteration"]
         fitness = "distance" if state["walks"] and self.fitness != "return" else "return"
         horizon = self.horizon or HORIZONS[fitness]
-        sigma = self._sigma(state)
+        sigma = self.sigma or (0.05 if state["walks"] else 0.1)
         generation = rl.put(Generation(state["env"], policy, state["seed"], iteration, sigma, self.episodes, horizon))
         edges = accumulate(task_sizes(self.pairs, _workers(rl)), initial=0)
         outcomes = rl.sync([rl.submit(play_candidates, generation, start, stop) for start, stop in pairwise(edges)])
 
-        returns, metres, lengths = np.concatenate([outcome.episodes for outcome in outcomes]).transpose(2, 0, 1)
-        bonus = STEP_BONUSES[fitness] if self.step_bonus is None else self.step_bonus
-        scores = ((metres if fitness == "distance" else returns) + bonus * lengths).mean(axis=1)
+        played = np.concatenate([outcome.episodes for outcome in outcomes])
+        returns, metres, lengths, trailing = played.transpose(2, 0, 1)
+        earned = distance_fitness(metres, trailing, lengths) if fitness == "distance" else returns
+        scores = (earned + self.step_bonus * lengths).mean(axis=1)
         parameters, changes = self._move(state, flatten(policy.layers), scores.reshape(self.pairs, 2))
         if not np.isfinite(parameters).all():
             raise NotFiniteError(
@@ -116,9 +115,6 @@ class Search:
         }
         return state | changes, _metrics(returns, metres, lengths)
 
-    def _sigma(self, state: State) -> float:
-        return self.sigma or (0.03 if state["walks"] else 0.1)
-
     def _move(self, state: State, parameters: Array, scores: Array) -> tuple[Array, State]:
         """The next parameters, and other changes to the state. `scores` is [pairs, 2]: along, then against."""
         raise NotImplementedError
@@ -129,6 +125,16 @@ class Search:
         if self.fitness == "distance" and not walks:
             raise InputError(f'fitness="distance" needs a walking robot, and {env.name} is none. Use fitness="return".')
         return walks
+
+
+def distance_fitness(metres: Array, trailing: Array, lengths: Array) -> Array:
+    """The metres that the whole robot has covered, less a penalty for falling early.
+
+    Measured at the torso, a dive earns a metre, and a search settles on diving. Measured at the hindmost foot, only
+    steps earn anything. Without the penalty, a robot that drifts backwards at first learns to fall at once.
+    """
+    fitness: Array = metres - trailing - _EARLY_FALL_METRES * np.maximum(1 - lengths / _EARLY_STEPS, 0)
+    return fitness
 
 
 def task_sizes(pairs: int, workers: int) -> list[int]:

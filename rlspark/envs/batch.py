@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rlspark.core.errors import RLSparkError
-from rlspark.envs.distance import forward_position
+from rlspark.envs.distance import forward_position, trailing_metres
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.arrays import Array
 
@@ -39,6 +39,10 @@ class Batch(Protocol):
 
     def distance(self, world: int) -> float | None:
         """The metres walked since the reset, or None if the environment is not a walking robot."""
+        ...
+
+    def trailing(self, world: int) -> float:
+        """The world's `trailing_metres`."""
         ...
 
     def close(self) -> None: ...
@@ -77,6 +81,9 @@ class GymnasiumBatch:
     def distance(self, world: int) -> float | None:
         start, position = self._starts[world], forward_position(self._envs[world])
         return None if start is None or position is None else position - start
+
+    def trailing(self, world: int) -> float:
+        return trailing_metres(self._envs[world])
 
     def close(self) -> None:
         while self._envs:

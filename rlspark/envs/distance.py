@@ -18,3 +18,16 @@ def forward_position(env: gymnasium.Env[Any, Any]) -> float | None:
     if hasattr(inner, "_forward_reward_weight") and hasattr(inner, "data"):
         return float(inner.data.qpos[0])
     return None
+
+
+def trailing_metres(env: gymnasium.Env[Any, Any]) -> float:
+    """How far behind a walking robot's torso its hindmost foot is (in MuJoCo, its hindmost body), or else 0."""
+    inner: Any = env.unwrapped
+    torso = forward_position(env)
+    if torso is None:
+        return 0.0
+    if hasattr(inner, "robot"):
+        parts = [foot.get_position() for foot in getattr(inner.robot, "feet", ())]
+    else:
+        parts = inner.data.xpos[1:]
+    return max([0.0, *(torso - float(position[0]) for position in parts)])

@@ -63,6 +63,9 @@ class RobotBatch:
     def distance(self, world: int) -> float | None:
         return self._worlds[world].x - self._worlds[world].start_x
 
+    def trailing(self, world: int) -> float:
+        return self._worlds[world].trailing()
+
     def close(self) -> None:
         while self._worlds:
             self._worlds.pop().env.close()
@@ -114,6 +117,10 @@ class _World:
         self.x = self.start_x = float(robot.body_real_xyz[0])
         self._steps, self.seed = 0, seed
         return observation
+
+    def trailing(self) -> float:
+        feet = self._engine.getLinkStates(self._body, self._feet, 0, 0, self._client)
+        return max(0.0, self.x - float(min(foot[0][0] for foot in feet)))
 
     def move(self, torques: list[float]) -> None:
         self._engine.setJointMotorControlArray(

@@ -91,7 +91,7 @@ def test_a_candidate_scores_what_its_policy_scores_on_the_stock_environment(inli
         policy = Policy(layers, "tanh", centre.normaliser, env.observations, env.actions)
         (stock,) = rlspark.evaluate(inline, env, policy, episodes=1, seed=episode_seed(7, 2, 5, 1))
         expected = [stock["return"], stock.get("distance", np.nan), stock["length"]]
-        assert outcomes.episodes[index, 1] == pytest.approx(expected, abs=1e-2, nan_ok=True)
+        assert outcomes.episodes[index, 1, :3] == pytest.approx(expected, abs=1e-2, nan_ok=True)
     assert sum(seen.count for seen in outcomes.observed) == outcomes.episodes[:8, :, 2].sum()
 
 
@@ -158,12 +158,12 @@ def test_fitness_is_distance_for_walkers_only(inline):
         ARS(fitness="distance").check(Simulator(CARTPOLE))
 
 
-def test_es_settles_to_smaller_steps(inline):
-    def weights(**settings):
-        return trained(inline, ES(pairs=4, **settings), iterations=1).policy.to_bytes()
+def test_a_step_beats_standing_a_dive_and_an_early_fall():
+    def fitness(metres, trailing, length):
+        return search.distance_fitness(*np.array([metres, trailing, length]))
 
-    settled = weights(sigma=0.75, learning_rate=0.75, settle_after=0)
-    assert settled == weights(sigma=0.5, learning_rate=0.25, settle_after=1)
+    step, standing, dive = fitness(0.4, 0.1, 80), fitness(0, 0, 500), fitness(1, 1, 80)
+    assert step > standing == dive > fitness(-0.1, 0, 60) > fitness(0, 0, 5)
 
 
 def test_the_horizon_ends_an_endless_episode(inline):

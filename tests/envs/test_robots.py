@@ -7,7 +7,7 @@ import pytest
 from rlspark import Simulator
 from rlspark.envs.batch import GymnasiumBatch
 from rlspark.envs.batches import make_batch
-from rlspark.envs.distance import forward_position
+from rlspark.envs.distance import forward_position, trailing_metres
 from rlspark.envs.robots import ROBOTS, RobotBatch
 
 WALKER = "Walker2DBulletEnv-v0"
@@ -41,6 +41,7 @@ def test_the_fast_batch_matches_the_stock_environment_over_whole_episodes(robot)
                     break
             assert terminated or truncated
             assert batch.distance(seed % 2) == pytest.approx(forward_position(stock) - start)
+            assert batch.trailing(seed % 2) == pytest.approx(trailing_metres(stock), abs=1e-6)
 
 
 @pytest.mark.parametrize("robot", ROBOTS)

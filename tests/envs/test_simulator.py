@@ -140,6 +140,9 @@ def test_mujoco_robots_work_and_report_metres():
         for _ in range(10):
             batch.step(np.ones((1, 3), np.float32))
         assert 0 < abs(batch.distance(0)) < 1
+        for _ in range(20):
+            batch.step(np.full((1, 3), -1, np.float32))
+        assert 0 < batch.trailing(0) < 1
 
 
 def test_a_description_rebuilds_the_environment(project, monkeypatch):
