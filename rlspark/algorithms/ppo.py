@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlspark.algorithms import bounds, lineage
-from rlspark.algorithms.protocol import Metrics, State
+from rlspark.algorithms.protocol import Metrics, State, check_first_policy
 from rlspark.algorithms.rollout import ColdStart, Plan, Rollout, roll_out
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
@@ -137,8 +137,7 @@ class PPO:
 
     def init_from(self, state: State, policy: Policy) -> State:
         """Starts from a policy's normaliser and network, whatever its layers. The value network starts untrained."""
-        env = state["env"]
-        policy.check(env.observations, env.actions, env.name)
+        check_first_policy(policy, state["env"])
         model = name_layers(policy.layers, "actor_") | name_layers(named_layers(state["model"], "critic_"), "critic_")
         taken = {"normaliser": policy.normaliser.to_arrays(), "activation": policy.activation}
         return {**state, **taken, "model": model, "adam": _fresh_adam(model)}

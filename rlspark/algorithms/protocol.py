@@ -3,6 +3,7 @@
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from rlspark.core.current import Tasks
+from rlspark.core.errors import InputError
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.policy import Policy
 
@@ -31,3 +32,10 @@ class Algorithm(Protocol):
         ...
 
     def policy(self, state: State) -> Policy: ...
+
+
+def check_first_policy(policy: object, env: Simulator) -> None:
+    """Raises `InputError` unless `policy` is a network that fits `env`."""
+    if not isinstance(policy, Policy):
+        raise InputError(f"Cannot start from {policy!r}. Give init_from a policy that PPO, ES or ARS trained.")
+    policy.check(env.observations, env.actions, env.name)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlspark.algorithms import bounds
 from rlspark.algorithms.candidates import LONGEST_EPISODE, Generation, flatten, play_candidates, unflatten
-from rlspark.algorithms.protocol import Metrics, State
+from rlspark.algorithms.protocol import Metrics, State, check_first_policy
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
 from rlspark.core.inline import InlineContext
@@ -81,7 +81,7 @@ class Search:
 
     def init_from(self, state: State, policy: Policy) -> State:
         """Starts from a policy's normaliser and network, whatever its layers."""
-        policy.check(state["env"].observations, state["env"].actions, state["env"].name)
+        check_first_policy(policy, state["env"])
         model, normaliser = name_layers(policy.layers), policy.normaliser.to_arrays()
         return {**state, "model": model, "normaliser": normaliser, "activation": policy.activation}
 

@@ -82,6 +82,12 @@ def test_a_run_can_start_from_another_of_the_same_shape(trained):
         train(replace(SMALL, hidden=4), 1, init_from=trained)
 
 
+@pytest.mark.parametrize("algorithm", ["ppo", "es"])
+def test_other_algorithms_refuse_to_start_from_a_scheduler(trained, algorithm):
+    with pytest.raises(InputError, match="a policy that PPO, ES or ARS trained"):
+        train(algorithm, 1, init_from=trained)
+
+
 def test_the_paper_preset_copies_its_teacher_and_then_reinforces():
     run = train(replace(preset("paper"), teacher_epochs=2, teacher_jobsets=40), 3)
     first, second, third = run.metrics
