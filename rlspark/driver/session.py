@@ -94,6 +94,9 @@ def _start(master: str | None, default_master: str) -> Any:
             conf.setIfMissing("spark.executor.extraJavaOptions", _JVM_OPTIONS)
             if conf.get("spark.app.name") == "pyspark-shell":
                 conf.setAppName("rlspark")
+            is_local = conf.get("spark.master", "").partition("[")[0] == "local"
+            if is_local and os.environ["PYSPARK_PYTHON"] == sys.executable:
+                conf.setIfMissing("spark.python.daemon.module", "rlspark.node.daemon")
         try:
             return SparkContext(conf=conf)
         except Exception as error:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 import rlspark
-from rlspark.algorithms.ppo import GAE_LAMBDAS
+from rlspark.algorithms.ppo import GAE_LAMBDAS, GAMMAS
 from rlspark.policy.actions import ContinuousActions
 from scripts.bench import WALKER, WORKERS, Results, Samples
 from scripts.bench.runtimes import open_runtime
@@ -78,7 +78,7 @@ def _like_ours(scale: float) -> tuple[int, int, dict[str, Any]]:
         "n_steps": ours.horizon,
         "batch_size": ours.minibatch,
         "n_epochs": ours.epochs,
-        "gamma": ours.gamma,
+        "gamma": GAMMAS[ContinuousActions],
         "gae_lambda": GAE_LAMBDAS[ContinuousActions],
         "clip_range": ours.clip,
         "learning_rate": ours.learning_rate,
