@@ -23,4 +23,6 @@ def load_returned(data: bytes) -> Any:
     A class from a script or notebook travels with its instances. On its way back, cloudpickle would overwrite the
     original's attributes and methods with the worker's older copies.
     """
+    if b"_class_setstate" not in data:
+        return pickle.loads(data)
     return _Unpickler(io.BytesIO(data)).load()

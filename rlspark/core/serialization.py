@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rlspark.core.futures import Future
 
 _BLAME_DEPTH = 8
+# Setting up cloudpickle costs ten times as much as pickling one of these.
+_SCALARS = frozenset({int, float, bool, type(None)})
 
 _futures_met: ContextVar[list["Future"]] = ContextVar("futures_met")
 _look_up: ContextVar[Callable[[int], Any]] = ContextVar("look_up")
@@ -24,6 +26,8 @@ _look_up: ContextVar[Callable[[int], Any]] = ContextVar("look_up")
 
 def dump(value: Any, label: str) -> tuple[bytes, list["Future"]]:
     """A snapshot of `value`, and the futures that it holds. `label` says what it is in an error."""
+    if type(value) in _SCALARS:
+        return pickle.dumps(value), []
     met: list[Future] = []
     token = _futures_met.set(met)
     try:
@@ -43,6 +47,12 @@ def dump(value: Any, label: str) -> tuple[bytes, list["Future"]]:
             "Cut it into parts, or pass the path of a file that the workers can read."
         )
     return data, met
+
+
+def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], label: str) -> tuple[bytes, list["Future"]]:
+    if not kwargs and _SCALARS.issuperset(map(type, args)):
+        return pickle.dumps((args, kwargs)), []
+    return dump(Arguments((args, kwargs)), label)
 
 
 def load(data: bytes, look_up: Callable[[int], Any], unpickle: Callable[[bytes], Any] = pickle.loads) -> Any:

@@ -12,13 +12,12 @@ from rlspark.core.futures import Future, Owner
 from rlspark.core.limits import MIB
 from rlspark.core.options import TaskOptions, split_options
 from rlspark.core.requests import Put, Request, Submit
-from rlspark.core.serialization import Arguments, dump
+from rlspark.core.serialization import dump, dump_arguments
 from rlspark.core.trees import replace_leaves
 
 _KEPT_FUNCTIONS = 128
 _KEPT_FUNCTION_BYTES = 64 * MIB
 _TASKS_PER_POST = 256
-_NO_ARGUMENTS, _ = dump(Arguments(((), {})), "no arguments")
 
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -116,7 +115,7 @@ class Submitter:
         label = f"the arguments of {name!r}"
         requests, futures, held = [], [], []
         for args, kwargs in calls:
-            arguments, inner = dump(Arguments((args, kwargs)), label) if args or kwargs else (_NO_ARGUMENTS, [])
+            arguments, inner = dump_arguments(args, kwargs, label)
             held.append(self._with_contents([function, *inner]))
             futures.append(Future(self._desk, next(self._desk.keys)))
             inputs = tuple([future.key for future in held[-1]])

@@ -24,6 +24,8 @@ class Switchboard:
         self.rejected = 0
         self._end, self._sealer, self._admit = end, Sealer(secret), admit
         self._links: dict[str, _Link] = {}
+        self._sealed: dict[int, bytes] = {}
+        """Large values sent since the last probe. The tasks that share one are seldom placed all at once."""
 
     def events(self, messages: list[bytes]) -> Iterator[Heard | Lost]:
         for message in messages:
@@ -61,24 +63,27 @@ class Switchboard:
             self._end.forget(key)
         for name, parameters in instructions.send.items():
             self.bytes_down += self._send(name, parameters, now)
-        sealed: dict[int, bytes] = {}
+        sealed = self._sealed
         for name, key, data in instructions.share:
             if key not in sealed:
                 sealed[key] = self._sealer.seal(Lane.SHARED, 0, str(key), data)
             self._end.share(name, key, sealed[key])
             self.bytes_down += len(sealed[key])
         for key in instructions.freed:
+            sealed.pop(key, None)
             self._end.forget(key)
         for name, _ in instructions.dismiss:
             del self._links[name]
             self._dismiss(name)
 
     def probe(self, now: float) -> None:
+        self._sealed.clear()
         for name, link in self._links.items():
             if now - link.sent_at > PROBE_SECONDS:
                 self._send(name, DownParameters(), now)
 
     def dismiss_all(self) -> None:
+        self._sealed.clear()
         while self._links:
             self._dismiss(self._links.popitem()[0])
 

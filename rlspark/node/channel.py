@@ -6,7 +6,9 @@ import struct
 import threading
 from collections import deque
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
+
+from rlspark.pipeline.messages import Reply, Up
 
 _LENGTH = struct.Struct("!Q")
 _READ_BYTES = 256 * 1024
@@ -30,6 +32,11 @@ class Ready(NamedTuple):
     """From a compute process: it has started, or has loaded a timed job, so an attempt's clock leaves out imports."""
 
 
+# A message travels as its kind's number and a plain tuple, because pickle imports a class anew for each message.
+_KINDS: tuple[type[tuple[Any, ...]], ...] = (Job, Ready, Reply, *get_args(Up))
+_NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
+
+
 class Channel:
     """`send` never blocks, so a frozen peer cannot hold up the sender."""
 
@@ -41,8 +48,8 @@ class Channel:
         self._unsent: deque[memoryview] = deque()
         self._send_lock = threading.Lock()
 
-    def send(self, message: object) -> None:
-        body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    def send(self, message: Job | Ready | Reply | Up) -> None:
+        body = pickle.dumps((_NUMBERS[type(message)], message[:]), pickle.HIGHEST_PROTOCOL)
         rest = memoryview(_LENGTH.pack(len(body)) + body)
         with self._send_lock:
             if not self._unsent:
@@ -85,6 +92,7 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
             if len(received) < end:
                 break
-            messages.append(pickle.loads(memoryview(received)[_LENGTH.size : end]))
+            number, fields = pickle.loads(memoryview(received)[_LENGTH.size : end])
+            messages.append(tuple.__new__(_KINDS[number], fields))
             del received[:end]
         return messages

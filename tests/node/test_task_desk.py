@@ -5,8 +5,9 @@ import pytest
 import rlspark
 from rlspark.core.cache import WarmCache
 from rlspark.core.limits import MAX_TASK_DEPTH
-from rlspark.node.channel import Channel
+from rlspark.node.channel import Channel, Ready
 from rlspark.node.nested import RunningTask, TaskDesk
+from rlspark.pipeline.messages import Finished, Printed
 
 
 def test_nesting_past_the_limit_is_refused():
@@ -21,9 +22,11 @@ def test_nesting_past_the_limit_is_refused():
 def test_a_channel_keeps_order_and_never_blocks_on_a_peer_that_is_not_reading():
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        sender, receiver, sent, received = Channel(ours), Channel(theirs), [1, bytes(5_000_000), "last"], []
+        sender, receiver, received = Channel(ours), Channel(theirs), []
+        sent = [Ready(), Finished(1, bytes(5_000_000), 0.5), Printed("stdout", "last")]
         for message in sent:
             sender.send(message)
         while len(received) < len(sent):
             received += receiver.read()
     assert received == sent
+    assert list(map(type, received)) == list(map(type, sent))
