@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 
 import psutil
 import pytest
@@ -70,11 +71,12 @@ def test_forged_altered_and_replayed_messages_on_the_direct_socket_do_nothing(rl
         def __reduce__(self):
             return open, (str(tmp_path / "unpickled"), "w")
 
-    genuine, unseal = [], Sealer.open
-    monkeypatch.setattr(Sealer, "open", lambda self, message: genuine.append(message) or unseal(self, message))
+    heard, unseal = defaultdict(list), Sealer.open  # by sealer, since other contexts' nodes are beating too
+    monkeypatch.setattr(Sealer, "open", lambda self, message: heard[self].append(message) or unseal(self, message))
     with rl_with(workers=1) as rl, zmq.Context() as sockets, sockets.socket(zmq.DEALER) as stranger:
         rl.sync(rl.submit(lambda: rlspark.current().submit(abs, 1).result()))
-        (node,), replays = rl.status().nodes, list(genuine)
+        (node,), replays = rl.status().nodes, list(heard[rl._controller._switchboard._sealer])
+        assert replays
         forgeries = [b"", pickle.dumps(Trap()), Sealer(b"guess").seal(Lane.UP, 9, node.name, pickle.dumps(Trap()))]
         forgeries += [message[:-40] + bytes([message[-40] ^ 1]) + message[-39:] for message in replays]
         stranger.connect(f"tcp://127.0.0.1:{rl._controller._end.address.port}")
