@@ -25,7 +25,7 @@ from rlspark.pipeline.choice import parse_pipeline
 T = TypeVar("T")
 
 _MODULES = (
-    *("rlspark", "numpy", "cloudpickle", "zmq", "kafka", "crc32c", "psutil"),
+    *("rlspark", "numpy", "cloudpickle", "zmq", "kafka", "crc32c", "blake3", "psutil"),
     *("gymnasium", "pybullet", "pybullet_envs_gymnasium", "jax", "optax"),
 )
 _CONNECT_SECONDS = 5

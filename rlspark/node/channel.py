@@ -50,17 +50,17 @@ class Channel:
 
     def send(self, message: Job | Ready | Reply | Up) -> None:
         body = pickle.dumps((_NUMBERS[type(message)], message[:]), pickle.HIGHEST_PROTOCOL)
-        rest = memoryview(_LENGTH.pack(len(body)) + body)
+        header, sent = _LENGTH.pack(len(body)), 0
         with self._send_lock:
             if not self._unsent:
                 try:
-                    rest = rest[self.connection.send(rest, socket.MSG_DONTWAIT) :]
+                    sent = self.connection.sendmsg((header, body), (), socket.MSG_DONTWAIT)
                 except BlockingIOError:
                     pass
                 except OSError:  # the peer is gone, which `read` reports
                     return
-            if rest:
-                self._unsent.append(rest)
+            if sent < len(header) + len(body):
+                self._unsent.append(memoryview(header + body)[sent:])
                 if len(self._unsent) == 1:
                     threading.Thread(target=self._send_rest, name="rlspark-channel", daemon=True).start()
 

@@ -1,7 +1,8 @@
 """Seals and numbers messages, so that only genuine, fresh ones are ever unpickled.
 
-On the wire a message is a header (lane, number, length of name), the name, the body, and an HMAC-SHA256 of all that
-under the run's secret. The lane and the name bind a message to its direction and its node.
+On the wire a message is a header (lane, number, length of name), the name, the body, and a keyed BLAKE3 hash of all
+that under the run's secret. The lane and the name bind a message to its direction and its node. HMAC-SHA256 would take
+twice as long, and the hash is the largest cost of sending a megabyte.
 """
 
 import hmac
@@ -9,6 +10,8 @@ import pickle
 import struct
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from blake3 import blake3
 
 from rlspark.pipeline.messages import Parameters
 
@@ -38,12 +41,11 @@ class Envelope(NamedTuple):
 
 class Sealer:
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
-        self._keyed = hmac.new(secret, digestmod="sha256")
+        self._key = blake3(secret, derive_key_context="rlspark link 1").digest()
 
     def seal(self, lane: Lane, number: int, name: str, body: bytes) -> bytes:
         encoded = name.encode()
-        header, mac = _HEADER.pack(lane, number, len(encoded)) + encoded, self._keyed.copy()
+        header, mac = _HEADER.pack(lane, number, len(encoded)) + encoded, blake3(key=self._key)
         mac.update(header)
         mac.update(body)
         return b"".join((header, body, mac.digest()))
@@ -51,7 +53,7 @@ class Sealer:
     def open(self, message: bytes) -> Envelope | None:
         """The envelope, or None where the message was not sealed with this secret."""
         signed = memoryview(message)[:-_MAC_BYTES]
-        if not hmac.compare_digest(hmac.digest(self._secret, signed, "sha256"), message[-_MAC_BYTES:]):
+        if not hmac.compare_digest(blake3(signed, key=self._key).digest(), message[-_MAC_BYTES:]):
             return None
         lane, number, name_length = _HEADER.unpack_from(signed)
         body_start = _HEADER.size + name_length

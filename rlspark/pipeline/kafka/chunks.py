@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from blake3 import blake3
+
 CHUNK_BYTES = 900_000
 """Leaves room for headers under the smallest default limit of any broker version, 1,000,012 bytes."""
 
@@ -33,9 +35,9 @@ class Message(NamedTuple):
     """Whether the body says where a shared value lies, and is not itself for the layer above."""
 
 
-def _keyed(secret: bytes, place: Place, addressee: bytes) -> hmac.HMAC:
+def _keyed(secret: bytes, place: Place, addressee: bytes) -> blake3:
     purpose = b"rlspark kafka chunk 1 %s %d %s" % (place.topic.encode(), place.partition, addressee)
-    return hmac.new(hmac.digest(secret, purpose, "sha256"), digestmod="sha256")
+    return blake3(key=hmac.digest(secret, purpose, "sha256"))
 
 
 def chunk_count(size: int) -> int:
