@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rlspark.core.futures import Future
 
 _BLAME_DEPTH = 8
-# Setting up cloudpickle costs ten times as much as pickling one of these.
+# Setting up cloudpickle costs more than pickling one of these.
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 _futures_met: ContextVar[list["Future"]] = ContextVar("futures_met")
@@ -27,7 +27,7 @@ _look_up: ContextVar[Callable[[int], Any]] = ContextVar("look_up")
 def dump(value: Any, label: str) -> tuple[bytes, list["Future"]]:
     """A snapshot of `value`, and the futures that it holds. `label` says what it is in an error."""
     if type(value) in _SCALARS:
-        return pickle.dumps(value), []
+        return _within_limit(pickle.dumps(value), label), []
     met: list[Future] = []
     token = _futures_met.set(met)
     try:
@@ -41,17 +41,21 @@ def dump(value: Any, label: str) -> tuple[bytes, list["Future"]]:
         ) from error
     finally:
         _futures_met.reset(token)
+    return _within_limit(data, label), met
+
+
+def _within_limit(data: bytes, label: str) -> bytes:
     if len(data) > MAX_VALUE_BYTES:
         raise SerializationError(
             f"Cannot send {label}: {len(data) // MIB} MiB is over the limit of {MAX_VALUE_BYTES // MIB} MiB. "
             "Cut it into parts, or pass the path of a file that the workers can read."
         )
-    return data, met
+    return data
 
 
 def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], label: str) -> tuple[bytes, list["Future"]]:
     if not kwargs and _SCALARS.issuperset(map(type, args)):
-        return pickle.dumps((args, kwargs)), []
+        return _within_limit(pickle.dumps((args, kwargs)), label), []
     return dump(Arguments((args, kwargs)), label)
 
 

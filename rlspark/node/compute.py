@@ -16,6 +16,7 @@ from rlspark.core.cache import WarmCache
 from rlspark.core.current import running
 from rlspark.core.errors import SerializationError
 from rlspark.core.outcomes import Failure, Outcome
+from rlspark.core.returning import carries_a_class
 from rlspark.core.serialization import dump, load
 from rlspark.node.allocator import keep_freed_buffers
 from rlspark.node.channel import Channel, Job, Ready
@@ -92,7 +93,7 @@ class Worker:
             if function is None:
                 function = load(self._function_bytes[job.function], inputs.__getitem__)
                 # A process has one copy of a class that travels by value, and another task's may have overwritten it.
-                if b"_class_setstate" not in self._function_bytes[job.function]:
+                if not carries_a_class(self._function_bytes[job.function]):
                     self._functions[job.function] = function
             args, kwargs = load(job.arguments, inputs.__getitem__)
         except ModuleNotFoundError as error:

@@ -2,7 +2,7 @@
 
 On the wire a message is a header (lane, number, length of name), the name, the body, and a keyed BLAKE3 hash of all
 that under the run's secret. The lane and the name bind a message to its direction and its node. HMAC-SHA256 would take
-twice as long, and the hash is the largest cost of sending a megabyte.
+twice as long on a megabyte.
 """
 
 import hmac
