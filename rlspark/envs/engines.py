@@ -59,7 +59,7 @@ def _obstacle_to_compiling(simulator: Simulator) -> str | None:
     if simulator.task:
         return simulator.task.obstacle_to_compiling
     try:
-        import rlspark.physics  # noqa: F401
+        import rlspark.sim.compiler  # noqa: F401
     except (ImportError, OSError) as error:
         return f"llvmlite cannot be loaded ({error})"
     return None

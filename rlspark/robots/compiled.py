@@ -7,16 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rlspark.core.bullet import import_pybullet
-from rlspark.physics.batch import Batch
-from rlspark.physics.compiler import native_width
-from rlspark.physics.driven import Motors, compile_robot
-from rlspark.physics.model import Model
 from rlspark.policy.parameters import Array
 from rlspark.robots.loading import new_client
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.robots.stock import CONTACT_ERP, StockWorld
 from rlspark.robots.worlds import RobotWorlds
+from rlspark.sim.batch import Batch
+from rlspark.sim.bullet.driven import Motors, compile_robot
+from rlspark.sim.bullet.model import Model
+from rlspark.sim.compiler import native_width
 
 MAX_JOINTS = 128
 MAX_SHAPES = 256
@@ -85,7 +85,7 @@ def obstacle(robot: Robot) -> str | None:
 def _read(robot: Robot) -> _Reading:
     if robot not in _readings:
         import_pybullet()
-        from rlspark.physics.reading import read_model, read_scene
+        from rlspark.sim.bullet.reading import read_model, read_scene
 
         with new_client() as client:
             world = StockWorld(robot, client)

@@ -14,8 +14,8 @@ import mujoco
 import numpy as np
 from mujoco import rollout
 
-from rlspark.physics import WalkerBatch
 from rlspark.policy.parameters import Array
+from rlspark.sim.bullet.walker_batch import WalkerBatch
 from scripts.bench import Results
 from scripts.bench.one_step import gait, stock_env, walker
 from scripts.bench.timing import scaled, seconds_of

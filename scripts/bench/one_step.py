@@ -15,8 +15,9 @@ import numpy as np
 from rlspark import load_policy
 from rlspark.envs.bullet.stock import WALKERS
 from rlspark.envs.simulator import Simulator
-from rlspark.physics import Walker, WalkerBatch
 from rlspark.policy.parameters import Array
+from rlspark.sim.bullet.walker_batch import WalkerBatch
+from rlspark.sim.bullet.walkers import Walker
 from scripts.bench.summary import table
 
 CONTACTS = FLIGHT, FLOOR, SELF = "none", "floor", "self"

@@ -104,7 +104,7 @@ def test_only_an_unmodified_robot_compiles():
 
 def test_without_llvmlite_auto_says_so_and_uses_pybullet(monkeypatch, caplog):
     monkeypatch.setattr(logging.getLogger("rlspark"), "propagate", True)
-    for name in [name for name in sys.modules if name.startswith(("rlspark.physics", "llvmlite"))]:
+    for name in [name for name in sys.modules if name.startswith(("rlspark.sim", "llvmlite"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     assert with_engine(Simulator(WALKER), "auto").stepping.engine == "stock"

@@ -22,11 +22,11 @@ _LONGEST_EPISODE = 2**24
 
 class CompiledWorlds(KernelWorlds, engine="compiled"):
     def __init__(self, simulator: Simulator) -> None:
-        from rlspark import physics
+        from rlspark.sim.bullet.walkers import Walker
 
         super().__init__(simulator)
         with closing(simulator.make()) as env:
-            self._physics, self._walker = physics, physics.Walker.read(env.unwrapped)
+            self._walker = Walker.read(env.unwrapped)
             self._time_limit = (env.spec and env.spec.max_episode_steps) or math.inf
         self._batch: Any = None
         self._steps = np.zeros(0, np.float32)
@@ -36,7 +36,9 @@ class CompiledWorlds(KernelWorlds, engine="compiled"):
         return simulator.stepping.engine == "compiled" and not simulator.task
 
     def _allocate(self, size: int) -> None:
-        self._batch, self._steps = self._physics.WalkerBatch(self._walker, size), np.zeros(size, np.float32)
+        from rlspark.sim.bullet.walker_batch import WalkerBatch
+
+        self._batch, self._steps = WalkerBatch(self._walker, size), np.zeros(size, np.float32)
 
     def reset(self, rows: Array, seeds: Array, options: Options = None) -> Array:
         self._steps[rows] = 0
@@ -62,6 +64,8 @@ class CompiledWorlds(KernelWorlds, engine="compiled"):
 
     def play(self, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int) -> Played | None:
         """With dense layers, the policy runs inside the kernel."""
+        from rlspark.sim.bullet.episodes import play
+
         if not (policy.layers and policy.activation in ("relu", "tanh") and policy.normaliser.is_on):
             return None
         if is_squashed(policy.actions):
@@ -75,7 +79,7 @@ class CompiledWorlds(KernelWorlds, engine="compiled"):
         parts, size = [], max(_PARAMETERS_AT_ONCE // vectors.shape[1], 1)
         for chunk in (slice(start, start + size) for start in range(0, len(seeds), size)):
             layers = to_layers(unflatten(vectors[players[chunk]], shapes_of(policy.parameters)))
-            episodes = self._physics.play(self._walker, seeds[chunk], layers, policy.activation, **settings)
+            episodes = play(self._walker, seeds[chunk], layers, policy.activation, **settings)
             parts.append(vars(episodes).values())
         played, guard = Played(*map(np.concatenate, zip(*parts, strict=True))), Guard(self)
         for index in np.flatnonzero(np.isnan(played.returns)):

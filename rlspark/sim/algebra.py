@@ -1,0 +1,86 @@
+"""Vectors, rotations and spatial vectors, on traced values or plain floats.
+
+A spatial vector is its angular part followed by its linear part, as in Featherstone, Rigid Body Dynamics Algorithms
+(2008), chapter 2. A quaternion is x, y, z, w.
+"""
+
+import numpy as np
+
+from rlspark.sim.compiler import Scalar, Vector, polynomial, sin_cos, sqrt, vector
+
+ZERO = vector(0.0, 0.0, 0.0)
+IDENTITY = np.eye(3).astype(object)
+UP = IDENTITY[2]
+
+
+def join(*parts: Vector | Scalar) -> Vector:
+    """One vector of the elements of all the parts."""
+    return vector(*(x for part in parts for x in (part.flat if isinstance(part, np.ndarray) else [part])))
+
+
+def dot(a: Vector, b: Vector) -> Scalar:
+    """`a @ b` in three partial sums, which a CPU works on at once. For long vectors."""
+    return sum(a[start::3] @ b[start::3] for start in range(min(3, len(a))))
+
+
+def norm(a: Vector) -> Scalar:
+    return sqrt(a @ a)
+
+
+def cross(a: Vector, b: Vector) -> Vector:
+    return vector(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
+
+
+def cross_motion(a: Vector, b: Vector) -> Vector:
+    """The rate of change of the spatial motion `b` that is carried along at the velocity `a` (equation 2.33)."""
+    return join(cross(a[:3], b[:3]), cross(a[:3], b[3:]) + cross(a[3:], b[:3]))
+
+
+def point_velocity(velocity: Vector, point: Vector) -> Vector:
+    return join(velocity[3:] + cross(velocity[:3], point))
+
+
+def force_at(point: Vector, force: Vector) -> Vector:
+    """The spatial force of a linear force that acts at `point`."""
+    return join(cross(point, force), force)
+
+
+def symmetric(matrix: Vector) -> Vector:
+    """The matrix with its upper triangle mirrored, so that the lower one is never computed."""
+    return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)
+
+
+def axis_rotation(axis: Vector, angle: Scalar) -> Vector:
+    """Rodrigues' formula, for a unit axis."""
+    sin, cos = sin_cos(angle)
+    along = np.outer(axis, axis)
+    rotation: Vector = along + (IDENTITY - along) * cos + vector(*(cross(row, axis) for row in IDENTITY)) * sin
+    return rotation
+
+
+def quaternion_rotation(quaternion: Vector) -> Vector:
+    x, y, z, w = quaternion
+    return vector(
+        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)],
+        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)],
+    )
+
+
+def compose(a: Vector, b: Vector) -> Vector:
+    """The quaternion of the rotation `b` followed by `a`."""
+    return join(b[:3] * a[3] + a[:3] * b[3] + cross(a[:3], b[:3]), a[3] * b[3] - a[:3] @ b[:3])
+
+
+def inverse(quaternion: Vector) -> Vector:
+    return join(-quaternion[:3], quaternion[3])
+
+
+def turn(quaternion: Vector, rotation: Vector) -> Vector:
+    """The quaternion after a rotation vector of under a radian, in world axes (Grassia, 1998)."""
+    half = rotation * 0.5
+    axis = half * polynomial(half @ half, [1, -1 / 6, 1 / 120, -1 / 5040])
+    cos = polynomial(half @ half, [1, -1 / 2, 1 / 24, -1 / 720])
+    imaginary, real = quaternion[:3], quaternion[3]
+    turned = join(imaginary * cos + axis * real + cross(axis, imaginary), cos * real - axis @ imaginary)
+    return join(turned * (1 / norm(turned)))

@@ -1,0 +1,115 @@
+"""The arrays of many worlds, and the calls of the two kernels that start and step them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlspark.sim.bullet.state import MANIFOLD_POINTS, State
+from rlspark.sim.compiler import Buffer, Kernel, Memory
+
+
+class Kernels(NamedTuple):
+    """`start` and `step` take the three `buffers`: the worlds, their inputs and their outputs.
+
+    `state` is the last part of the worlds.
+    """
+
+    start: Kernel
+    step: Kernel
+    buffers: tuple[Buffer, Buffer, Buffer]
+    state: State
+    width: int
+
+
+class Batch:
+    """`size` worlds, which are not finite until they are started or restored. `rows` are arrays of their numbers."""
+
+    def __init__(self, kernels: Kernels, size: int) -> None:
+        if size < 1:
+            raise ValueError(f"A batch needs at least 1 world, not {size}.")
+        self.size, self._kernels, self._width = size, kernels, kernels.width
+        self.layout = kernels.state
+        """Where each part of the state lies in a snapshot, up to the contact points."""
+        blocks = -(-size // self._width)
+        arrays = [buffer.zeros(blocks, self._width) for buffer in (kernels.buffers[0], *kernels.buffers)]
+        self._fresh_worlds, self._worlds, self._inputs, self._outputs = arrays
+        # NaN touches nothing, so the spare lanes of the last block cost no work on contacts.
+        self._worlds[:, : self.layout.point_counts.span.start] = np.nan
+        self._places = np.array(np.divmod(np.arange(size), self._width))
+        self._step_addresses = [array.ctypes.data for array in arrays[1:]]
+        self._start_addresses = [self._fresh_worlds.ctypes.data, *self._step_addresses[1:]]
+        self._points = self.layout.points
+        self._point_columns = sorted(self._points.written)
+
+    def start(self, rows: ArrayLike, inputs: NDArray[Any], keep_contacts: bool = False) -> NDArray[np.float32]:
+        """Runs the `start` kernel for these worlds, and returns their outputs."""
+        blocks, lanes = self._locate(rows)
+        end = (self.layout.point_counts if keep_contacts else self._points).span.start
+        used = self._set_inputs(inputs)
+        self._kernels.start(used, *self._start_addresses)
+        self._worlds[blocks, :end, lanes] = _to_rows(self._fresh_worlds[:used, :end], len(blocks))
+        return _to_rows(self._outputs[:used], len(blocks))
+
+    def advance(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+        """Runs the `step` kernel for all worlds, and returns their outputs."""
+        self._kernels.step(self._set_inputs(inputs), *self._step_addresses)
+        return _to_rows(self._outputs, self.size)
+
+    def read(self, memory: Memory, rows: ArrayLike) -> NDArray[np.float64]:
+        """The first column of a part of the worlds."""
+        blocks, lanes = self._locate(rows)
+        return np.asarray(self._worlds[blocks, memory.span.start, lanes], np.float64)
+
+    def add(self, memory: Memory, rows: ArrayLike, values: NDArray[Any]) -> None:
+        """Adds to the first columns of a part of the worlds."""
+        blocks, lanes = self._locate(rows)
+        self._worlds[blocks, memory.span.start : memory.span.start + values.shape[1], lanes] += values
+
+    def snapshot(self, rows: ArrayLike) -> NDArray[np.float32]:
+        """A row of fixed length for each world: its state, then its contact points with no gaps, then zeros."""
+        blocks, lanes = self._locate(rows)
+        states = self._worlds[blocks, : self._points.span.start, lanes]
+        points = np.zeros((len(states), self.layout.max_contacts, len(self._point_columns)), np.float32)
+        world, rank, offsets = self._find_points(states)
+        points[world, rank] = self._worlds[blocks[world, None], offsets, lanes[world, None]]
+        return np.hstack([states, points.reshape(len(states), self.snapshot_size - states.shape[1])])
+
+    def restore(self, rows: ArrayLike, snapshots: NDArray[Any]) -> None:
+        """The inverse of `snapshot`, into any worlds of any batch with the same kernels."""
+        blocks, lanes = self._locate(rows)
+        if snapshots.shape != (len(blocks), self.snapshot_size):
+            raise ValueError(f"The snapshots must have shape {len(blocks), self.snapshot_size}, not {snapshots.shape}.")
+        end = self._points.span.start
+        points = snapshots[:, end:].reshape(len(blocks), self.layout.max_contacts, len(self._point_columns))
+        world, rank, offsets = self._find_points(snapshots)
+        self._worlds[blocks[world, None], offsets, lanes[world, None]] = points[world, rank]
+        self._worlds[blocks, :end, lanes] = snapshots[:, :end]
+
+    @property
+    def snapshot_size(self) -> int:
+        return self._points.span.start + self.layout.max_contacts * len(self._point_columns)
+
+    def _find_points(self, states: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """For each remembered point: its row of `states`, its rank in that row, and where its columns lie."""
+        counts = states[:, self.layout.point_counts.span, None]
+        world, manifold, slot = np.nonzero((np.arange(MANIFOLD_POINTS) < counts) & np.isfinite(counts))
+        starts = self._points.span.start + (manifold * MANIFOLD_POINTS + slot) * self._points.columns
+        return world, np.arange(len(world)) - np.searchsorted(world, world), starts[:, None] + self._point_columns
+
+    def _locate(self, rows: ArrayLike) -> NDArray[Any]:
+        """The blocks and the lanes."""
+        return self._places.take(np.asarray(rows, np.intp), axis=1)
+
+    def _set_inputs(self, rows: NDArray[Any]) -> int:
+        """Returns the number of blocks that they fill."""
+        used, columns = -(-len(rows) // self._width), rows.shape[1]
+        padded = np.zeros((used * self._width, columns), np.float32)
+        padded[: len(rows)] = rows
+        self._inputs[:used, :columns] = padded.reshape(used, self._width, columns).transpose(0, 2, 1)
+        return used
+
+
+def _to_rows(blocks: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """A copy of the first `count` lanes, as [count, columns]."""
+    return blocks.transpose(0, 2, 1).copy().reshape(-1, blocks.shape[1])[:count]

@@ -1,0 +1,1 @@
+"""PyBullet, and its multibody step on the compiled engine."""

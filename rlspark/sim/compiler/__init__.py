@@ -1,0 +1,60 @@
+"""Turns a Python function about one item into machine code about many, one in each lane of the CPU's vectors.
+
+The function is run once, on `Value`s that record what is done to them. Arithmetic on constants is done there and then,
+so a general formula costs only the terms that are not zero. The model is that of ispc (Pharr and Mark, 2012): a branch
+or a loop masks the stores of the lanes that do not take it, and so no lane can affect another.
+"""
+
+from rlspark.sim.compiler.control import loop, repeat, when, where, while_any
+from rlspark.sim.compiler.functions import atan2, clip, polynomial, sin_cos, tanh
+from rlspark.sim.compiler.kernel import Kernel, native_width
+from rlspark.sim.compiler.memory import Buffer, Memory, Rows, Table, scratch, variable
+from rlspark.sim.compiler.values import (
+    Condition,
+    Index,
+    Scalar,
+    Value,
+    Vector,
+    equal,
+    lane_number,
+    lookup,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    vector,
+)
+
+__all__ = [
+    "Buffer",
+    "Condition",
+    "Index",
+    "Kernel",
+    "Memory",
+    "Rows",
+    "Scalar",
+    "Table",
+    "Value",
+    "Vector",
+    "atan2",
+    "clip",
+    "equal",
+    "lane_number",
+    "lookup",
+    "loop",
+    "maximum",
+    "minimum",
+    "native_width",
+    "polynomial",
+    "repeat",
+    "scratch",
+    "select",
+    "sin_cos",
+    "sqrt",
+    "tanh",
+    "variable",
+    "vector",
+    "when",
+    "where",
+    "while_any",
+]

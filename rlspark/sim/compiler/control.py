@@ -1,0 +1,53 @@
+"""Branches and loops, as `with` blocks. Only what a block stores outlives it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from rlspark.sim.compiler.program import Node, current
+from rlspark.sim.compiler.values import Condition, Index, Scalar
+
+
+@contextmanager
+def where(condition: Condition) -> Iterator[None]:
+    """The block's stores take effect only in the lanes where the condition holds."""
+    program = current()
+    outer = program.mask
+    program.mask = outer & condition
+    yield
+    program.mask = outer
+
+
+@contextmanager
+def when(condition: Condition, masked: bool = True) -> Iterator[None]:
+    """Like `where`, but jumps over the block if the condition holds in no lane.
+
+    Without `masked` the stores are cheaper, and the block itself must leave the other lanes as they were.
+    """
+    program = current()
+    with program.inside(program.append(Node, "if_any", program.mask & condition)), where(condition if masked else True):
+        yield
+
+
+@contextmanager
+def loop(count: int | Index) -> Iterator[Index]:
+    """Runs the block `count` times in every lane, and gives it the number of the turn."""
+    program = current()
+    counter = program.append(Index, "loop", count)
+    with program.inside(counter):
+        yield counter
+
+
+@contextmanager
+def while_any(condition: Callable[[Index], Condition], at_most: int, masked: bool = True) -> Iterator[Index]:
+    """A loop that ends at the first turn for which the condition holds in no lane. See `when` for `masked`."""
+    program = current()
+    with loop(at_most) as turn:
+        running = condition(turn)
+        branch = program.append(Node, "if_any_else_break", program.mask & running, turn)
+        with program.inside(branch), where(running if masked else True):
+            yield turn
+
+
+def repeat(count: Scalar, at_most: int, masked: bool = True) -> AbstractContextManager[Index]:
+    """A loop with a count for each lane."""
+    return while_any(lambda turn: turn.value < count, at_most, masked)

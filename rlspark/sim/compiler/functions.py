@@ -1,0 +1,49 @@
+"""Elementary functions to about the precision of float32, from arithmetic alone, so that no math library has a say."""
+
+import math
+from collections.abc import Sequence
+
+from rlspark.sim.compiler.values import Scalar, maximum, minimum, nearest_integer, select, sqrt
+
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+_ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(8)]
+
+
+def clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    """A NaN stays one."""
+    return minimum(maximum(x, low), high)
+
+
+def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+    """By Horner's rule. The constant term comes first."""
+    total: Scalar = 0.0
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
+    """From the Taylor series of half the angle, once whole turns are taken off."""
+    half = 0.5 * angle - math.pi * nearest_integer(angle / math.tau)
+    sin, cos = half * polynomial(half * half, _SINE), polynomial(half * half, _COSINE)
+    return 2 * sin * cos, 1 - 2 * sin * sin
+
+
+def atan2(y: Scalar, x: Scalar) -> Scalar:
+    """From the Taylor series of half the angle, reflected into the first octant."""
+    steep = abs(y) > abs(x)
+    tangent = select(steep, abs(x), abs(y)) / maximum(select(steep, abs(y), abs(x)), 1e-30)
+    half = tangent / (1 + sqrt(1 + tangent * tangent))
+    angle = 2 * half * polynomial(half * half, _ARCTANGENT)
+    angle = select(steep, math.pi / 2 - angle, angle)
+    angle = select(x < 0, math.pi - angle, angle)
+    return select(y < 0, -angle, angle)
+
+
+def tanh(x: Scalar) -> Scalar:
+    """Lambert's continued fraction gives tanh(x / 2) as p / q, and the double-angle formula the rest."""
+    half = 0.5 * clip(x, -9.0, 9.0)
+    p = half * polynomial(half * half, [135135, 17325, 378, 1])
+    q = polynomial(half * half, [135135, 62370, 3150, 28])
+    return 2 * p * q / (p * p + q * q)

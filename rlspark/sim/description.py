@@ -1,0 +1,39 @@
+"""The one description of a robot in its scene, from which every engine is built."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from rlspark.sim.simulation import Sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """`model` has the floor, the scene's objects and the robot's settings. A command is its actuator's control."""
+
+    model: mujoco.MjModel
+    substeps: int
+    links: tuple[int, ...]
+    """The robot's bodies in the model. The first is its base."""
+    joints: tuple[int, ...]
+    """The robot's hinges and slides in the model."""
+    start_qpos: NDArray[np.float64]
+    """Where everything in the model starts."""
+    speed_limits: NDArray[np.float64]
+    """For each actuator, the speed at which it stops pushing. Infinite where it has none."""
+    speed_slopes: NDArray[np.float64]
+    """The most force that each actuator gives for each unit of speed that it is short of its limit."""
+    newton_iterations: int | None = None
+    """Caps the solver of MuJoCo's compiled step, which otherwise converges."""
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(joints=len(self.joints), links=len(self.links), actuators=self.model.nu)
+
+    @property
+    def free_joint(self) -> int | None:
+        """The joint of the base, if that floats."""
+        joint = int(self.model.body_jntadr[self.links[0]])
+        return joint if joint >= 0 and self.model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_FREE else None

@@ -1,0 +1,74 @@
+"""Rigid-body algorithms on a tree, for both simulators. Sections are those of Featherstone (2008)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlspark.sim.algebra import IDENTITY, cross, join, symmetric
+from rlspark.sim.compiler import Scalar, Vector, vector
+from rlspark.sim.tree import Tree
+
+LowerTriangle: TypeAlias = dict[tuple[int, int], Scalar]
+"""A symmetric matrix, by row and column. An entry that is left out is zero."""
+
+
+def rotational_inertia(principal_axes: Vector, moments: Vector) -> Vector:
+    return symmetric((principal_axes * moments) @ principal_axes.T)
+
+
+@dataclass(frozen=True)
+class Inertia:
+    """A spatial inertia about the origin (2.13)."""
+
+    mass: Scalar
+    first_moment: Vector
+    rotational: Vector
+
+    @classmethod
+    def of(cls, mass: Scalar, centre: Vector, about_centre: Vector) -> "Inertia":
+        moment = centre * mass
+        outer = symmetric(np.outer(moment, centre))
+        parallel_axis = np.where(IDENTITY, np.diag((1 - IDENTITY) @ outer.diagonal()), -outer)
+        return cls(mass, moment, about_centre + parallel_axis)
+
+    def __add__(self, other: "Inertia") -> "Inertia":
+        return Inertia(
+            self.mass + other.mass, self.first_moment + other.first_moment, self.rotational + other.rotational
+        )
+
+    def __matmul__(self, motion: Vector) -> Vector:
+        angular, linear = motion[:3], motion[3:]
+        return join(
+            self.rotational @ angular + cross(self.first_moment, linear),
+            linear * self.mass + cross(angular, self.first_moment),
+        )
+
+
+def subtree_sums(tree: Tree, items: Sequence[Any]) -> list[Any]:
+    """For each body, its item plus those of its descendants."""
+    sums = list(items)
+    for body in reversed(range(1, len(sums))):
+        sums[tree.parents[body]] = sums[tree.parents[body]] + sums[body]
+    return sums
+
+
+def joint_forces(tree: Tree, motions: Sequence[Vector], forces: Sequence[Vector]) -> Vector:
+    """The force on each degree of freedom, from a spatial force on each body (5.3)."""
+    sums = subtree_sums(tree, forces)
+    return vector(*(motion @ sums[body] for motion, body in zip(motions, tree.dof_bodies, strict=True)))
+
+
+def joint_space(tree: Tree, motions: Sequence[Vector], inertias: Sequence[Any]) -> LowerTriangle:
+    """The composite-rigid-body algorithm (6.2), for anything that maps each body's motion to a force.
+
+    Inertias give the mass matrix.
+    """
+    composites = subtree_sums(tree, inertias)
+    entries = {}
+    for dof, body in enumerate(tree.dof_bodies):
+        force = composites[body] @ motions[dof]
+        for other in (dof, *tree.dof_ancestors[dof]):
+            entries[dof, other] = motions[other] @ force
+    return entries

@@ -1,0 +1,1 @@
+"""MuJoCo, and its step on the compiled engine."""

@@ -1,0 +1,99 @@
+"""What every engine takes and gives: one row of numbers for each world, in SI units and world axes.
+
+A quaternion is x, y, z, w. A link's pose and velocity are those of its frame in the robot's file.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Sizes(NamedTuple):
+    joints: int
+    links: int
+    actuators: int
+
+
+class Pose(NamedTuple):
+    """Where an episode starts. Only a base that floats takes the last four."""
+
+    joint_positions: Array
+    joint_velocities: Array
+    base_position: Array
+    base_orientation: Array
+    base_velocity: Array
+    base_angular_velocity: Array
+
+    @staticmethod
+    def widths(sizes: Sizes) -> list[int]:
+        return [sizes.joints, sizes.joints, 3, 4, 3, 3]
+
+
+class Variation(NamedTuple):
+    """How a world differs from its robot's file. `com_offset` adds, and the others multiply."""
+
+    mass_scale: Array
+    """Each link's mass and inertia."""
+    friction: Array
+    """The sliding friction of contacts."""
+    motor_strength: Array
+    """Each actuator's force, after its limit."""
+    com_offset: Array
+    """Each link's centre of mass, as x, y, z in the link's frame."""
+    kp_scale: Array
+    kd_scale: Array
+    armature_scale: Array
+    damping_scale: Array
+    joint_friction_scale: Array
+
+    @staticmethod
+    def widths(sizes: Sizes) -> list[int]:
+        joints, links, actuators = sizes
+        return [links, 1, actuators, 3 * links, actuators, actuators, joints, joints, joints]
+
+
+class Report(NamedTuple):
+    """Poses are those after the last substep. Torques and forces are those that acted in it."""
+
+    joint_positions: Array
+    joint_velocities: Array
+    base_velocity: Array
+    base_angular_velocity: Array
+    torques: Array
+    link_positions: Array
+    link_orientations: Array
+    contact_forces: Array
+
+    @staticmethod
+    def widths(sizes: Sizes) -> list[int]:
+        joints, links, _ = sizes
+        return [joints, joints, 3, 3, joints, 3 * links, 4 * links, 3 * links]
+
+
+def split(rows: Array, widths: Sequence[int]) -> list[Array]:
+    """Views of consecutive columns, as in `Report(*split(rows, Report.widths(sizes)))`."""
+    return [rows[..., end - width : end] for end, width in zip(accumulate(widths), widths, strict=True)]
+
+
+class Simulation(ABC):
+    """The physics of a number of worlds, each a copy of one scene. `rows` are the numbers of some of them."""
+
+    @abstractmethod
+    def start(self, rows: Array, poses: Array, variations: Array) -> Array:
+        """Starts these worlds afresh from a `Pose` and a `Variation` each, and returns a float32 `Report` of each."""
+
+    @abstractmethod
+    def step(self, commands: Array) -> Array:
+        """Holds a command on each actuator for all substeps, and returns a float32 `Report` of each world."""
+
+    @abstractmethod
+    def push(self, rows: Array, velocities: Array) -> None:
+        """Adds to the velocity of each base."""
+
+    def close(self) -> None:  # noqa: B027 (most engines hold only arrays)
+        pass
