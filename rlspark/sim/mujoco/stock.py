@@ -1,0 +1,169 @@
+"""MuJoCo itself, behind the calls of a `Simulation`."""
+
+import copy
+
+import mujoco
+import numpy as np
+
+from rlspark.core.errors import InputError
+from rlspark.sim.description import Description
+from rlspark.sim.mujoco.varying import ModelVariation
+from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
+
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+_Warning = mujoco.mjtWarning
+_DIVERGED = [int(each) for each in (_Warning.mjWARN_BADQPOS, _Warning.mjWARN_BADQVEL, _Warning.mjWARN_BADQACC)]
+_FULL = [int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_CNSTRFULL)]
+_XYZW, _WXYZ = [1, 2, 3, 0], [3, 0, 1, 2]
+
+
+class StockMujoco(Simulation):
+    """The worlds take turns in one `MjData`, so each costs only the memory of its state.
+
+    A world that diverges reports NaN until it is started again. MuJoCo alone would put it back at its start.
+    """
+
+    def __init__(self, description: Description, size: int) -> None:
+        _stop_log_file()
+        self._description = description
+        self.model = model = copy.copy(description.model)
+        # Which trees sleep is not a part of the state, so it would pass from one world to the next.
+        model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+        self._governed = np.flatnonzero(np.isfinite(description.speed_limits))
+        model.actuator_forcerange[~model.actuator_forcelimited.astype(bool)] = -np.inf, np.inf
+        model.actuator_forcelimited[self._governed] = True
+        self._data = mujoco.MjData(model)
+        self._varying = ModelVariation(description, model)
+        self._links = list(description.links)
+        self._qpos = model.jnt_qposadr[list(description.joints)]
+        self._dofs = model.jnt_dofadr[list(description.joints)]
+        self._states = np.full((size, mujoco.mj_stateSize(model, _STATE)), np.nan)
+        self._variations = np.zeros((size, sum(Variation.widths(description.sizes))))
+        self._report_width = sum(Report.widths(description.sizes))
+
+    def start(self, rows: Array, poses: Array, variations: Array) -> Array:
+        reports = np.empty((len(rows), self._report_width), np.float32)
+        self._variations[rows] = variations
+        for row, pose, report in zip(rows, poses, reports, strict=True):
+            self._varying.apply(self._variations[row])
+            mujoco.mj_resetData(self.model, self._data)
+            self._place(Pose(*split(np.asarray(pose, float), Pose.widths(self._description.sizes))))
+            mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
+            report[:] = self._report()
+        return reports
+
+    def step(self, commands: Array) -> Array:
+        reports = np.full((len(self._states), self._report_width), np.nan, np.float32)
+        self._states[~np.isfinite(commands).all(axis=1)] = np.nan
+        for row in np.flatnonzero(np.isfinite(self._states).all(axis=1)):
+            self._load(row)
+            self._data.ctrl[:] = commands[row]
+            if self._advance():
+                mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
+                reports[row] = self._report()
+            else:
+                self._states[row] = np.nan
+        return reports
+
+    def push(self, rows: Array, velocities: Array) -> None:
+        dof = self.model.jnt_dofadr[self._description.free_joint]
+        for row, velocity in zip(rows, velocities, strict=True):
+            self._load(row)
+            self._data.qvel[dof : dof + 3] += velocity
+            mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
+
+    def data(self, row: int) -> mujoco.MjData:
+        """One world with its bodies and cameras in place, to draw or to inspect. It holds until the next call."""
+        self._load(row)
+        mujoco.mj_forward(self.model, self._data)
+        return self._data
+
+    def _load(self, row: int) -> None:
+        self._varying.apply(self._variations[row])
+        mujoco.mj_setState(self.model, self._data, self._states[row], _STATE)
+
+    def _place(self, pose: Pose) -> None:
+        data, joint = self._data, self._description.free_joint
+        data.qpos[:] = self._description.start_qpos
+        data.qpos[self._qpos] = pose.joint_positions
+        data.qvel[self._dofs] = pose.joint_velocities
+        if joint is not None:
+            address, dof = self.model.jnt_qposadr[joint], self.model.jnt_dofadr[joint]
+            orientation = pose.base_orientation[_WXYZ] / np.linalg.norm(pose.base_orientation)
+            data.qpos[address : address + 7] = *pose.base_position, *orientation
+            data.qvel[dof : dof + 3] = pose.base_velocity
+            mujoco.mju_rotVecQuat(
+                data.qvel[dof + 3 : dof + 6], pose.base_angular_velocity, orientation * [1, -1, -1, -1]
+            )
+
+    def _advance(self) -> bool:
+        """Runs the substeps, and returns whether the world is still sound."""
+        model, data = self.model, self._data
+        data.warning.number[:] = 0
+        if self._governed.size:
+            self._advance_within_speed_limits()
+        else:
+            mujoco.mj_step(model, data, self._description.substeps)
+        if data.warning.number[_FULL].any():
+            raise InputError(
+                f"MuJoCo's {model.narena:,} bytes for contacts are full, so it would drop some. "
+                'Give it more with <size memory="..."/> in the MJCF file.'
+            )
+        return not data.warning.number[_DIVERGED].any()
+
+    def _advance_within_speed_limits(self) -> None:
+        """Before each substep, narrows a motor's range to the force that it has left at its present speed."""
+        model, data, governed = self.model, self._data, self._governed
+        limits = self._description.speed_limits[governed, None] * [-1, 1]
+        slopes = (self._description.speed_slopes * self._varying.motor_strength)[governed, None]
+        dofs, gears = model.jnt_dofadr[model.actuator_trnid[governed, 0]], model.actuator_gear[governed, 0]
+        ranges = model.actuator_forcerange[governed]
+        lowest, highest = ranges[:, :1], ranges[:, 1:]
+        for _ in range(self._description.substeps):
+            left = slopes * (limits - (gears * data.qvel[dofs])[:, None])
+            model.actuator_forcerange[governed] = np.minimum(np.maximum(left, lowest), highest)
+            mujoco.mj_step(model, data)
+        model.actuator_forcerange[governed] = ranges
+
+    def _report(self) -> Array:
+        model, data, joint = self.model, self._data, self._description.free_joint
+        forces = self._contact_forces()
+        mujoco.mj_kinematics(model, data)
+        linear, angular = np.zeros((2, 3))
+        if joint is not None:
+            dof = model.jnt_dofadr[joint]
+            linear = data.qvel[dof : dof + 3]
+            angular = data.xmat[self._links[0]].reshape(3, 3) @ data.qvel[dof + 3 : dof + 6]
+        report = Report(
+            joint_positions=data.qpos[self._qpos],
+            joint_velocities=data.qvel[self._dofs],
+            base_velocity=linear,
+            base_angular_velocity=angular,
+            torques=data.qfrc_actuator[self._dofs],
+            link_positions=data.xpos[self._links],
+            link_orientations=data.xquat[self._links][:, _XYZW],
+            contact_forces=forces[self._links],
+        )
+        return np.concatenate(report, axis=None)
+
+    def _contact_forces(self) -> Array:
+        """The sum on each of the model's bodies."""
+        model, data = self.model, self._data
+        wrenches, sums = np.zeros((data.ncon, 6)), np.zeros((model.nbody, 3))
+        if data.ncon:
+            for number, wrench in enumerate(wrenches):
+                mujoco.mj_contactForce(model, data, number, wrench)
+            forces = np.einsum("ca,cax->cx", wrenches[:, :3], data.contact.frame.reshape(-1, 3, 3))
+            geoms = data.contact.geom
+            # A deformable object has no geom, and the world stands in for it.
+            bodies = np.where(geoms >= 0, model.geom_bodyid[geoms], 0)
+            np.subtract.at(sums, bodies[:, 0], forces)
+            np.add.at(sums, bodies[:, 1], forces)
+        return sums
+
+
+def _stop_log_file() -> None:
+    """MuJoCo would leave a MUJOCO_LOG.TXT in the working folder at its first warning."""
+    config = mujoco.MjLogConfig.get()
+    config.logto_file = False
+    config.set()
