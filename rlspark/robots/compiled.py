@@ -13,7 +13,7 @@ from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.robots.stock import CONTACT_ERP, StockWorld
 from rlspark.robots.worlds import RobotWorlds
-from rlspark.sim.batch import Batch
+from rlspark.sim.bullet.batch import BulletBatch
 from rlspark.sim.bullet.driven import Motors, compile_robot
 from rlspark.sim.bullet.model import Model
 from rlspark.sim.compiler import native_width
@@ -41,14 +41,14 @@ class CompiledWorlds(RobotWorlds):
         model, base_pose = _read(robot)
         efforts, kp, kd = (tuple(each.tolist()) for each in (robot.effort_limits, *map(robot.for_joints, ("kp", "kd"))))
         motors = Motors(efforts, None if robot.kp is None else kp, kd)
-        self.batch = Batch(compile_robot(model, motors, native_width()), size)
+        self.batch = BulletBatch(*compile_robot(model, motors, native_width()), size)
         super().__init__(robot, size, base_pose)
 
     def follow(self, state: RobotState) -> None:
         """Takes another engine's positions and velocities, and keeps its own contact points."""
         names = [name for name in vars(state) if name in self.defaults]
         start = {name: getattr(state, name) for name in names if self.robot.description.masses[0] or "joint" in name}
-        self.batch.start(np.arange(self.size), self.start_rows(self.size, start), keep_contacts=True)
+        self.batch.start(np.arange(self.size), self.start_rows(self.size, start), self.batch.layout.point_counts)
 
     def _start(self, rows: Array, starts: Array) -> Array:
         return self.batch.start(rows, starts)

@@ -5,20 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlspark.sim.bullet.state import MANIFOLD_POINTS, State
 from rlspark.sim.compiler import Buffer, Kernel, Memory
 
 
 class Kernels(NamedTuple):
     """`start` and `step` take the three `buffers`: the worlds, their inputs and their outputs.
 
-    `state` is the last part of the worlds.
+    `start` writes the first `state_size` columns of a world without reading any, and a snapshot holds those.
     """
 
     start: Kernel
     step: Kernel
     buffers: tuple[Buffer, Buffer, Buffer]
-    state: State
+    state_size: int
     width: int
 
 
@@ -29,23 +28,20 @@ class Batch:
         if size < 1:
             raise ValueError(f"A batch needs at least 1 world, not {size}.")
         self.size, self._kernels, self._width = size, kernels, kernels.width
-        self.layout = kernels.state
-        """Where each part of the state lies in a snapshot, up to the contact points."""
+        self.snapshot_size = kernels.state_size
         blocks = -(-size // self._width)
         arrays = [buffer.zeros(blocks, self._width) for buffer in (kernels.buffers[0], *kernels.buffers)]
         self._fresh_worlds, self._worlds, self._inputs, self._outputs = arrays
         # NaN touches nothing, so the spare lanes of the last block cost no work on contacts.
-        self._worlds[:, : self.layout.point_counts.span.start] = np.nan
+        self._worlds[:, : kernels.state_size] = np.nan
         self._places = np.array(np.divmod(np.arange(size), self._width))
         self._step_addresses = [array.ctypes.data for array in arrays[1:]]
         self._start_addresses = [self._fresh_worlds.ctypes.data, *self._step_addresses[1:]]
-        self._points = self.layout.points
-        self._point_columns = sorted(self._points.written)
 
-    def start(self, rows: ArrayLike, inputs: NDArray[Any], keep_contacts: bool = False) -> NDArray[np.float32]:
-        """Runs the `start` kernel for these worlds, and returns their outputs."""
+    def start(self, rows: ArrayLike, inputs: NDArray[Any], keep: Memory | None = None) -> NDArray[np.float32]:
+        """Runs the `start` kernel for these worlds, and returns their outputs. `keep` and all after it stay as is."""
         blocks, lanes = self._locate(rows)
-        end = (self.layout.point_counts if keep_contacts else self._points).span.start
+        end = keep.span.start if keep else self._kernels.state_size
         used = self._set_inputs(inputs)
         self._kernels.start(used, *self._start_addresses)
         self._worlds[blocks, :end, lanes] = _to_rows(self._fresh_worlds[:used, :end], len(blocks))
@@ -61,41 +57,23 @@ class Batch:
         blocks, lanes = self._locate(rows)
         return np.asarray(self._worlds[blocks, memory.span.start, lanes], np.float64)
 
-    def add(self, memory: Memory, rows: ArrayLike, values: NDArray[Any]) -> None:
-        """Adds to the first columns of a part of the worlds."""
+    def add(self, memory: Memory, rows: ArrayLike, values: NDArray[Any], column: int = 0) -> None:
+        """Adds to a part of the worlds, from its `column` on."""
         blocks, lanes = self._locate(rows)
-        self._worlds[blocks, memory.span.start : memory.span.start + values.shape[1], lanes] += values
+        first = memory.span.start + column
+        self._worlds[blocks, first : first + values.shape[1], lanes] += values
 
     def snapshot(self, rows: ArrayLike) -> NDArray[np.float32]:
-        """A row of fixed length for each world: its state, then its contact points with no gaps, then zeros."""
+        """A row of `snapshot_size` numbers for each world."""
         blocks, lanes = self._locate(rows)
-        states = self._worlds[blocks, : self._points.span.start, lanes]
-        points = np.zeros((len(states), self.layout.max_contacts, len(self._point_columns)), np.float32)
-        world, rank, offsets = self._find_points(states)
-        points[world, rank] = self._worlds[blocks[world, None], offsets, lanes[world, None]]
-        return np.hstack([states, points.reshape(len(states), self.snapshot_size - states.shape[1])])
+        return self._worlds[blocks, : self._kernels.state_size, lanes]
 
     def restore(self, rows: ArrayLike, snapshots: NDArray[Any]) -> None:
         """The inverse of `snapshot`, into any worlds of any batch with the same kernels."""
         blocks, lanes = self._locate(rows)
         if snapshots.shape != (len(blocks), self.snapshot_size):
             raise ValueError(f"The snapshots must have shape {len(blocks), self.snapshot_size}, not {snapshots.shape}.")
-        end = self._points.span.start
-        points = snapshots[:, end:].reshape(len(blocks), self.layout.max_contacts, len(self._point_columns))
-        world, rank, offsets = self._find_points(snapshots)
-        self._worlds[blocks[world, None], offsets, lanes[world, None]] = points[world, rank]
-        self._worlds[blocks, :end, lanes] = snapshots[:, :end]
-
-    @property
-    def snapshot_size(self) -> int:
-        return self._points.span.start + self.layout.max_contacts * len(self._point_columns)
-
-    def _find_points(self, states: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """For each remembered point: its row of `states`, its rank in that row, and where its columns lie."""
-        counts = states[:, self.layout.point_counts.span, None]
-        world, manifold, slot = np.nonzero((np.arange(MANIFOLD_POINTS) < counts) & np.isfinite(counts))
-        starts = self._points.span.start + (manifold * MANIFOLD_POINTS + slot) * self._points.columns
-        return world, np.arange(len(world)) - np.searchsorted(world, world), starts[:, None] + self._point_columns
+        self._worlds[blocks, : self._kernels.state_size, lanes] = snapshots[:, : self._kernels.state_size]
 
     def _locate(self, rows: ArrayLike) -> NDArray[Any]:
         """The blocks and the lanes."""

@@ -8,10 +8,11 @@ from functools import cache
 
 from rlspark.sim.algebra import ZERO, compose, cross, inverse, join, norm, quaternion_rotation
 from rlspark.sim.batch import Kernels
+from rlspark.sim.bullet.batch import compile_kernels
 from rlspark.sim.bullet.model import Model, Numbers
 from rlspark.sim.bullet.state import State, Variation
 from rlspark.sim.bullet.stepping import substep
-from rlspark.sim.compiler import Buffer, Kernel, Vector, clip, equal, loop, sin_cos, vector, when
+from rlspark.sim.compiler import Buffer, Vector, clip, equal, loop, sin_cos, vector, when
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class _Driven:
 
 
 @cache
-def compile_robot(model: Model, motors: Motors, width: int) -> Kernels:
+def compile_robot(model: Model, motors: Motors, width: int) -> tuple[Kernels, State]:
     robot = _Driven(model, motors)
-    start, step = (Kernel(function, robot.buffers, width) for function in (robot.start, robot.step))
-    return Kernels(start, step, robot.buffers, robot.state, width)
+    key = repr((model, motors)).encode()
+    return compile_kernels(robot.start, robot.step, robot.buffers, robot.state, width, key), robot.state

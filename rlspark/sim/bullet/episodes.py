@@ -106,7 +106,7 @@ class _Player:
         self._episode_inputs = {memory: Rows() for memory in (self._angles, *chain(*self._network.layers))}
         self._results, self._shared = Rows(), Rows()
         arguments: list[Buffer | Rows] = [self._lanes, self._results, self._shared, *self._episode_inputs.values()]
-        self._kernel = Kernel(self._play_all, arguments, width)
+        self._kernel = Kernel(self._play_all, arguments, width, repr((walker, sizes, activation)).encode())
 
     def run(self, count: int, inputs: list[NDArray[np.float32]]) -> NDArray[np.float32]:
         lanes, results = self._lanes.zeros(1, self._width), np.empty((count, self._result.columns), np.float32)

@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlspark.sim.algebra import join
-from rlspark.sim.batch import Batch, Kernels
+from rlspark.sim.batch import Kernels
+from rlspark.sim.bullet.batch import BulletBatch, compile_kernels
 from rlspark.sim.bullet.walkers import Walker, WalkerTask
-from rlspark.sim.compiler import Buffer, Kernel, native_width, select
+from rlspark.sim.compiler import Buffer, native_width, select
 
 
-class WalkerBatch(Batch):
+class WalkerBatch(BulletBatch):
     """`width`, the number of vector lanes, changes nothing but the speed."""
 
     def __init__(self, walker: Walker, size: int, width: int | None = None) -> None:
         kernels, self._task = _compile(walker, width or native_width())
-        super().__init__(kernels, size)
+        super().__init__(kernels, self._task.state, size)
         self.walker = walker
 
     def reset(self, rows: ArrayLike, seeds: ArrayLike) -> NDArray[np.float32]:
@@ -56,4 +57,4 @@ def _compile(walker: Walker, width: int) -> tuple[Kernels, WalkerTask]:
         observation.store(seen)
         outcome.store(join(reward, select(fallen, 1.0, 0.0)))
 
-    return Kernels(Kernel(start, buffers, width), Kernel(step, buffers, width), buffers, task.state, width), task
+    return compile_kernels(start, step, buffers, task.state, width, repr(walker).encode()), task

@@ -1,0 +1,97 @@
+"""Keeps machine code in the user's cache folder. Whatever goes wrong there costs only the time of a compile."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+import llvmlite
+import numpy as np
+from blake3 import blake3
+from llvmlite import binding as llvm
+from platformdirs import user_cache_path
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 256 * 2**20
+
+
+def cache_key(*parts: bytes) -> str:
+    """Differs wherever `parts`, the simulators' source, the CPU or a library's version does."""
+    cpu = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    versions = sys.version, np.__version__, llvmlite.__version__, llvm.llvm_version_info
+    return _digest(_SOURCE, repr((cpu, versions)).encode(), *parts).hex()
+
+
+def load(key: str) -> bytes | None:
+    """What was saved under `key`, if it is still there and whole."""
+    try:
+        path = _private_folder() / key
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    with suppress(OSError):
+        # Entries are evicted in the order of their last use.
+        os.utime(path)
+    checksum, entry = stored[: blake3.digest_size], stored[blake3.digest_size :]
+    return entry if checksum == _digest(key.encode(), entry) else None
+
+
+def save(key: str, entry: bytes) -> None:
+    """The entry appears whole or not at all, so processes that save the same one at once do no harm."""
+    try:
+        folder = _private_folder()
+        _make_room(folder, blake3.digest_size + len(entry))
+        descriptor, unfinished = tempfile.mkstemp(dir=folder)
+        with open(descriptor, "wb") as file:
+            file.write(_digest(key.encode(), entry) + entry)
+        os.replace(unfinished, folder / key)
+    except OSError as error:
+        log.debug("The kernel is not kept for the next process: %s", error)
+
+
+def _private_folder() -> Path:
+    """Whoever can write to the folder can choose the code that runs, so one that others can write to is not used."""
+    folder = user_cache_path("rlspark") / "kernels"
+    if not folder.is_absolute():
+        raise FileNotFoundError("This user has no home folder.")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"Other users can write to {folder}.")
+    return folder
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    """Deletes what was used longest ago, which in time includes what a killed process left unfinished."""
+    entries = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        needed += size
+        if needed > MAX_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    """On an executor the package may be in a zip file."""
+    for item in sorted(folder.iterdir(), key=lambda each: each.name):
+        if item.is_dir() and item.name != "__pycache__":
+            yield from _sources(item)
+        elif item.name.endswith((".py", ".pyc")):
+            yield item.read_bytes()
+
+
+def _digest(*parts: bytes) -> bytes:
+    return blake3(b"".join(blake3(part).digest() for part in parts)).digest()
+
+
+# Read at import, since the files may be edited or upgraded while this process goes on with the code that it has.
+_SOURCE = _digest(*_sources(files("rlspark.sim")))
