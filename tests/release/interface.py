@@ -14,6 +14,8 @@ DOCUMENTED_PATHS = (
     "rlspark.core.inline:InlineContext",
     "rlspark.policy.normaliser:Normaliser",
     "rlspark.deeprm.env:DeepRMEnv",
+    "rlspark.tasks.a1:Walk",
+    "rlspark.tasks.kuka:Reach",
 )
 
 

@@ -1,12 +1,11 @@
-"""What users have from the release keeps working: their run folders, their programs and their commands."""
+"""What users have from each release keeps working: their run folders and tables, their programs and their commands."""
 
 import json
 import shutil
 from contextlib import nullcontext
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -14,23 +13,36 @@ import rlspark
 from rlspark.cli import shared
 from rlspark.cli.main import main
 from rlspark.core.inline import InlineContext
+from rlspark.core.ring import Ring
+from rlspark.data.reading import read_parquet
 from tests.release import interface
 
 HERE = Path(__file__).parent
-ACTIONS = json.loads((HERE / "actions.json").read_text())
+FORMATS = ("format1", "format2")
 INTERFACE = json.loads((HERE / "interface.json").read_text())
-PARTIAL = partial(gymnasium.make, "Pendulum-v1", g=2)
+ACTIONS = {each: json.loads((HERE / each / "actions.json").read_text()) for each in FORMATS}
+CALLS = {each: import_module(f"tests.release.{each}.calls").RUNS for each in FORMATS}
+# These spend seconds on compiling.
+SLOW = {"format2": ("a1", "ppo-walker", "ppo-gru", "averaging-ppo", "deeprm")}
+RUNS = [
+    pytest.param(each, name, marks=[pytest.mark.slow] if name in SLOW.get(each, ()) else [])
+    for each in FORMATS
+    for name in CALLS[each]
+]
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
+def runs(release, tmp_path, monkeypatch):
+    """A copy of the release's runs, with the user's files in the working directory."""
     monkeypatch.setattr("rlspark.runs.training.draw_curves", lambda *args, **kwargs: b"")
-    return shutil.copytree(HERE / "runs", tmp_path / "runs")
+    monkeypatch.chdir(shutil.copytree(HERE / release, tmp_path / release))
+    return Path("runs").resolve()
 
 
 def assert_continues(before, after):
     assert len(after.metrics) == 3
-    np.testing.assert_equal(after.metrics[:2], before.metrics)
+    for was, now in zip(before.metrics, after.metrics, strict=False):
+        np.testing.assert_equal({name: now[name] for name in was}, was)
     assert after.metrics[2]["steps"] > before.metrics[1]["steps"]
     assert after.policy.to_bytes() != before.policy.to_bytes()
     assert after.manifest["seed"] == before.manifest["seed"]
@@ -43,45 +55,62 @@ def assert_continues(before, after):
     )
 
 
-@pytest.mark.parametrize("name", ACTIONS)
-def test_a_policy_acts_as_it_did(name):
-    for policy in (rlspark.load_policy(HERE / "runs" / name), rlspark.load_run(HERE / "runs" / name).policy):
-        for observation, action in ACTIONS[name]:
+@pytest.mark.parametrize(("release", "name"), [(each, name) for each in FORMATS for name in ACTIONS[each]])
+def test_a_policy_acts_as_it_did(release, name):
+    folder = HERE / release / "runs" / name
+    for policy in (rlspark.load_policy(folder), rlspark.load_run(folder).policy):
+        for observation, action in ACTIONS[release][name]:
             np.testing.assert_allclose(policy(np.array(observation, np.float32)), action, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in ACTIONS if not name.startswith("sweep")] + ["deeprm"])
-def test_a_run_plays_and_resumes_with_nothing_but_its_environment(runs, name):
-    before = rlspark.load_run(runs / name)
-    env = PARTIAL if name == "partial" else before.manifest["environment"]["name"]
+@pytest.mark.parametrize(("release", "name"), RUNS)
+def test_a_run_plays_and_resumes_with_nothing_but_its_environment(runs, release, name):
+    before, (given_env, given_algorithm, _) = rlspark.load_run(runs / name), CALLS[release][name]
+    env = given_env if name == "partial" else before.manifest["environment"]["name"]
     played = rlspark.evaluate(
         InlineContext(), env if name == "partial" else before.env, before, episodes=1, max_steps=20
     )
     assert np.isfinite(played.mean_return)
-    algorithm = rlspark.deeprm.DeepRM() if name == "deeprm" else None
+    algorithm = {"deeprm": rlspark.deeprm.DeepRM(), "ppo-own-network": given_algorithm}.get(name)
     rlspark.train(InlineContext(), env, algorithm, iterations=3, out=runs / name, resume=True, progress=False)
     assert_continues(before, rlspark.load_run(runs / name))
 
 
-@pytest.mark.parametrize("name", [name for name in ACTIONS if not name.startswith("sweep")] + ["deeprm"])
-def test_the_program_that_wrote_a_run_finds_it_complete(runs, name, monkeypatch):
-    monkeypatch.syspath_prepend(HERE)
-    from record import RUNS
-
-    env, algorithm, options = RUNS[name]
+@pytest.mark.parametrize(("release", "name"), RUNS)
+def test_the_program_that_wrote_a_run_finds_it_complete(runs, release, name):
+    env, algorithm, options = CALLS[release][name]
     run = rlspark.train(InlineContext(), env, algorithm, iterations=2, out=runs / name, resume=True, **options)
-    stored = rlspark.load_policy(HERE / "runs" / name)
+    stored = rlspark.load_policy(HERE / release / "runs" / name)
     observation = rlspark.Simulator(env).make().reset(seed=0)[0]
     assert len(run.metrics) == 2
     np.testing.assert_allclose(run.policy(observation), stored(observation), rtol=1e-3, atol=1e-5)
 
 
-def test_the_best_policy_is_kept():
-    assert rlspark.load_run(HERE / "runs/ppo-discrete").best_policy([0, 0, 0, 0]) in (0, 1)
+@pytest.mark.parametrize("folder", ["format1/runs/ppo-discrete", "format2/runs/ppo-gru"])
+def test_the_best_policy_is_kept(folder):
+    assert rlspark.load_run(HERE / folder).best_policy([0, 0, 0, 0]) in (0, 1)
 
 
-def test_the_sweep_plots_and_resumes(runs):
-    before = [rlspark.load_run(runs / name) for name in ACTIONS if name.startswith("sweep")]
+@pytest.mark.parametrize("release", ["format2"])
+def test_a_replay_buffer_comes_back_whole_from_its_pieces(runs):
+    stored = np.load(runs / "sac/replay/0-000000000256.npz")["0"]
+    run = rlspark.train(InlineContext(), "Pendulum-v1", iterations=2, out=runs / "sac", resume=True)
+    [ring] = [each for each in run._state.values() if isinstance(each, Ring)]
+    assert (ring.start, ring.stop) == (0, run.metrics[-1]["steps"])
+    assert ring.take(np.arange(256)).tobytes() == stored.tobytes()
+
+
+def test_a_table_of_steps_is_read_whole(rl):
+    steps = read_parquet(rl, HERE / "format2/steps").collect()
+    assert sorted((row.episode, row.step) for row in steps) == [(n, step) for n in range(2) for step in range(10)]
+    teacher = rlspark.load_policy(HERE / "format2/runs/es")
+    for row in steps:
+        np.testing.assert_allclose(teacher(np.array(row.observation, np.float32)), row.action, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("release", FORMATS)
+def test_the_sweep_plots_and_resumes(runs, release):
+    before = [rlspark.load_run(runs / name) for name in ACTIONS[release] if name.startswith("sweep")]
     assert rlspark.plot(runs / "sweep").kind == "png"
     grid = {"settings": {"sigma": [0.1, 0.2]}, "env_args": {"g": [9.0]}, "seeds": [1], "concurrency": 1}
     swept = rlspark.sweep(InlineContext(), "Pendulum-v1", **grid, iterations=3, out=runs / "sweep", resume=True)
@@ -89,6 +118,7 @@ def test_the_sweep_plots_and_resumes(runs):
         assert_continues(*pair)
 
 
+@pytest.mark.parametrize("release", ["format1"])
 def test_the_deeprm_command_resumes_with_no_flags(runs, monkeypatch, capfd):
     monkeypatch.setattr(shared, "open_context", lambda *args, **kwargs: nullcontext(InlineContext()))
     before, command = rlspark.load_run(runs / "deeprm"), ["deeprm", "train", "--out", str(runs / "deeprm"), "--resume"]
