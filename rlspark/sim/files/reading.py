@@ -1,0 +1,50 @@
+"""The two steps of reading a robot, for a file of any format."""
+
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
+from importlib.util import find_spec
+from pathlib import Path
+
+from rlspark.core.errors import InputError
+from rlspark.sim.files.bundle import RobotFiles, RobotSpec
+from rlspark.sim.files.documents import parse, read_bytes
+
+# By the path as it was typed. A module that makes a robot as it is imported does so again on a worker, which may lack
+# the file or have another of that name.
+loaded: dict[str, RobotFiles] = {}
+received: ContextVar[Mapping[str, RobotFiles]] = ContextVar("received")
+
+
+def read_files(path: str | os.PathLike[str]) -> RobotFiles:
+    """Reads the file at `path`, or else at that path in `pybullet_data`, afresh on each call."""
+    from rlspark.sim.files import macros, mjcf, urdf
+
+    typed = os.fspath(path)
+    if typed in received.get({}):
+        return received.get()[typed]
+    file = _locate(typed)
+    root = parse(read_bytes(file), file)
+    if macros.has_macros(root):
+        root = macros.expand(file)
+    if root.tag not in ("robot", "mujoco"):
+        raise InputError(f"{file} starts with <{root.tag}>. A URDF file starts with <robot>, and MJCF with <mujoco>.")
+    loaded[typed] = mjcf.gather(root, file) if root.tag == "mujoco" else urdf.gather(root, file)
+    return loaded[typed]
+
+
+def build_spec(files: RobotFiles, visual: bool = False) -> RobotSpec:
+    """A new description of the robot. With `visual`, it has the shapes that are only seen, if their files are here."""
+    from rlspark.sim.files import mjcf, urdf
+
+    return mjcf.build(files, visual) if files.is_mjcf else urdf.build(files, visual)
+
+
+def _locate(typed: str) -> Path:
+    places = [Path(os.path.expanduser(typed))]
+    if (package := find_spec("pybullet_data")) and package.origin:
+        places.append(Path(package.origin).parent / typed)
+    for place in places:
+        if os.path.isfile(place):
+            return place.resolve()
+    raise InputError(f"There is no robot file {typed}, here or in pybullet_data. Give a URDF, xacro or MJCF file.")
