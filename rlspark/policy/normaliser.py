@@ -9,6 +9,9 @@ from rlspark.policy.parameters import Array
 
 CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8
+# A deviation below either is rounding: in a simulator's arithmetic about zero, or in the last bits of a float32.
+_ABSOLUTE_NOISE, _RELATIVE_NOISE = 1e-7, 5e-7
+_SMALLEST_REWARD = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +81,22 @@ class Normaliser:
         return self.mean.astype(np.float32)
 
     @cached_property
+    def variance(self) -> Array:
+        return self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
+
+    @cached_property
     def scale(self) -> Array:
-        variance = self.squares / self.count if self.count > 1 else np.ones_like(self.squares)
-        return np.asarray(1.0 / np.sqrt(variance + _VARIANCE_FLOOR), np.float32)
+        """Zero for a feature that has never varied. No network has learned what a change in it means."""
+        noise = np.maximum(_RELATIVE_NOISE * np.abs(self.mean), _ABSOLUTE_NOISE)
+        is_constant = (np.sqrt(self.variance) <= noise) & (self.count > 1)
+        return np.where(is_constant, 0.0, 1.0 / np.sqrt(self.variance + _VARIANCE_FLOOR)).astype(np.float32)
+
+    @property
+    def reward_scale(self) -> float:
+        """For the statistics of returns: the factor that gives them a deviation of 1, however small their units are."""
+        deviation, size = np.sqrt(self.variance).item(), np.abs(self.mean).item()
+        unit = deviation if deviation > _RELATIVE_NOISE * size else size
+        return float(np.float32(1 / unit)) if unit > _SMALLEST_REWARD else 1.0
 
     @property
     def clip(self) -> float:

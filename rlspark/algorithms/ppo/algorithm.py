@@ -78,7 +78,7 @@ class PPO(PPOSettings):
         # Rewards are divided by the deviation of the discounted return, so that one learning rate suits any scale.
         returns, running = running_returns(experience.rewards, experience.ended, state["running"], self._gamma)
         discounted = Normaliser.from_arrays(state["discounted"]).merge(Normaliser.of(returns.reshape(-1, 1)))
-        descent = self._descent(state, discounted.scale.item())
+        descent = self._descent(state, discounted.reward_scale)
         with collection.cancelled_on_error():
             if self.learner == "workers":
                 learners, losses = descent.on_workers(rl, self._learners(state), collection)

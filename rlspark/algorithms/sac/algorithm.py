@@ -177,9 +177,8 @@ class SAC(SACSettings):
             own = everything if policy.observations == layout else policy.inputs(records)
             return own, everything, np.concatenate([flat, np.ones((*shape, 1), np.float32)], axis=-1)
 
-        scale = min(
-            Normaliser.from_arrays(state["discounted"]).scale.item(), _LARGEST_RETURN / (state["largest_return"] or 1)
-        )
+        scale = Normaliser.from_arrays(state["discounted"]).reward_scale
+        scale = min(scale, _LARGEST_RETURN / (state["largest_return"] or 1))
         return steps._replace(
             observations=seen(steps.observations), rewards=steps.rewards * scale, following=seen(steps.following)
         )
