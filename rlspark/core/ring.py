@@ -1,5 +1,6 @@
 """A log of rows that keeps only the latest, and that a checkpoint stores piece by piece."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,15 +14,19 @@ class Ring:
 
     A ring shares its storage with those made from it. The storage has spare rows, so a ring stays whole until more
     than that many have been appended after it.
+
+    Attributes:
+        checksums: One for each row of `storage`, so that a checkpoint need not read the rows to vouch for them.
     """
 
     storage: NDArray[Any]
+    checksums: NDArray[np.uint32]
     capacity: int
     stop: int = 0
 
     @classmethod
     def empty(cls, dtype: np.dtype[Any], capacity: int, spare: int) -> "Ring":
-        return cls(np.zeros(capacity + spare, dtype), capacity)
+        return cls(np.zeros(capacity + spare, dtype), np.zeros(capacity + spare, "<u4"), capacity)
 
     @property
     def start(self) -> int:
@@ -29,9 +34,14 @@ class Ring:
 
     def appended(self, rows: NDArray[Any]) -> "Ring":
         stop = self.stop + len(rows)
-        kept = rows[-self.capacity :]
-        self.storage[np.arange(stop - len(kept), stop) % len(self.storage)] = kept
+        kept = np.ascontiguousarray(rows[-self.capacity :], self.storage.dtype)
+        places = np.arange(stop - len(kept), stop) % len(self.storage)
+        self.storage[places] = kept
+        self.checksums[places] = [zlib.crc32(row) for row in kept.view(np.uint8).reshape(len(kept), kept.itemsize)]
         return replace(self, stop=stop)
+
+    def checksum(self, rows: range) -> int:
+        return zlib.crc32(self.checksums[np.arange(rows.start, rows.stop) % len(self.storage)].tobytes())
 
     def take(self, numbers: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self.storage.take(numbers % len(self.storage)))

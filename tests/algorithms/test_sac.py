@@ -15,6 +15,7 @@ from rlspark.core.inline import InlineContext
 from rlspark.core.ring import Ring
 from rlspark.core.validation import replace
 from rlspark.runs.store import pieces
+from rlspark.runs.store.checkpoint import pack, unpack
 from rlspark.runs.store.folder import RunFolder
 from tests.envs.toys import Goal, Point, Sight
 from tests.simulated_cluster import SimulatedCluster
@@ -108,6 +109,25 @@ def test_a_kill_at_any_write_loses_nothing_and_no_piece_is_written_twice(tmp_pat
     for folder in tmp_path.glob("killed-*"):
         assert train(iterations=5, out=folder, resume=True).policy.to_bytes() == whole.policy.to_bytes()
         assert len(list(folder.glob("replay/*"))) == 3
+
+
+@pytest.mark.parametrize(("fault", "message"), [("cut", "is damaged"), ("row", "belongs to"), ("type", "belongs to")])
+def test_a_piece_that_is_not_the_one_written_is_named(tmp_path, fault, message):
+    train(out=tmp_path)
+    content = (piece := tmp_path / "replay/0-000000000096.npz").read_bytes()
+    stored = unpack(content, None)
+    stored["rows"]["reward"][7] += 1
+    faults = {"cut": content[:1000], "row": pack(stored, None), "type": pack(stored | {"rows": np.zeros(32)}, None)}
+    piece.write_bytes(faults[fault])
+    with pytest.raises(InputError, match=f"replay/{piece.name} {message}"):
+        train(iterations=4, out=tmp_path, resume=True)
+    piece.write_bytes(content)
+    assert len(train(iterations=4, out=tmp_path, resume=True).metrics) == 4
+
+
+def test_the_units_of_rewards_change_no_weight():
+    tiny = train(lambda: gymnasium.wrappers.TransformReward(Goal(), lambda reward: reward * 2.0**-30))
+    assert tiny.policy.to_bytes() == train().policy.to_bytes()
 
 
 def test_spark_gives_the_same_weights(rl):

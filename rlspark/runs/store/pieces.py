@@ -2,6 +2,7 @@
 
 A piece has a fixed range of rows, and is written when that is full. Later rows are in the checkpoint itself. So a
 checkpoint costs what was added since the last, and a piece that a killed run left behind is simply written again.
+The checkpoint has a checksum of each piece's rows, which tells it from another run's piece of the same name.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rlspark.core.errors import InputError
 from rlspark.core.ring import Ring
 
 FOLDER = "replay"
@@ -20,7 +22,9 @@ def outline(ring: Ring) -> dict[str, Any]:
     """What the checkpoint holds of a ring."""
     size = _piece_rows(ring)
     tail = ring.take(np.arange(max(ring.stop // size * size, ring.start), ring.stop))
-    return {"capacity": ring.capacity, "storage": len(ring.storage), "stop": ring.stop, "piece": size, "tail": tail}
+    checksums = [ring.checksum(rows) for rows in pieces(ring, 0).values()]
+    layout = {"capacity": ring.capacity, "storage": len(ring.storage), "stop": ring.stop, "piece": size}
+    return layout | {"tail": tail, "checksums": np.array(checksums, np.uint32)}
 
 
 def pieces(ring: Ring, number: int) -> dict[str, range]:
@@ -29,10 +33,29 @@ def pieces(ring: Ring, number: int) -> dict[str, range]:
 
 
 def rebuild(stored: dict[str, Any], number: int, read: Callable[[str], Any]) -> Ring:
-    ring = Ring(np.zeros(stored["storage"], stored["tail"].dtype), stored["capacity"], stored["stop"])
-    for file, rows in _pieces(number, ring.start, ring.stop, stored["piece"]):
-        replace(ring, stop=rows.start).appended(read(file)[-len(rows) :])
-    return replace(ring, stop=ring.stop - len(stored["tail"])).appended(stored["tail"])
+    """The ring of an outline. Raises `InputError` for a piece that is not the one that was written."""
+    capacity, tail, checksums = stored["capacity"], stored["tail"], stored.get("checksums")  # format 2 has none
+    ring = replace(Ring.empty(tail.dtype, capacity, stored["storage"] - capacity), stop=stored["stop"])
+    for index, (file, rows) in enumerate(_pieces(number, ring.start, ring.stop, stored["piece"])):
+        try:
+            found = read(file)[-len(rows) :]
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise _unusable(file, f"is damaged ({error})") from error
+        if (found.dtype, found.shape) != (tail.dtype, (len(rows),)):
+            raise _unusable(file, "belongs to another run")
+        replace(ring, stop=rows.start).appended(found)
+        if checksums is not None and ring.checksum(rows) != checksums[index]:
+            raise _unusable(file, "belongs to another run")
+    return replace(ring, stop=ring.stop - len(tail)).appended(tail)
+
+
+def _unusable(file: str, why: str) -> InputError:
+    return InputError(
+        f"The run folder's {file} {why}. Restore that file, or start a new folder from this run's policy with "
+        "--init-from (init_from=)."
+    )
 
 
 def _pieces(number: int, start: int, stop: int, size: int) -> Iterator[tuple[str, range]]:
