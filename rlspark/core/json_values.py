@@ -11,11 +11,13 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from functools import partial
+from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 MAX_DEPTH = 64
 _LONGEST_CAPTURED = 64
 _WITHHELD, _LOOSE, _SECRET = "$withheld", "$loose", "a secret"
+_LISTS_OF_NAMES = ("obs", "keys", "names")
 NOT_SET: Any = object()
 
 
@@ -40,6 +43,12 @@ class _Loose:
 def encode(value: Any, name: str = "") -> Any:
     """`name` is the value's own, which may mark it as a secret. A callable without one is a factory."""
     return _encode(value, name, (), captured=callable(value) and not name)
+
+
+def as_shown(name: str, value: Any) -> str:
+    """An argument as a message may show it: its `repr`, unless something in it is withheld."""
+    data = encode(value, name)
+    return as_text(data) if _WITHHELD in json.dumps(data) else repr(value)
 
 
 def decode(data: Any) -> Any:
@@ -93,8 +102,8 @@ def changes(name: str, before: Any, now: Any) -> Iterator[str]:
                 log.warning("Since the run was saved, %s. Start a new folder if that matters to training.", change)
         case ({"$withheld": "a secret"}, other) | (other, {"$withheld": "a secret"}) if other not in (None, NOT_SET):
             pass
-        case str(), {"$withheld": masked} if without_credentials(before) == masked != before:
-            pass  # an earlier version saw no credentials in it
+        case _ if _differ_by_masks(before, now):
+            pass
         case {"$withheld": _, "parts": old}, {"$withheld": _, "parts": new} if before["kind"] == now["kind"]:
             if (
                 now["kind"] in ("function", "method")
@@ -112,6 +121,16 @@ def changes(name: str, before: Any, now: Any) -> Iterator[str]:
                 yield from _summary(name, before, now, changes(f"{name}.{key}", before[key], now[key]))
         case _ if before is NOT_SET or now is NOT_SET or as_text(before) != as_text(now):
             yield _sentence(name, before, now)
+
+
+def _differ_by_masks(before: Any, now: Any) -> bool:
+    """Whether they are one text, in which an earlier version saw fewer credentials, or took a container for a login."""
+    old, new = (
+        each[_WITHHELD] if isinstance(each, dict) and [*each] == [_WITHHELD] else each for each in (before, now)
+    )
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return False
+    return without_credentials(old) in (new, re.sub(r"://[^/@]+@", "://***@", new))
 
 
 def _summary(name: str, before: Any, now: Any, inner: Iterator[str]) -> list[str]:
@@ -147,7 +166,7 @@ def _encode(value: Any, name: str, within: tuple[int, ...], captured: bool) -> A
         value = value.item()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if names_a_secret(name) and not isinstance(value, bool | float | None):
+    if _is_secret(name, value):
         return {_WITHHELD: _SECRET}
     match value:
         case str() if captured and os.path.isabs(value):  # a driver on another machine finds a file in another folder
@@ -166,13 +185,13 @@ def _encode(value: Any, name: str, within: tuple[int, ...], captured: bool) -> A
         case None | bool() | int() | float() | str():
             return value
         case list():
-            return [inner(item) for item in value]
+            return [inner(item, key) for key, item in _named_items(value, name)]
         case tuple() if type(value) is tuple:
-            return {"$tuple": [inner(item) for item in value]}
+            return {"$tuple": [inner(item, key) for key, item in _named_items(value, name)]}
         case np.ndarray() if value.dtype.kind in "biuf":
             return {"$array": inner(value.tolist(), captured=False), "dtype": str(value.dtype)}
         case dict() if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: inner(item, key) for key, item in value.items()}
+            return {key: inner(item, _name_of_entry(key, value)) for key, item in value.items()}
         case dict():
             return {"$dict": [[inner(key), inner(item, str(key))] for key, item in value.items()]}
     kind, title = type(value).__qualname__, getattr(value, "__qualname__", type(value).__qualname__)
@@ -184,6 +203,27 @@ def _encode(value: Any, name: str, within: tuple[int, ...], captured: bool) -> A
     elif isinstance(value, FunctionType):
         kind = "function"
     return {_WITHHELD: title, "kind": kind, "parts": parts} if parts else {_WITHHELD: title}
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    """A flag, a fraction or a small count is no credential, whatever it is called."""
+    is_plain = isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 1000)
+    return names_a_secret(name) and not is_plain
+
+
+def _named_items(items: Sequence[Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Each item, with the one before it if that is its name: a flag, or the first of a pair such as a header."""
+    is_pair = len(items) == 2 and not name.endswith(_LISTS_OF_NAMES)
+    for before, item in pairwise([None, *items]):
+        text = before.decode("latin-1") if isinstance(before, bytes) else before
+        is_name = isinstance(text, str) and "=" not in text and (is_pair or text.startswith("-"))
+        yield text if is_name else "", item
+
+
+def _name_of_entry(key: str, entries: dict[str, Any]) -> str:
+    """Variables and headers are also written as {"name": "API_KEY", "value": ...}."""
+    label = entries.get("name")
+    return label if key == "value" and isinstance(label, str) else key
 
 
 def _digest(kind: str, text: str) -> dict[str, str]:

@@ -18,8 +18,8 @@ from rlspark.core.borrowing import Borrowed
 from rlspark.core.bullet import import_pybullet
 from rlspark.core.cache import WarmCache
 from rlspark.core.errors import InputError, SerializationError
-from rlspark.core.json_values import decode_each, encode
-from rlspark.core.secrets import names_a_secret, without_credentials
+from rlspark.core.json_values import as_shown, decode_each, encode
+from rlspark.core.secrets import without_credentials
 from rlspark.envs import building, shipping, sources
 from rlspark.envs.bullet import stock
 from rlspark.envs.isolation import IsolatedWorld
@@ -290,7 +290,7 @@ class Simulator(Borrowed):
         return hash(self.key)
 
     def __repr__(self) -> str:
-        shown = (f"{key}={'***' if names_a_secret(key) else repr(value)}" for key, value in self.kwargs.items())
+        shown = (f"{key}={as_shown(key, value)}" for key, value in self.kwargs.items())
         return without_credentials(f"Simulator({', '.join([repr(self.name), *shown])})")
 
 
