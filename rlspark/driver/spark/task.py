@@ -4,7 +4,10 @@ import pickle
 import sys
 from collections.abc import Callable
 
-from rlspark.core.version import VERSION
+from rlspark.core.package import build_name
+
+BUILD = build_name()
+"""As it was when this process loaded rlspark. The files may have changed since."""
 
 
 def node_name(launch: int, attempt: int) -> str:
@@ -21,7 +24,7 @@ def node_task(
     config: bytes, read_bundle: Callable[[], bytes], launch: int, workers: int, all_workers: int
 ) -> Callable[[], str]:
     """It returns why the node could not go on, or nothing if it was dismissed."""
-    version = VERSION
+    build = BUILD
 
     # Pickled by value and free of rlspark's names, so that it can say what an executor lacks.
     def run() -> str:
@@ -32,10 +35,11 @@ def node_task(
         executor = f"The executor on {socket.gethostname()} ({sys.executable})"
         advice = "Install the driver's packages there, or point PYSPARK_PYTHON at an environment that has them."
         try:
-            import rlspark
+            from rlspark.core.package import build_name
 
-            if (theirs := getattr(rlspark, "__version__", "of no version")) != version:
-                return f"{executor} has rlspark {theirs}, and the driver has {version}. {advice}"
+            if (theirs := build_name()) != build:
+                restart = "If rlspark was changed after the driver started, restart the driver."
+                return f"{executor} has rlspark {theirs}, and the driver has {build}. {advice} {restart}"
             from rlspark.driver.spark.task import node_name
             from rlspark.node.entry import run_node
 
