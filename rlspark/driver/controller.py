@@ -180,7 +180,6 @@ class GlobalController:
             if is_tick:
                 next_tick = now + _TICK_SECONDS
             self._step(clock, messages, is_tick)
-            del messages  # they may be large, and the wait for the next may be long
             for answer in asking:
                 answer.put(self._snapshot())
 

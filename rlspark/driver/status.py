@@ -39,7 +39,7 @@ class Status:
     bytes_up: int
     bytes_down: int
     rejected_messages: int
-    """Those that were not signed with this context's secret."""
+    """Those that were not sealed with this context's secret."""
 
     @property
     def workers(self) -> int:

@@ -13,7 +13,7 @@ import psutil
 from rlspark.core.limits import HEARTBEAT_SECONDS, MIB
 from rlspark.node.pool import Pool
 from rlspark.pipeline import messages as wire
-from rlspark.pipeline.links import PROBE_SECONDS, GapError, Incoming, Kind, Outgoing, Signer
+from rlspark.pipeline.links import PROBE_SECONDS, GapError, Incoming, Kind, Outgoing, Sealer
 from rlspark.pipeline.transport import Address, NodeEnd
 
 OUTPUT_CHARACTERS_PER_SECOND = 2 * MIB
@@ -48,8 +48,8 @@ def _watchdog(seconds: float) -> Iterator[None]:
 class LocalController:
     def __init__(self, name: str, secret: bytes, open_pool: Callable[[Callable[[wire.Up], None]], Pool]) -> None:
         self._name, self._secret = name, secret
-        self._signer = Signer(secret)
-        self._up, self._down = Outgoing(self._signer, Kind.UP, name), Incoming()
+        self._sealer = Sealer(secret)
+        self._up, self._down = Outgoing(self._sealer, Kind.UP, name), Incoming()
         self._outbox = wire.UpParameters()
         self._flush_at = self._flushed_at = self._maintained_at = float("inf")
         self._output_allowance = OUTPUT_CHARACTERS_PER_SECOND * HEARTBEAT_SECONDS
@@ -99,14 +99,13 @@ class LocalController:
                 pool.read(readable, now)
             messages.reverse()
             while messages:
-                message = messages.pop()  # so that each is freed once it is handled
-                if len(message) > MIB:  # gigabytes may have arrived at once, and working through them is progress
+                if len(messages[-1]) > MIB:  # gigabytes may have arrived at once, and working through them is progress
                     _end_process_in(_STUCK_SECONDS)
-                envelope = self._signer.verify(message)
+                envelope = self._sealer.open(messages.pop())  # so that each is freed once it is decrypted
                 if envelope is None:
                     continue
                 if envelope.kind == Kind.SHARED:
-                    pool.values.receive_shared(int(envelope.name), bytes(envelope.body), now)
+                    pool.values.receive_shared(int(envelope.name), envelope.body, now)
                 elif envelope.name == self._name and envelope.kind == Kind.DISMISS:
                     return
                 elif envelope.name == self._name and envelope.kind == Kind.DOWN and self._down.is_new(envelope):
@@ -145,14 +144,14 @@ class LocalController:
 
     def _flush(self, end: NodeEnd, now: float) -> None:
         for batch in wire.in_batches(self._outbox):
-            end.send(self._up.sign(wire.UpParameters(batch)))
+            end.send(self._up.seal(wire.UpParameters(batch)))
         self._outbox.clear()
         self._flush_at, self._flushed_at = float("inf"), now
 
     def _beat(self, end: NodeEnd) -> None:
-        beats, own = Outgoing(self._signer, Kind.HEARTBEAT, self._name), psutil.Process()
+        beats, own = Outgoing(self._sealer, Kind.HEARTBEAT, self._name), psutil.Process()
         while True:
             self._memory_bytes = own.memory_info().rss + sum(process.memory_bytes() for process in self._pool.processes)
-            end.send_heartbeat(beats.sign(wire.UpParameters([wire.Heartbeat(self._memory_bytes)])))
+            end.send_heartbeat(beats.seal(wire.UpParameters([wire.Heartbeat(self._memory_bytes)])))
             if self._stopping.wait(HEARTBEAT_SECONDS):
                 return

@@ -17,9 +17,10 @@ from rlspark.core.validation import checked
 from rlspark.pipeline.kafka.settings import LOOPBACK_ADVICE, Kafka
 from rlspark.pipeline.transport import DriverEnd
 
-_DIRECT = re.compile(r"direct://([\w.-]+)(?::(\d+))?/?", re.IGNORECASE)
+_DIRECT = re.compile(r"direct://([\w.-]+|\[[0-9a-f:.]+(?:%[\w.-]+)?\])(?::(\d+))?/?", re.IGNORECASE)
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 _DRIVER_SILENCE_SECONDS = 120.0
-_FORMS = ("direct", "direct://host:port", "kafka", "kafka://host:port")
+_FORMS = ("direct", "direct://host:port", "direct://[ipv6]:port", "kafka", "kafka://host:port")
 
 
 class Direct(NamedTuple):
@@ -49,7 +50,7 @@ def parse_pipeline(pipeline: object) -> Choice:
     if direct is None:
         raise unknown_name("pipeline", without_credentials(pipeline), _FORMS)
     port = checked(f"The port in {pipeline!r}", int(direct[2] or 0), Annotated[int, Meta(le=65535)])
-    return Direct(direct[1], port or None)
+    return Direct(direct[1].strip("[]"), port or None)
 
 
 def driver_silence_seconds(choice: Choice) -> float:
@@ -97,7 +98,7 @@ def check_reach(choice: Choice, master: str, settings: Mapping[str, str]) -> Non
     masters = [master.partition("/;")[0], *([settings.get("spark.master", "")] if master.startswith("sc://") else [])]
     if isinstance(choice, OwnBroker) and (remote := next(filter(_is_remote, masters), None)):
         raise InputError(f'pipeline="kafka" cannot serve the remote master {remote}. {LOOPBACK_ADVICE}')
-    lacks_address = isinstance(choice, Direct) and choice.host in (None, "0.0.0.0") and master.startswith("sc://")
+    lacks_address = isinstance(choice, Direct) and choice.host in (None, *_EVERY_ADDRESS) and master.startswith("sc://")
     if lacks_address and any(map(_is_remote, masters)):
         raise InputError(
             f"Executors behind {masters[0]} do not know this machine's address. Give the pipeline "
@@ -125,11 +126,12 @@ def _open_direct(choice: Direct, master: str, settings: Mapping[str, str]) -> Dr
 
     check_reach(choice, master, settings)
     is_local = settings.get("spark.master", "").startswith("local")
-    driver_host = "127.0.0.1" if is_local else settings.get("spark.driver.host", "127.0.0.1")
-    if choice.host == "0.0.0.0":
-        return DirectDriverEnd(driver_host, choice.port, bind=choice.host)
+    # Spark writes an IPv6 address in brackets.
+    driver_host = "127.0.0.1" if is_local else settings.get("spark.driver.host", "127.0.0.1").strip("[]")
+    if choice.host in _EVERY_ADDRESS:
+        return DirectDriverEnd(driver_host, choice.port, bind="::" if ":" in driver_host else choice.host)
     if choice.host or is_local:
         return DirectDriverEnd(choice.host or driver_host, choice.port)
     if pod := os.environ.get("SPARK_DRIVER_BIND_ADDRESS"):  # on Kubernetes, the driver's service has only Spark's ports
-        return DirectDriverEnd(pod)
-    return DirectDriverEnd(driver_host, bind=settings.get("spark.driver.bindAddress"))
+        return DirectDriverEnd(pod.strip("[]"))
+    return DirectDriverEnd(driver_host, bind=settings.get("spark.driver.bindAddress", "").strip("[]"))

@@ -10,7 +10,7 @@ import zmq
 
 from rlspark.core.errors import PipelineError
 from rlspark.core.limits import MAX_VALUE_BYTES
-from rlspark.pipeline.transport import Received
+from rlspark.pipeline.transport import Buffer, Received, join_address
 
 _LINGER_MS = 1000
 _MESSAGES_PER_RECEIVE = 4096
@@ -61,6 +61,8 @@ class DirectAddress:
     port: int
     token: bytes = field(repr=False)
     """Starts each node's routing name, so that another client cannot take that name over."""
+    is_ipv6: bool
+    """A name may have addresses of both families, and the driver listens on one."""
     first_contact_seconds: ClassVar[float] = 20.0
 
     def connect(self, node: str, secret: bytes) -> "DirectNodeEnd":
@@ -75,12 +77,13 @@ class DirectNodeEnd(_ZeroMQEnd):
         self._heartbeats = self._open(zmq.DEALER)
         self._heartbeats.setsockopt(zmq.CONFLATE, 1)
         for connection in (self._socket, self._heartbeats):
-            connection.connect(f"tcp://{address.host}:{address.port}")
+            connection.setsockopt(zmq.IPV6, address.is_ipv6)
+            connection.connect(f"tcp://{join_address(address.host, address.port)}")
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: Buffer) -> None:
         self._socket.send(message, copy=False)
 
-    def send_heartbeat(self, message: bytes) -> None:
+    def send_heartbeat(self, message: Buffer) -> None:
         self._heartbeats.send(message)
 
     def is_fetching(self) -> bool:
@@ -94,21 +97,23 @@ class DirectDriverEnd(_ZeroMQEnd):
         super().__init__(zmq.ROUTER)
         self._socket.setsockopt(zmq.ROUTER_HANDOVER, 1)
         try:
-            self._socket.bind(f"tcp://{socket.gethostbyname(bind or host)}:{port or '*'}")
-        except (zmq.ZMQError, OSError) as error:
+            listening = _resolve(bind or host)
+            self._socket.setsockopt(zmq.IPV6, ":" in listening)
+            self._socket.bind(f"tcp://{join_address(listening, port or 0)}")
+        except (zmq.ZMQError, OSError, UnicodeError) as error:
             self.close()
             raise PipelineError(
-                f"The direct pipeline cannot listen on {bind or host}:{port or 'any port'} ({error}). "
+                f"The direct pipeline cannot listen on {bind or host}, port {port or 'any'} ({error}). "
                 'Give an address of this machine and a free port, as in pipeline="direct://host:port".'
             ) from None
         port = int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-        self.address = DirectAddress(host, port, secrets.token_hex(16).encode())
+        self.address = DirectAddress(host, port, secrets.token_hex(16).encode(), ":" in host + listening)
 
-    def send(self, node: str, message: bytes) -> None:
+    def send(self, node: str, message: Buffer) -> None:
         self._socket.send(self.address.token + node.encode(), _SNDMORE)
         self._socket.send(message, copy=False)
 
-    def share(self, node: str, key: int, message: bytes) -> None:
+    def share(self, node: str, key: int, message: Buffer) -> None:
         self.send(node, message)
 
     def forget(self, key: int) -> None:
@@ -116,3 +121,12 @@ class DirectDriverEnd(_ZeroMQEnd):
 
     def is_down(self) -> bool:
         return False
+
+
+def _resolve(host: str) -> str:
+    """An address of the host, of IPv4 if it has both, as the JVM chooses for Spark."""
+    if ":" in host:
+        return host
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return str(address[0])

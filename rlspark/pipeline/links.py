@@ -1,25 +1,20 @@
-"""Signs and numbers messages, so that only authentic, new ones are ever unpickled.
+"""Encrypts and numbers messages, so that strangers read nothing and only authentic, new ones are ever unpickled.
 
-On the wire a message is a header (kind, number, length of name), the name, the body, and a keyed BLAKE3 hash of all
-that under the run's secret. The kind and the name bind a message to its direction and its node. HMAC-SHA256 would take
-twice as long on a megabyte.
+A message's header is its kind, its number and a name. The kind and the name bind it to its direction and its node.
 """
 
-import hmac
 import pickle
 import struct
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from blake3 import blake3
-
+from rlspark.pipeline.cipher import Cipher
 from rlspark.pipeline.messages import Parameters
 
 PROBE_SECONDS = 2.0
 """An idle link still carries an empty message this often, since only a later message shows that one was lost."""
 
-_HEADER = struct.Struct("!BQB")
-_MAC_BYTES = 32
+_HEADER = struct.Struct("!BQ")
 
 
 class Kind(IntEnum):
@@ -36,41 +31,35 @@ class Envelope(NamedTuple):
     kind: int
     number: int
     name: str
-    body: memoryview
+    body: bytes
 
 
-class Signer:
+class Sealer:
     def __init__(self, secret: bytes) -> None:
-        self._key = blake3(secret, derive_key_context="rlspark link 1").digest()
+        self._cipher = Cipher(secret, "link")
 
-    def sign(self, kind: Kind, number: int, name: str, body: bytes) -> bytes:
-        encoded = name.encode()
-        header, mac = _HEADER.pack(kind, number, len(encoded)) + encoded, blake3(key=self._key)
-        mac.update(header)
-        mac.update(body)
-        return b"".join((header, body, mac.digest()))
+    def seal(self, kind: Kind, number: int, name: str, body: bytes) -> bytearray:
+        return self._cipher.seal(_HEADER.pack(kind, number) + name.encode(), body)
 
-    def verify(self, message: bytes) -> Envelope | None:
-        """The envelope, or None where the message was not signed with this secret."""
-        signed = memoryview(message)[:-_MAC_BYTES]
-        if not hmac.compare_digest(blake3(signed, key=self._key).digest(), message[-_MAC_BYTES:]):
+    def open(self, message: bytes) -> Envelope | None:
+        """The envelope, or None where the message was not sealed with this secret."""
+        if (opened := self._cipher.open(message)) is None:
             return None
-        kind, number, name_length = _HEADER.unpack_from(signed)
-        body_start = _HEADER.size + name_length
-        return Envelope(kind, number, str(signed[_HEADER.size : body_start], "utf-8"), signed[body_start:])
+        kind, number = _HEADER.unpack_from(opened.header)
+        return Envelope(kind, number, opened.header[_HEADER.size :].decode(), opened.body)
 
 
 class Outgoing:
     """One node's messages of one kind."""
 
-    def __init__(self, signer: Signer, kind: Kind, node: str) -> None:
-        self._signer, self._kind, self._node = signer, kind, node
+    def __init__(self, sealer: Sealer, kind: Kind, node: str) -> None:
+        self._sealer, self._kind, self._node = sealer, kind, node
         self._number = 0
 
-    def sign(self, parameters: Parameters[Any]) -> bytes:
+    def seal(self, parameters: Parameters[Any]) -> bytearray:
         self._number += 1
         body = pickle.dumps(list(parameters), pickle.HIGHEST_PROTOCOL)
-        return self._signer.sign(self._kind, self._number, self._node, body)
+        return self._sealer.seal(self._kind, self._number, self._node, body)
 
 
 class GapError(Exception):

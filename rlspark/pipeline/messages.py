@@ -142,7 +142,7 @@ M = TypeVar("M")
 
 
 class Parameters(list[M], Generic[M]):
-    """A list of values that travels as one signed message."""
+    """A list of values that travels as one sealed message."""
 
 
 class DownParameters(Parameters[Down]):

@@ -1,6 +1,6 @@
 """The interface of a transport: it moves opaque messages between the driver and its nodes.
 
-Messages are signed and numbered above this layer, in `links`, which drops forgeries and duplicates and notices gaps.
+Messages are sealed and numbered above this layer, in `links`, which drops forgeries and duplicates and notices gaps.
 So a transport may repeat a message, pass on another client's bytes, or lose messages when a connection breaks. It must
 deliver each message whole, and the first copies of what one end `send`s to another in order.
 
@@ -10,6 +10,12 @@ the network.
 
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Protocol
+
+Buffer = bytes | bytearray
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 class Received(NamedTuple):
@@ -34,9 +40,9 @@ class End(Protocol):
 
 
 class NodeEnd(End, Protocol):
-    def send(self, message: bytes) -> None: ...
+    def send(self, message: Buffer) -> None: ...
 
-    def send_heartbeat(self, message: bytes) -> None:
+    def send_heartbeat(self, message: Buffer) -> None:
         """Sends a small message that never queues behind those of `send`, and may be dropped."""
 
     def is_fetching(self) -> bool:
@@ -57,12 +63,13 @@ class DriverEnd(End, Protocol):
     @property
     def address(self) -> Address: ...
 
-    def send(self, node: str, message: bytes) -> None: ...
+    def send(self, node: str, message: Buffer) -> None: ...
 
-    def share(self, node: str, key: int, message: bytes) -> None:
-        """Delivers a large message that is the same for every node, in any order relative to `send`.
+    def share(self, node: str, key: int, message: Buffer) -> None:
+        """Delivers a large message that means the same to every node, in any order relative to `send`.
 
-        A transport with storage writes it once for each `key`, however many nodes get it.
+        A transport with storage writes it once for each `key`, however many nodes get it. Two messages under one
+        key may differ in their bytes, since each sealing does, and either may be the one delivered.
         """
 
     def forget(self, key: int) -> None:

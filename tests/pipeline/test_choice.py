@@ -1,10 +1,12 @@
-from contextlib import ExitStack
+import socket
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from rlspark.core.errors import InputError
 from rlspark.pipeline.choice import OwnBroker, begin_opening, parse_pipeline
 from rlspark.pipeline.kafka import broker
+from tests.pipeline.ends import join, take
 
 # Reserved for documentation. These tests start no Spark, so nothing is sent there.
 REMOTE = ["spark://203.0.113.1:7077", "spark://203.0.113.1:7077,203.0.113.2:7077", "k8s://https://203.0.113.1:6443"]
@@ -46,3 +48,30 @@ def test_a_bad_pipeline_is_named_without_credentials(pipeline, advice):
     with pytest.raises(InputError, match=advice) as raised:
         parse_pipeline(pipeline)
     assert "hunter2" not in str(raised.value)
+
+
+def has_ipv6():
+    with suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
+        return True
+    return False
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="This machine has no IPv6 loopback")
+@pytest.mark.parametrize(
+    ("pipeline", "settings", "pod"),
+    [
+        ("direct://[::1]", {}, ""),
+        ("direct", {"spark.driver.host": "[::1]"}, ""),
+        ("direct", {"spark.driver.host": "0:0:0:0:0:0:0:1", "spark.driver.bindAddress": "[::1]"}, ""),
+        ("direct", {}, "::1"),
+        ("direct", {}, "[::1]"),
+        ("direct://localhost", {}, ""),
+    ],
+)
+def test_a_node_reaches_the_driver_over_either_family(pipeline, settings, pod, monkeypatch):
+    monkeypatch.setenv("SPARK_DRIVER_BIND_ADDRESS", pod)
+    finish = begin_opening(parse_pipeline(pipeline), None, b"secret", ExitStack())
+    with closing(finish("spark://localhost:7077", settings)) as driver, closing(join(driver, "a")) as node:
+        assert driver.address.is_ipv6 == ("localhost" not in pipeline)
+        driver.send("a", b"down")
+        assert take(node) == [b"down"]

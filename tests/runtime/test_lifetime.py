@@ -14,7 +14,7 @@ import zmq
 
 import rlspark
 from rlspark.driver.spark import classic, task
-from rlspark.pipeline.links import Kind, Signer
+from rlspark.pipeline.links import Kind, Sealer
 from tests.waiting import eventually
 
 
@@ -115,15 +115,15 @@ def test_why_spark_could_not_start_a_node_is_told(rl_with, spark_context, monkey
         rl_with(workers=1)
 
 
-def test_one_executor_with_another_version_is_named_without_waiting_out_the_timeout(rl_with, monkeypatch):
+def test_one_executor_with_other_code_is_named_without_waiting_out_the_timeout(rl_with, monkeypatch):
     def only_the_first_is_sound(*arguments):
         sound = node_task(*arguments)
-        monkeypatch.setattr(task, "VERSION", "0.0.1")
+        monkeypatch.setattr(task, "BUILD", f"{rlspark.__version__}+edited")
         return sound
 
     node_task = classic.node_task
     monkeypatch.setattr(classic, "node_task", only_the_first_is_sound)
-    with pytest.raises(rlspark.NoWorkersError, match=rf"^The executor.* has rlspark {rlspark.__version__}, .* 0\.0\.1"):
+    with pytest.raises(rlspark.NoWorkersError, match=r"^The executor.* has rlspark \S+, .* has \S+\+edited"):
         rl_with(workers=2)
 
 
@@ -144,13 +144,13 @@ def test_forged_altered_and_replayed_messages_on_the_direct_socket_do_nothing(rl
         def __reduce__(self):
             return open, (str(tmp_path / "unpickled"), "w")
 
-    heard, verify = defaultdict(list), Signer.verify  # by signer, since other contexts' nodes are beating too
-    monkeypatch.setattr(Signer, "verify", lambda self, message: heard[self].append(message) or verify(self, message))
+    heard, unseal = defaultdict(list), Sealer.open  # by sealer, since other contexts' nodes are beating too
+    monkeypatch.setattr(Sealer, "open", lambda self, message: heard[self].append(message) or unseal(self, message))
     with rl_with(workers=1) as rl, zmq.Context() as sockets, sockets.socket(zmq.DEALER) as stranger:
         rl.sync(rl.submit(lambda: rlspark.current().submit(abs, 1).result()))
-        (node,), replays = rl.status().nodes, list(heard[rl._controller._links._signer])
+        (node,), replays = rl.status().nodes, list(heard[rl._controller._links._sealer])
         assert replays
-        forgeries = [b"", pickle.dumps(Trap()), Signer(b"guess").sign(Kind.UP, 9, node.name, pickle.dumps(Trap()))]
+        forgeries = [b"", pickle.dumps(Trap()), Sealer(b"guess").seal(Kind.UP, 9, node.name, pickle.dumps(Trap()))]
         forgeries += [message[:-40] + bytes([message[-40] ^ 1]) + message[-39:] for message in replays]
         stranger.connect(f"tcp://127.0.0.1:{rl._controller._end.address.port}")
         for message in replays + forgeries:

@@ -32,7 +32,7 @@ from rlspark.pipeline.choice import check_reach, parse_pipeline
 T = TypeVar("T")
 
 _MODULES = (
-    *("rlspark", "numpy", "cloudpickle", "zmq", "kafka", "crc32c", "blake3", "psutil", "msgspec"),
+    *("rlspark", "numpy", "cloudpickle", "zmq", "kafka", "crc32c", "cryptography", "psutil", "msgspec"),
     *("gymnasium", "jax", "llvmlite"),
     *(() if sys.platform == "darwin" else ("pybullet", "pybullet_envs_gymnasium")),
 )

@@ -21,7 +21,7 @@ from rlspark.core.errors import InputError, PipelineError
 from rlspark.core.java import check_java_version, find_java
 from rlspark.pipeline.kafka import watchdog
 from rlspark.pipeline.kafka.jars import broker_classpath
-from rlspark.pipeline.kafka.settings import join_address
+from rlspark.pipeline.transport import join_address
 
 START_SECONDS = 120
 _LOOPBACK = "127.0.0.1"

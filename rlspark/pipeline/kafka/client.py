@@ -18,6 +18,7 @@ from kafka.record.memory_records import MemoryRecords, MemoryRecordsBuilder
 from rlspark.pipeline.kafka.cluster import Cluster, Server
 from rlspark.pipeline.kafka.connection import BrokerError, Connection, RetriableError, check
 from rlspark.pipeline.kafka.topics import NewTopic, TopicPartition
+from rlspark.pipeline.transport import Buffer
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _CONFIG_ERRORS = (errors.InvalidConfigurationError.errno, errors.PolicyViolation
 
 class Record(NamedTuple):
     key: bytes | None
-    value: bytes | None
+    value: Buffer | None
 
 
 class OffsetOutOfRangeError(Exception):
@@ -202,7 +203,7 @@ def _encode(records: Iterable[Record]) -> bytearray:
 
 
 def _decode(data: bytes, offset: int) -> tuple[list[Record], int]:
-    """Checksums are left unchecked, because each record has a MAC."""
+    """Checksums are left unchecked, because each record is authenticated."""
     records: list[Record] = []
     for batch in MemoryRecords(data):
         # The pipeline compresses nothing, so a compressed batch is another client's, and could unpack to any size.

@@ -20,7 +20,7 @@ from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
 from rlspark.core.secrets import without_credentials
-from rlspark.pipeline.kafka.settings import join_address
+from rlspark.pipeline.transport import join_address
 
 # Later versions of Produce, Fetch and DeleteTopics name topics by id. CreateTopics 4 brought the default replication.
 API_VERSIONS = {

@@ -16,6 +16,7 @@ from rlspark.pipeline.kafka.node_end import POINTER, KafkaAddress
 from rlspark.pipeline.kafka.retries import bootstrap
 from rlspark.pipeline.kafka.settings import Kafka
 from rlspark.pipeline.kafka.topics import SHARED_RETENTION_BYTES, TopicPartition, Topics
+from rlspark.pipeline.transport import Buffer
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class KafkaDriverEnd(KafkaEnd):
         _create(cluster, topics)
         super().__init__(cluster, topics, secret)
         self._shared: dict[int, _SharedValue] = {}
-        self._unwritten: dict[int, tuple[bytes, _SharedValue]] = {}
+        self._unwritten: dict[int, _SharedValue] = {}
         """Survives `forget`. A value that a quota delays looks lost to its nodes, and a copy would delay it more."""
         self._shared_bytes = 0
         self._shared_lock = threading.Lock()
@@ -63,10 +64,10 @@ class KafkaDriverEnd(KafkaEnd):
     def address(self) -> KafkaAddress:
         return KafkaAddress(self._cluster.settings, self._topics, tuple(self._cluster.brokers))
 
-    def send(self, node: str, message: bytes) -> None:
+    def send(self, node: str, message: Buffer) -> None:
         self._producer.send(self._topics.down(node), Message(message, node.encode()))
 
-    def share(self, node: str, key: int, message: bytes) -> None:
+    def share(self, node: str, key: int, message: Buffer) -> None:
         with self._shared_lock:
             value = self._shared.get(key)
             if value is None or (value.pointer and self._may_expire(value)):
@@ -106,11 +107,11 @@ class KafkaDriverEnd(KafkaEnd):
             or written_since > SHARED_RETENTION_BYTES / 4
         )
 
-    def _write_shared(self, key: int, message: bytes) -> _SharedValue:
-        if key in self._unwritten and self._unwritten[key][0] == message:
-            return self._unwritten[key][1]
+    def _write_shared(self, key: int, message: Buffer) -> _SharedValue:
+        if key in self._unwritten:
+            return self._unwritten[key]
         value = _SharedValue(len(message), time.monotonic(), self._shared_bytes)
-        self._unwritten[key] = message, value
+        self._unwritten[key] = value
         self._shared_bytes += len(message)
         self._producer.send(self._topics.shared, Message(message), partial(self._on_written, key, value))
         return value

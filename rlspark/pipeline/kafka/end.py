@@ -112,7 +112,7 @@ class KafkaEnd:
     def _deliver(self, messages: list[Message]) -> None:
         with self._lock:
             if messages and not self._closed:
-                self._inbox.extend(message.body for message in messages)
+                self._inbox.extend(bytes(message.body) for message in messages)
                 self._wake()
 
     def _fail(self, cause: str) -> None:

@@ -15,6 +15,7 @@ from rlspark.pipeline.kafka.producer import Producer
 from rlspark.pipeline.kafka.retries import bootstrap
 from rlspark.pipeline.kafka.settings import LOOPBACK_ADVICE, Kafka
 from rlspark.pipeline.kafka.topics import Topics
+from rlspark.pipeline.transport import Buffer
 
 POINTER = struct.Struct(">qqQ")
 """Where a value lies in the shared topic: its first offset, its last offset and its size."""
@@ -52,10 +53,10 @@ class KafkaNodeEnd(KafkaEnd):
         self._shared_thread.start("shared", self._read_shared_forever)
         self._consume(Assembler(secret, topics.down(node), node.encode()), start, self._route)
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: Buffer) -> None:
         self._producer.send(self._topics.up, Message(message))
 
-    def send_heartbeat(self, message: bytes) -> None:
+    def send_heartbeat(self, message: Buffer) -> None:
         if self._heartbeats.unwritten_messages < _MOST_UNWRITTEN_HEARTBEATS:
             self._heartbeats.send(self._topics.heartbeats, Message(message))
 
@@ -70,7 +71,7 @@ class KafkaNodeEnd(KafkaEnd):
     def _route(self, messages: list[Message]) -> None:
         for message in messages:
             if message.is_pointer:
-                self._pointers.put(message.body)
+                self._pointers.put(bytes(message.body))
         self._deliver([message for message in messages if not message.is_pointer])
 
     def _read_shared_forever(self) -> None:

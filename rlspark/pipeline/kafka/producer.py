@@ -23,7 +23,7 @@ OnWritten = Callable[[int, int], None]
 class _Outgoing:
     message: Message
     on_written: OnWritten | None
-    values: Iterator[bytes]
+    values: Iterator[bytearray]
     remaining_bytes: int
     remaining_chunks: int
     first_offset: int | None = None
@@ -114,7 +114,7 @@ def _fill_batch(queue: deque[_Outgoing]) -> Iterator[tuple[_Outgoing, int, bool]
         size = min(outgoing.remaining_bytes, CHUNK_BYTES)
         if used and used + size > CHUNK_BYTES:
             return
-        used += size + len(outgoing.message.recipient) + OVERHEAD_BYTES + _RECORD_FRAMING_BYTES
+        used += size + 2 * len(outgoing.message.recipient) + OVERHEAD_BYTES + _RECORD_FRAMING_BYTES
         outgoing.remaining_bytes -= size
         outgoing.remaining_chunks -= 1
         if not outgoing.remaining_chunks:

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from rlspark.core.errors import InputError, unknown_name
 from rlspark.core.validation import checked
+from rlspark.pipeline.transport import join_address
 
 LOOPBACK_ADVICE = (
     "Only the driver's machine reaches a broker on loopback. For nodes on other machines, "
@@ -106,10 +107,6 @@ class Kafka:
             raise unknown_name("sasl_mechanism", mechanism, _NEEDED_BY_MECHANISM)
         if missing := [name for name in _NEEDED_BY_MECHANISM[mechanism] if not self._config[name]]:
             raise InputError(f"sasl_mechanism={mechanism!r} needs {' and '.join(missing)}.")
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _parse_servers(servers: object) -> list[tuple[str, int]]:

@@ -68,8 +68,8 @@ def test_a_shared_value_is_written_once(broker, driver, node):
 
 def test_a_value_that_is_missed_while_it_waits_to_be_written_is_not_written_twice(broker, driver, node):
     with frozen(broker):
-        for _ in range(3):
-            driver.share("a", 1, b"slow")
+        for sealing in (b"slow", b"sealed anew", b"and again"):
+            driver.share("a", 1, sealing)
             driver.forget(1)
         driver.share("a", 2, b"next")
     assert take(node, 2) == [b"slow", b"next"]

@@ -41,7 +41,7 @@ def test_200_megabytes_go_both_ways_through_a_broker_of_the_runs_own(rl_with):
         assert rl.status().reruns == 0
 
 
-def test_other_clients_records_are_neither_unpickled_nor_acted_on(rl_with, broker, tmp_path):
+def test_other_clients_can_read_no_record_and_theirs_are_neither_unpickled_nor_acted_on(rl_with, broker, tmp_path):
     class Trap:
         def __reduce__(self):
             return Path.touch, (tmp_path / "unpickled",)
@@ -59,6 +59,7 @@ def test_other_clients_records_are_neither_unpickled_nor_acted_on(rl_with, broke
             for topic in topics_on(broker) - before:
                 partition = Topics(0).down(node.name).partition if topic.endswith("down") else 0
                 for record in records_in(broker.servers, topic, partition):
+                    assert b"record_call" not in record.value and noise(300_000)[:32] not in record.value
                     for value in (record.value, record.value[:-1] + b"?", pickle.dumps(Trap())):
                         written = producer.send(topic, value, record.key, partition=partition)
                 written.get()
