@@ -4,7 +4,7 @@ from rlspark.sim.compiler import Vector, maximum, sqrt
 from rlspark.sim.dynamics import LowerTriangle
 
 # As a share of M's diagonal. M is singular where two hinges of a ball joint line up, and a pivot may round below zero.
-_LEAST_PIVOT = 1e-5
+LEAST_PIVOT = 1e-5
 
 
 class Factor:
@@ -15,12 +15,17 @@ class Factor:
         self._lower = lower = {(i, j): matrix.get((i, j), 0.0) for i, row in enumerate(columns) for j in (i, *row)}
         self._inverse_diagonal = {}
         for k in reversed(range(len(columns))):
-            self._inverse_diagonal[k] = 1 / sqrt(maximum(lower[k, k], _LEAST_PIVOT * matrix[k, k]))
+            self._inverse_diagonal[k] = 1 / sqrt(maximum(lower[k, k], LEAST_PIVOT * matrix[k, k]))
             for i in columns[k]:
                 lower[k, i] *= self._inverse_diagonal[k]
             for place, i in enumerate(columns[k]):
                 for j in columns[k][place:]:
                     lower[i, j] -= lower[k, i] * lower[k, j]
+
+    @staticmethod
+    def cost(matrix: LowerTriangle) -> int:
+        """About the number of multiply-adds."""
+        return sum(len(row) * (len(row) + 1) // 2 for row in _filled_in(matrix))
 
     def solve_transposed(self, right: Vector) -> Vector:
         """The x of L'x = right."""

@@ -9,6 +9,8 @@ from llvmlite import binding as llvm
 
 from rlspark.sim.compiler import (
     Buffer,
+    Constants,
+    Integers,
     Kernel,
     Rows,
     Table,
@@ -20,6 +22,7 @@ from rlspark.sim.compiler import (
     lookup,
     loop,
     native_width,
+    power,
     repeat,
     select,
     sin_cos,
@@ -28,6 +31,7 @@ from rlspark.sim.compiler import (
     variable,
     vector,
     when,
+    when_equal,
     where,
     while_any,
 )
@@ -202,3 +206,37 @@ def test_python_runs_while_a_kernel_does():
     messages[1] = 5
     thread.join()
     assert lanes[0, answer.span, 0] == 5
+
+
+@pytest.mark.parametrize("exponent", [1.0, 1.5, 2.0, 3.3, 8.0])
+def test_a_power_is_right_for_a_known_and_for_a_traced_exponent(exponent):
+    x = np.linspace(0, 1, ITEMS, dtype=np.float32)
+    results = run(lambda x, p: [power(x, exponent), power(x, p)], x, np.full(ITEMS, exponent), outputs=2)
+    np.testing.assert_allclose(np.reshape(results, (2, ITEMS)), [x**exponent] * 2, atol=2e-5)
+
+
+def test_each_lane_gathers_its_own_row_and_a_bad_number_gives_the_first():
+    table = Constants([[5.0, 7.0], [6.0, 7.0], [8.0, 7.0]])
+    numbers = np.array([0, 1, 2, 3, -1, np.nan, np.inf, 2], np.float32)
+    assert np.ravel(run(lambda number: table.gather(number).sum(), numbers)).tolist() == [
+        12,
+        13,
+        15,
+        12,
+        12,
+        12,
+        12,
+        15,
+    ]
+
+
+def test_a_loop_reads_constants_and_counts_in_shared_integers():
+    def weighted(x):
+        table, count, total = Constants([[1.0], [10.0], [100.0]]), Integers(), variable(0.0)
+        count[0] = 0
+        with loop(3) as row, when_equal(lookup([1, 0, 1], row), 1):
+            total[0] += table.row(row)[0] * x
+            count[0] += 1
+        return total[0] + count[0].value
+
+    np.testing.assert_allclose(np.ravel(run(weighted, X)), 101 * X + 2, atol=1e-4)

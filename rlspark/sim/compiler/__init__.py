@@ -5,10 +5,11 @@ so a general formula costs only the terms that are not zero. The model is that o
 or a loop masks the stores of the lanes that do not take it, and so no lane can affect another.
 """
 
-from rlspark.sim.compiler.control import loop, repeat, when, where, while_any
-from rlspark.sim.compiler.functions import atan2, clip, polynomial, sin_cos, tanh
+from rlspark.sim.compiler.constants import Constants
+from rlspark.sim.compiler.control import loop, repeat, when, when_equal, where, while_any
+from rlspark.sim.compiler.functions import atan2, clip, polynomial, power, sin_cos, tanh
 from rlspark.sim.compiler.kernel import Kernel, native_width
-from rlspark.sim.compiler.memory import Buffer, Memory, Rows, Table, scratch, variable
+from rlspark.sim.compiler.memory import Buffer, Integers, Memory, Rows, Table, scratch, variable
 from rlspark.sim.compiler.values import (
     Condition,
     Index,
@@ -28,7 +29,9 @@ from rlspark.sim.compiler.values import (
 __all__ = [
     "Buffer",
     "Condition",
+    "Constants",
     "Index",
+    "Integers",
     "Kernel",
     "Memory",
     "Rows",
@@ -46,6 +49,7 @@ __all__ = [
     "minimum",
     "native_width",
     "polynomial",
+    "power",
     "repeat",
     "scratch",
     "select",
@@ -55,6 +59,7 @@ __all__ = [
     "variable",
     "vector",
     "when",
+    "when_equal",
     "where",
     "while_any",
 ]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from rlspark.sim.compiler.constants import Constants
 from rlspark.sim.compiler.memory import Buffer, Rows
 from rlspark.sim.compiler.program import Node
 
@@ -32,6 +33,18 @@ _INSTRUCTIONS = {
     "index_add": "{r} = add nsw i64 {0}, {1}",
     "index_mul": "{r} = mul nsw i64 {0}, {1}",
     "lookup": "{r}.p = getelementptr i64, ptr {0}, i64 {1}\n{r} = load i64, ptr {r}.p",
+    "constant": """{r}.p = getelementptr float, ptr {0}, i64 {1}
+        {r}.q = getelementptr float, ptr {r}.p, i64 {2}
+        {r}.f = load float, ptr {r}.q
+        {r}.v = insertelement {F} poison, float {r}.f, i32 0
+        {r} = shufflevector {F} {r}.v, {F} poison, {I} zeroinitializer""",
+    "to_offsets": "{r}.i = fptosi {F} {0} to {I}\n{r} = mul {I} {r}.i, splat (i32 {1})",
+    "gather": """{r}.p = getelementptr float, ptr {0}, i64 {2}
+        {r}.q = getelementptr float, ptr {r}.p, {I} {1}
+        {r} = call {F} @llvm.masked.gather.v{W}f32.v{W}p0(<{W} x ptr> {r}.q, i32 4, {B} splat (i1 true), {F} poison)""",
+    "allocate_integers": "{r} = alloca [{0} x i64]",
+    "load_integer": "{r}.p = getelementptr i64, ptr {0}, i64 {1}\n{r} = load i64, ptr {r}.p",
+    "store_integer": "{r}.p = getelementptr i64, ptr {0}, i64 {1}\nstore i64 {2}, ptr {r}.p",
     "allocate": "{r} = alloca [{0} x {F}]",
     "address": "{r} = getelementptr inbounds {F}, ptr {0}, i64 {1}",
     "load": "{r} = load {F}, ptr {0}",
@@ -43,6 +56,9 @@ _INSTRUCTIONS = {
         for name in ("copy_in", "copy_out")
     },
     "if_any": """{r} = call i1 @llvm.vector.reduce.or.v{W}i1({B} {0})
+        br i1 {r}, label {r}.body, label {r}.end
+        {label}.body:""",
+    "if_equal": """{r} = icmp eq i64 {0}, {1}
         br i1 {r}, label {r}.body, label {r}.end
         {label}.body:""",
     "if_any_else_break": """{r} = call i1 @llvm.vector.reduce.or.v{W}i1({B} {0})
@@ -57,7 +73,12 @@ _INSTRUCTIONS = {
 }
 _END_OF_BRANCH = "br label {r}.end\n{label}.end:"
 _END_OF_LOOP = "br label {r}.step\n{label}.step: {r}.next = add nsw i64 {r}, 1\nbr label {r}.test\n{label}.end:"
-_TAKE_INTEGERS = {"index_add", "index_mul", "allocate", "address", "loop", "copy_in", "copy_out"}
+_ALLOCATIONS = {"allocate", "allocate_integers"}
+_TAKE_INTEGERS = {
+    *_ALLOCATIONS,
+    *("index_add", "index_mul", "address", "loop", "if_equal", "copy_in", "copy_out"),
+    *("constant", "to_offsets", "gather", "load_integer", "store_integer"),
+}
 
 _COPY = """
 define private void @{name}(ptr %vectors, ptr %rows, i64 %columns, {F} %row, {B} %mask) noinline {{
@@ -89,6 +110,7 @@ declare {F} @llvm.fabs.v{W}f32({F})
 declare {F} @llvm.sqrt.v{W}f32({F})
 declare {F} @llvm.rint.v{W}f32({F})
 declare {F} @llvm.fmuladd.v{W}f32({F}, {F}, {F})
+declare {F} @llvm.masked.gather.v{W}f32.v{W}p0(<{W} x ptr>, i32, {B}, {F})
 declare i1 @llvm.vector.reduce.or.v{W}i1({B})
 {definitions}
 define private void @block({parameters}) noinline "min-legal-vector-width"="{bits}" {{
@@ -138,6 +160,7 @@ class _Writer:
         self.types = {"F": f"<{width} x float>", "B": f"<{width} x i1>", "I": f"<{width} x i32>", "W": str(width)}
         self._lanes = "<" + ", ".join(f"i32 {lane}" for lane in range(width)) + ">"
         self.tables: list[str] = []
+        self._names: dict[Constants, str] = {}
         self.allocations: list[str] = []
         self.lines: list[str] = []
 
@@ -147,7 +170,7 @@ class _Writer:
             operation, operands = _fuse(node, fusible)
             names = {"r": f"%v{node.number}", "label": f"v{node.number}", "lanes": self._lanes}
             texts = [self._operand(operand, operation in _TAKE_INTEGERS) for operand in operands]
-            lines = self.allocations if operation == "allocate" else self.lines
+            lines = self.allocations if operation in _ALLOCATIONS else self.lines
             lines.append(_INSTRUCTIONS[operation].format(*texts, **names, **self.types))
             if node.body is not None:
                 self.write(node.body)
@@ -158,6 +181,8 @@ class _Writer:
             return f"%v{operand.number}"
         if isinstance(operand, Buffer | Rows):
             return self.arguments[operand]
+        if isinstance(operand, Constants):
+            return self._names.get(operand) or self._define(operand)
         if isinstance(operand, tuple):
             name, elements = f"@table{len(self.tables)}", ", ".join(f"i64 {element}" for element in operand)
             self.tables.append(f"{name} = private constant [{len(operand)} x i64] [{elements}]")
@@ -165,6 +190,13 @@ class _Writer:
         if isinstance(operand, bool):
             return f"splat (i1 {int(operand)})"
         return str(operand) if integers and isinstance(operand, int) else _constant(operand)
+
+    def _define(self, constants: Constants) -> str:
+        name = self._names[constants] = f"@table{len(self.tables)}"
+        data = constants.values.astype("f4").tobytes()
+        escaped = "\\" + data.hex("\\")
+        self.tables.append(f'{name} = private constant [{len(data)} x i8] c"{escaped}", align 4')
+        return name
 
 
 def _fuse(node: Node, products: set[Node]) -> tuple[str, tuple[Any, ...]]:

@@ -29,6 +29,14 @@ def when(condition: Condition, masked: bool = True) -> Iterator[None]:
 
 
 @contextmanager
+def when_equal(index: Index, other: int | Index) -> Iterator[None]:
+    """A branch that all lanes take together."""
+    program = current()
+    with program.inside(program.append(Node, "if_equal", index, other)):
+        yield
+
+
+@contextmanager
 def loop(count: int | Index) -> Iterator[Index]:
     """Runs the block `count` times in every lane, and gives it the number of the turn."""
     program = current()

@@ -8,6 +8,8 @@ from rlspark.sim.compiler.values import Scalar, maximum, minimum, nearest_intege
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
 _ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(8)]
+_INVERSE_TANH = [1 / (2 * k + 1) for k in range(8)]
+_EXPONENTIAL = [1 / math.factorial(k) for k in range(9)]
 
 
 def clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
@@ -21,6 +23,19 @@ def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     for coefficient in reversed(coefficients):
         total = total * x + coefficient
     return total
+
+
+def power(x: Scalar, exponent: Scalar) -> Scalar:
+    """For x in [0, 1] and an exponent in [1, 8]. To about 1e-5, unless the exponent is a known whole number."""
+    if isinstance(exponent, float) and exponent.is_integer():
+        return polynomial(x, [0.0] * int(exponent) + [1.0])
+    root = sqrt(sqrt(sqrt(sqrt(maximum(x, 1e-6)))))
+    ratio = (root - 1) / (root + 1)
+    logarithm = 32 * ratio * polynomial(ratio * ratio, _INVERSE_TANH)
+    result = polynomial(logarithm * exponent * (1 / 64), _EXPONENTIAL)
+    for _ in range(6):
+        result = result * result
+    return result
 
 
 def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:

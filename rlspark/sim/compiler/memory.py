@@ -110,6 +110,19 @@ class Table:
         return values
 
 
+class Integers:
+    """Scratch space for `Index`es, such as the length of a list. All lanes share it, so no mask holds back a store."""
+
+    def __init__(self, size: int = 1) -> None:
+        self._base = current().append(Node, "allocate_integers", size)
+
+    def __getitem__(self, place: Row) -> Index:
+        return current().append(Index, "load_integer", self._base, place)
+
+    def __setitem__(self, place: Row, integer: Row) -> None:
+        current().append(Node, "store_integer", self._base, place, integer)
+
+
 class Rows:
     """An argument of a kernel: a plain float32 array [rows, columns], of which each lane copies a row of its choice.
 

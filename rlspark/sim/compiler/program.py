@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-_EFFECTS = {"store", "store_all_lanes", "copy_in", "copy_out"}
+_EFFECTS = {"store", "store_all_lanes", "store_integer", "copy_in", "copy_out"}
 _current: ContextVar["Program"] = ContextVar("program")
 
 
