@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
-from blake3 import blake3
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class RobotFiles:
         """Changes with the content, and not with the folder, the encoding, comments or line breaks."""
         files = self.assets | {".xml": self.xml}
         content = {key: data.replace(b"\n", b"") if key.endswith(".xml") else data for key, data in files.items()}
-        return blake3(msgspec.msgpack.encode(content, order="sorted")).hexdigest()
+        return sha256(msgspec.msgpack.encode(content, order="sorted")).hexdigest()
 
 
 class Contact(NamedTuple):

@@ -8,7 +8,7 @@ from xml.parsers import expat
 from rlspark.core.errors import InputError
 
 MAX_BYTES = 256 * 2**20
-MAX_DEPTH = 400
+MAX_DEPTH = 490  # MuJoCo's own parser stops at 500.
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,6 +1,7 @@
 """The two steps of reading a robot, for a file of any format."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from importlib.util import find_spec
@@ -17,16 +18,22 @@ received: ContextVar[Mapping[str, RobotFiles]] = ContextVar("received")
 
 
 def read_files(path: str | os.PathLike[str]) -> RobotFiles:
-    """Reads the file at `path`, or else at that path in `pybullet_data`, afresh on each call."""
+    """Reads the file at `path`, or else at that path in `pybullet_data`, afresh on each call.
+
+    xacro's arguments may follow the path, as on its command line: `"ur.urdf.xacro ur_type:=ur5e"`.
+    """
     from rlspark.sim.files import macros, mjcf, urdf
 
     typed = os.fspath(path)
     if typed in received.get({}):
         return received.get()[typed]
-    file = _locate(typed)
+    name, *arguments = re.split(r" +(?=\w+:=)", typed)
+    file = _locate(name)
     root = parse(read_bytes(file), file)
     if macros.has_macros(root):
-        root = macros.expand(file)
+        root = macros.expand(file, arguments)
+    elif arguments:
+        raise InputError(f"{file} has no xacro macros, so it takes no {arguments[0]}.")
     if root.tag not in ("robot", "mujoco"):
         raise InputError(f"{file} starts with <{root.tag}>. A URDF file starts with <robot>, and MJCF with <mujoco>.")
     loaded[typed] = mjcf.gather(root, file) if root.tag == "mujoco" else urdf.gather(root, file)
@@ -46,5 +53,5 @@ def _locate(typed: str) -> Path:
         places.append(Path(package.origin).parent / typed)
     for place in places:
         if os.path.isfile(place):
-            return place.resolve()
+            return place.absolute()
     raise InputError(f"There is no robot file {typed}, here or in pybullet_data. Give a URDF, xacro or MJCF file.")

@@ -1,51 +1,57 @@
 """Builds MuJoCo's description from a URDF's links and joints."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from rlspark.policy.parameters import Array
 from rlspark.sim.files.bundle import Contact, RobotFiles, RobotSpec
 from rlspark.sim.files.documents import parse
-from rlspark.sim.files.urdf.elements import SINGLE_AXIS, Joint, Link, Mimic, read_tree
-from rlspark.sim.files.urdf.inertia import nearest_possible
+from rlspark.sim.files.urdf import inertia
+from rlspark.sim.files.urdf.elements import SINGLE_AXIS, Joint, Link, Pose
+from rlspark.sim.files.urdf.mimics import add_mimics, set_range
+from rlspark.sim.files.urdf.shapes import Shapes
+from rlspark.sim.files.urdf.tree import read_tree
+
+# MuJoCo keeps the name "world" for its own body.
+WORLD_LINK = "world_link"
 
 _HINGE, _SLIDE, _BALL = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE, mujoco.mjtJoint.mjJNT_BALL
+
+_ANCHOR = "This base has no mass and holds one joint, which could not push against it, so it is fixed in place"
+_SOFT = "MuJoCo has its own soft contacts, so <contact> stiffness and damping act only in PyBullet for these links"
 
 
 def build(files: RobotFiles, visual: bool) -> RobotSpec:
     root = parse(files.xml, files.path)
-    links = read_tree(root, files.path)
-    floats = links[0].name != "world"
-    if not links[0].mass and [each.joint.kind for each in links[0].children if each.joint] == ["floating"]:
-        links, floats = links[1:], True
+    links, start, floats = _find_base(read_tree(root, files.path))
     spec = mujoco.MjSpec()
     spec.modelname = root.get("name", "robot")
     spec.compiler.degree = False
+    shapes = Shapes(spec, files)
+    changes = list(inertia.repair(links, floats, shapes.extent, files.path))
+    changes += [(_SOFT, link.name) for link in links if link.contact.stiffness is not None]
+    if not floats and links[0].name != "world":
+        changes.append((_ANCHOR, links[0].name))
     bodies: dict[str, Any] = {}
     for link in links:
-        parent = bodies[link.joint.parent] if bodies and link.joint else spec.worldbody
-        body = parent.add_body(name="world_link" if link.name == "world" else link.name)
-        if link.joint:
-            body.pos, body.quat = link.joint.pose
-        if bodies and link.joint:
+        name = WORLD_LINK if link.name == "world" else link.name
+        if link is links[0] or link.joint is None:
+            body = spec.worldbody.add_body(name=name, pos=start.position, quat=start.quaternion)
+        else:
+            pose = link.joint.pose
+            body = bodies[link.joint.parent].add_body(name=name, pos=pose.position, quat=pose.quaternion)
             _add_joint(body, link.joint)
-        elif floats:
-            body.add_freejoint()
         bodies[link.name] = body
         _set_inertia(body, link)
-        for shape in link.collisions:
-            for key in shape.keys or [""]:
-                geom = body.add_geom(pos=shape.pose.position, quat=shape.pose.quaternion, size=np.abs(shape.size))
-                geom.type = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
-                if key:
-                    corners = np.frombuffer(files.assets[key], np.float32).reshape(-1, 3) * shape.size
-                    geom.meshname = spec.add_mesh(name=f"mesh{len(spec.meshes)}", uservert=corners.ravel()).name
+        shapes.add(body, link, visual)
+    if floats:
+        bodies[links[0].name].add_freejoint()
     joints = [link.joint for link in links if link.joint and link.joint.kind in SINGLE_AXIS]
-    for joint in joints:
-        if joint.mimic:
-            _add_mimic(spec, joint.name, joint.mimic)
+    changes += add_mimics(spec, joints, files.path)
     return RobotSpec(
         spec=spec,
         base=bodies[links[0].name].name,
@@ -54,31 +60,69 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
         joint_names=tuple(joint.name for joint in joints),
         effort_limits={joint.name: joint.effort for joint in joints if joint.effort < math.inf},
         velocity_limits={joint.name: joint.velocity for joint in joints if joint.velocity < math.inf},
-        mimics={joint.name: joint.mimic.leader for joint in joints if joint.mimic},
+        mimics={equality.name1: equality.name2 for equality in spec.equalities},
         contacts={bodies[link.name].name: link.contact for link in links if link.contact != Contact()},
-        repairs=(),
+        repairs=_sentences(changes),
     )
 
 
+def _find_base(links: list[Link]) -> tuple[list[Link], Pose, bool]:
+    """The links from the base on, where the base starts, and whether it floats.
+
+    Empty frames that lead to a floating joint stand for the world, and are left out.
+    """
+    pose = Pose.identity()
+    for number, link in enumerate(links):
+        if link.joint:
+            pose = pose.then(link.joint.pose)
+            if link.joint.kind == "floating":
+                return links[number:], pose, True
+            if link.joint.kind != "fixed":
+                break
+        if len(link.children) != 1 or link.collisions or (link.mass and link.name != "world"):
+            break
+    base = inertia.welded_to(links[0])
+    joints = sum(len(link.children) for link in base) - (len(base) - 1)
+    is_anchor = joints == 1 and not any(link.mass for link in base)
+    return links, Pose.identity(), links[0].name != "world" and not is_anchor
+
+
 def _set_inertia(body: Any, link: Link) -> None:
-    moments, axes = np.linalg.eigh(link.inertia)
-    mujoco.mju_mat2Quat(quaternion := np.empty(4), (axes * np.linalg.det(axes)).ravel())
+    mujoco.mju_mat2Quat(quaternion := np.empty(4), link.axes.ravel())
     body.explicitinertial = True
-    body.mass, body.ipos, body.iquat, body.inertia = link.mass, link.centre, quaternion, nearest_possible(moments)
-    if not link.joint or link.joint.kind != "fixed":
-        body.mass, body.inertia = max(body.mass, 1e-6), np.maximum(body.inertia, 1e-9)
+    body.mass, body.ipos, body.iquat, body.inertia = link.mass, link.centre, quaternion, link.moments
 
 
 def _add_joint(body: Any, joint: Joint) -> None:
-    if joint.kind in SINGLE_AXIS:
-        added = body.add_joint(name=joint.name, type=_SLIDE if joint.kind == "prismatic" else _HINGE, axis=joint.axis)
-        added.damping[0], added.frictionloss = joint.damping, joint.friction
-        if joint.upper < math.inf:
-            added.range = joint.lower, joint.upper
+    for suffix, kind, axis in _parts(joint):
+        added = body.add_joint(name=joint.name + suffix, type=kind, axis=axis, frictionloss=joint.friction)
+        added.damping[0] = joint.damping
+        set_range(added, joint.lower, joint.upper)
         if joint.effort < math.inf:
             added.actfrcrange = -joint.effort, joint.effort
 
 
-def _add_mimic(spec: Any, follower: str, mimic: Mimic) -> None:
-    equality = spec.add_equality(name=follower, type=mujoco.mjtEq.mjEQ_JOINT, name1=follower, name2=mimic.leader)
-    equality.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0
+def _parts(joint: Joint) -> list[tuple[str, Any, Array]]:
+    """The joint as MuJoCo's joints: what follows the name of each, its type and its axis."""
+    match joint.kind:
+        case "revolute" | "continuous":
+            return [("", _HINGE, joint.axis)]
+        case "prismatic":
+            return [("", _SLIDE, joint.axis)]
+        case "spherical":
+            return [("", _BALL, joint.axis)]
+        case "planar":
+            first = np.cross(np.roll(np.eye(3)[np.abs(joint.axis).argmax()], -1), joint.axis)
+            second = np.cross(joint.axis, first)
+            return [("/x", _SLIDE, first), ("/y", _SLIDE, second), ("/turn", _HINGE, joint.axis)]
+        case "floating":  # MuJoCo's free joint is only for a child of the world.
+            slides = [(f"/{name}", _SLIDE, axis) for name, axis in zip("xyz", np.eye(3), strict=True)]
+            return [*slides, ("/turn", _BALL, joint.axis)]
+    return []
+
+
+def _sentences(changes: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    links: dict[str, list[str]] = {}
+    for change, link in changes:
+        links.setdefault(change, []).append(link)
+    return tuple(f"{change}: {', '.join(names)}." for change, names in links.items())

@@ -2,9 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -16,8 +14,6 @@ from rlspark.core.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.files.bundle import Contact
 
-MAX_LINKS = 1000
-
 SINGLE_AXIS = ("revolute", "continuous", "prismatic")
 _JOINT_KINDS = (*SINGLE_AXIS, "fixed", "floating", "planar", "spherical")
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
@@ -26,6 +22,19 @@ _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.ASCII | re.
 class Pose(NamedTuple):
     position: Array
     quaternion: Array  # In MuJoCo's order: w, x, y, z.
+
+    @classmethod
+    def identity(cls) -> "Pose":
+        return cls(np.zeros(3), np.array([1.0, 0, 0, 0]))
+
+    @property
+    def rotation(self) -> Array:
+        mujoco.mju_quat2Mat(matrix := np.empty(9), self.quaternion)
+        return matrix.reshape(3, 3)
+
+    def then(self, inner: "Pose") -> "Pose":
+        mujoco.mju_mulQuat(quaternion := np.empty(4), self.quaternion, inner.quaternion)
+        return Pose(self.position + self.rotation @ inner.position, quaternion)
 
 
 class Shape(NamedTuple):
@@ -65,12 +74,13 @@ class Joint:
 
 @dataclass
 class Link:
-    """`inertia` is the matrix about `centre`, in the link's axes. The root has no `joint`."""
+    """`moments` are the principal ones about `centre`, along the columns of `axes`. The root has no `joint`."""
 
     name: str
     mass: float
     centre: Array
-    inertia: Array
+    moments: Array
+    axes: Array
     collisions: list[Shape]
     visuals: list[Shape]
     contact: Contact
@@ -78,93 +88,30 @@ class Link:
     children: list["Link"] = field(default_factory=list)
 
 
-def read_tree(root: Element, path: object) -> list[Link]:
-    """The links, depth first from the root, and siblings in the order of their joints."""
-    for tag in ("link", "joint"):
-        for name, count in Counter(element.get("name") for element in root.findall(tag)).items():
-            if not name or count > 1:
-                raise InputError(f"Each {tag} of {path} needs a name of its own, and {count} have {name or 'none'}.")
-    if (count := len(root.findall("link"))) > MAX_LINKS:
-        raise InputError(f"{path} has {count:,} links. The limit is {MAX_LINKS:,}.")
-    colours = {each.get("name"): each for each in root.iter("material") if each.find("color") is not None}
-    links = {}
-    for element in root.findall("link"):
-        with _naming(element, path):
-            links[element.attrib["name"]] = _link(element, colours)
-    for element in root.findall("joint"):
-        with _naming(element, path):
-            _connect(_joint(element), links)
-    ordered = _depth_first(links, path)
-    _check_mimics({link.joint.name: link.joint for link in ordered if link.joint}, path)
-    return ordered
-
-
-@contextmanager
-def _naming(element: Element, path: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{element.tag.capitalize()} {element.get('name')} of {path} {error}") from None
-
-
-def _connect(joint: Joint, links: dict[str, Link]) -> None:
-    for name in (joint.parent, joint.child):
-        if name not in links:
-            raise InputError(f"names the link {name}, which the file does not have.")
-    if links[joint.child].joint:
-        raise InputError(
-            f"gives link {joint.child} a second parent, a closed loop. Describe the robot in MJCF, with an <equality>."
-        )
-    links[joint.child].joint = joint
-    links[joint.parent].children.append(links[joint.child])
-
-
-def _depth_first(links: dict[str, Link], path: object) -> list[Link]:
-    waiting = [link for link in links.values() if link.joint is None]
-    if len(waiting) != 1:
-        roots = ", ".join(link.name for link in waiting) or "none"
-        raise InputError(f"{path} needs one link with no parent, and has {roots}.")
-    ordered = []
-    while waiting:
-        ordered.append(waiting.pop())
-        waiting += reversed(ordered[-1].children)
-    if ring := links.keys() - {link.name for link in ordered}:
-        raise InputError(f"These links of {path} hang on each other in a closed loop: {', '.join(sorted(ring))}.")
-    return ordered
-
-
-def _check_mimics(joints: dict[str, Joint], path: object) -> None:
-    for first in joints.values():
-        joint, seen = first, {first.name}
-        while joint.mimic:
-            subject = f"Joint {joint.name} of {path} mimics {joint.mimic.leader}"
-            if joint.mimic.leader not in joints or joints[joint.mimic.leader].kind not in SINGLE_AXIS:
-                raise InputError(f"{subject}, and the file has no joint of that name that turns or slides.")
-            if joint.mimic.leader in seen:
-                raise InputError(f"{subject}, which follows it in turn. Remove one <mimic>.")
-            joint = joints[joint.mimic.leader]
-            seen.add(joint.name)
-
-
-def _link(element: Element, colours: dict[str | None, Element]) -> Link:
-    mass, frame, inertia = 0.0, _pose(None), np.zeros((3, 3))
-    if (inertial := _only(element, "inertial")) is not None:
+def read_link(element: Element, colours: dict[str | None, Element]) -> Link:
+    mass, frame, inertia = 0.0, Pose.identity(), np.zeros((3, 3))
+    if (inertial := element.find("inertial")) is not None:
         mass, frame = _amount(_needed(inertial, "mass"), "value"), _pose(inertial)
-        moments = _needed(inertial, "inertia")
-        xx, yy, zz = (_number(moments, name) for name in ("ixx", "iyy", "izz"))
-        xy, xz, yz = (_number(moments, name, 0) for name in ("ixy", "ixz", "iyz"))
-        mujoco.mju_quat2Mat((rotation := np.empty((3, 3))).reshape(9), frame.quaternion)
-        inertia = rotation @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ rotation.T
+        entries = _needed(inertial, "inertia")
+        xx, yy, zz = (_number(entries, name) for name in ("ixx", "iyy", "izz"))
+        xy, xz, yz = (_number(entries, name, 0) for name in ("ixy", "ixz", "iyz"))
+        inertia = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
     visuals = []
     for visual in element.findall("visual"):
         with suppress(InputError):  # Training needs no visual shape.
             visuals.append(_shape(visual)._replace(colour=_colour(visual, colours)))
+    if (scaling := element.find("contact/inertia_scaling")) is not None:
+        inertia *= _amount(scaling, "value")
+    if element.find("collision[@concave='yes']") is not None:
+        raise InputError("has a concave <collision>. Save its convex parts as the objects of an OBJ file.")
     tags = {name: element.find(f"contact/{name}") for name in Contact._fields}
+    moments, axes = np.linalg.eigh(inertia)
     return Link(
         name=element.attrib["name"],
         mass=mass,
         centre=frame.position,
-        inertia=inertia,
+        moments=moments,
+        axes=frame.rotation @ axes * np.linalg.det(axes),
         collisions=[_shape(collision) for collision in element.findall("collision")],
         visuals=visuals,
         contact=Contact(**{name: _amount(tag, "value") for name, tag in tags.items() if tag is not None}),
@@ -180,7 +127,9 @@ def _shape(element: Element) -> Shape:
             scale = _numbers(shape, "scale", 3, 1)
             if not scale.all():
                 raise InputError(f'has <mesh scale="{shape.get("scale")}">, which leaves nothing of the mesh.')
-            return Shape("mesh", _pose(element), scale, tuple(shape.get("filename", "").split()))
+            if not (keys := tuple(shape.get("filename", "").split())):
+                raise InputError("needs filename in its <mesh>.")
+            return Shape("mesh", _pose(element), scale, keys)
         case "box":
             size = _numbers(shape, "size", 3) / 2
         case "sphere":
@@ -201,19 +150,19 @@ def _colour(visual: Element, colours: dict[str | None, Element]) -> Array | None
     return None
 
 
-def _joint(element: Element) -> Joint:
+def read_joint(element: Element) -> Joint:
     if (kind := element.get("type")) not in _JOINT_KINDS:
         raise InputError(f"has the type {kind}. The types are {', '.join(_JOINT_KINDS)}.")
     axis = np.array([1.0, 0, 0])
-    if kind in (*SINGLE_AXIS, "planar") and (given := _only(element, "axis")) is not None:
+    if kind in (*SINGLE_AXIS, "planar") and (given := element.find("axis")) is not None:
         axis = _numbers(given, "xyz", 3)
         if not axis.any():
             raise InputError("has an <axis> of 0 0 0. Give its direction.")
     mimic = None
-    if kind in SINGLE_AXIS and (given := _only(element, "mimic")) is not None:
+    if kind in SINGLE_AXIS and (given := element.find("mimic")) is not None:
         mimic = Mimic(given.get("joint", ""), _number(given, "multiplier", 1), _number(given, "offset", 0))
     lower, upper, effort, velocity = _limits(element, kind, is_driven=mimic is None)
-    dynamics = _only(element, "dynamics")
+    dynamics = element.find("dynamics")
     return Joint(
         name=element.attrib["name"],
         kind=kind,
@@ -232,39 +181,37 @@ def _joint(element: Element) -> Joint:
 
 
 def _limits(joint: Element, kind: str, is_driven: bool) -> tuple[float, float, float, float]:
-    lower, upper = -math.inf, math.inf
+    """The lower and upper positions, the effort and the velocity."""
     has_range = kind in ("revolute", "prismatic")
-    limit = _needed(joint, "limit") if has_range else _only(joint, "limit")
+    limit = _needed(joint, "limit") if has_range else joint.find("limit")
     if limit is None or kind not in SINGLE_AXIS:
-        return lower, upper, math.inf, math.inf
-    if has_range:
+        return -math.inf, math.inf, math.inf, math.inf
+    lower, upper = -math.inf, math.inf
+    if has_range and {"lower", "upper"} & limit.attrib.keys():
         lower, upper = (_number(limit, name, 0, may_be_infinite=True) for name in ("lower", "upper"))
-    effort, velocity = (abs(_number(limit, name, math.inf, may_be_infinite=True)) for name in ("effort", "velocity"))
-    zeros = {"lower and upper": lower == upper == 0, "effort": effort == 0, "velocity": velocity == 0}
-    if is_driven and any(zeros.values()):
-        names = ", ".join(name for name, is_zero in zeros.items() if is_zero)
+    effort, velocity = (_number(limit, name, math.inf, may_be_infinite=True) for name in ("effort", "velocity"))
+    blocked = {"lower": lower == upper, "upper": lower == upper, "effort": effort == 0, "velocity": velocity == 0}
+    if is_driven and any(blocked.values()):
+        values = " ".join(f'{name}="{limit.get(name, 0)}"' for name, blocks in blocked.items() if blocks)
         raise InputError(
-            f"cannot move, because its <limit> has 0 for {names}, as exporters leave it. "
-            'Fill in the true values, or give the joint type="fixed".'
+            f"cannot move, because it has <limit {values}>, as exporters leave it. "
+            'Fill in the true values, delete these for no limit, or give the joint type="fixed".'
         )
-    if lower >= upper:
+    if lower >= upper:  # PyBullet's way to say that there is no limit.
         lower, upper = -math.inf, math.inf
-    return lower, upper, effort or math.inf, velocity or math.inf
+    # SDF's way is -1.
+    return lower, upper, effort if effort > 0 else math.inf, velocity if velocity > 0 else math.inf
 
 
-def _pose(element: Element | None) -> Pose:
-    if element is None or (origin := _only(element, "origin")) is None:
-        return Pose(np.zeros(3), np.array([1.0, 0, 0, 0]))
+def _pose(element: Element) -> Pose:
+    if (origin := element.find("origin")) is None:
+        return Pose.identity()
     mujoco.mju_euler2Quat(quaternion := np.empty(4), _numbers(origin, "rpy", 3, 0), "XYZ")
     return Pose(_numbers(origin, "xyz", 3, 0), quaternion)
 
 
-def _only(element: Element, tag: str) -> Element | None:
-    return element.find(tag)
-
-
 def _needed(element: Element, tag: str) -> Element:
-    if (found := _only(element, tag)) is None:
+    if (found := element.find(tag)) is None:
         raise InputError(f"needs a <{tag}> in its <{element.tag}>.")
     return found
 
