@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from typing import Any
+from typing import Any, cast
 
 from rlspark.core.errors import InputError
 from rlspark.core.secrets import without_credentials
@@ -21,13 +21,16 @@ _KINDS |= dict.fromkeys([*NETWORKS, "exported"], Policy)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)
 
 
-def policy_from_bytes(data: bytes, source: str = POLICY_FILE) -> Policy:
-    """The policy in `data`. Errors call it `source`."""
+def policy_from_bytes(data: bytes, source: str = POLICY_FILE, trust: bool = False) -> Policy:
+    """The policy in `data`. Errors call it `source`.
+
+    Without `trust`, a network that is more than arithmetic refuses to act, so the rest of its run can still be read.
+    """
     try:
         header, arrays = unpack(data)
         if header["format"] <= FORMAT and header["kind"] in _KINDS:
-            policy: Policy = _KINDS[header["kind"]].from_archive(header, arrays)
-            return policy
+            kind = _KINDS[header["kind"]]
+            return Policy.from_archive(header, arrays, trust) if kind is Policy else kind.from_archive(header, arrays)
     except _DAMAGE as error:
         raise InputError(f"{source} is damaged, or is not an rlspark policy: {error}") from None
     raise InputError(
@@ -36,8 +39,13 @@ def policy_from_bytes(data: bytes, source: str = POLICY_FILE) -> Policy:
     )
 
 
-def load_policy(source: str | os.PathLike[str]) -> Policy:
-    """Loads a policy from a run folder or a policy file, given as a path or an fsspec URL such as s3://bucket/run."""
+def load_policy(source: str | os.PathLike[str], *, trust: bool = False) -> Policy:
+    """Loads a policy from a run folder or a policy file, given as a path or an fsspec URL such as s3://bucket/run.
+
+    Args:
+        trust: Accepts a network of your own that holds loops or calls into native code. Without it, no code of the
+            file's is ever run.
+    """
     path, location = open_path(source), as_location(source)
     is_folder = path.path.is_dir() if isinstance(path, LocalPath) else not path.path.partition("?")[0].endswith(".npz")
     try:
@@ -46,6 +54,9 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
         problem = f"Cannot read the policy at {path.name} ({error})."
     else:
         if data is not None:
-            return policy_from_bytes(data, f"The policy at {path.name}")
+            policy = policy_from_bytes(data, f"The policy at {path.name}", trust)
+            if isinstance(policy, Policy) and policy.kind == "exported":
+                cast(Any, policy.network).require_trust()
+            return policy
         problem = f"No policy at {path.name}. Give a run folder that holds {POLICY_FILE}, or the file."
     raise InputError(without_credentials(problem, location))

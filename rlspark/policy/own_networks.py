@@ -14,6 +14,7 @@ from rlspark.core.device import on_device
 from rlspark.core.errors import InputError
 from rlspark.policy.network import Network, leaves
 from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
+from rlspark.policy.programs import beyond_arithmetic
 
 _PREFIX = "own/"
 _TRACEBACKS = "jax_traceback_in_locations_limit"
@@ -63,10 +64,13 @@ class Exported:
 
     program: bytes
     memory: tuple[float, ...]
+    untrusted_parts: tuple[str, ...] = ()
+    """What a file that nobody vouched for holds beyond arithmetic. Such a network is neither run nor saved."""
 
     @classmethod
     def of(cls, network: Network, parameters: Parameters, example: Any) -> "Exported":
         if isinstance(network, Exported):
+            network.require_trust()
             return network
         arrays, structure = jax.tree.flatten(example)
 
@@ -83,8 +87,16 @@ class Exported:
         return cls(bytes(exported.serialize()), tuple(memory.tolist()))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Exported":
-        return cls(arrays["program"].tobytes(), tuple(arrays["memory"].tolist()))
+    def from_arrays(cls, arrays: Mapping[str, Array], trust: bool) -> "Exported":
+        program = arrays["program"].tobytes()
+        return cls(program, tuple(arrays["memory"].tolist()), () if trust else tuple(beyond_arithmetic(program)))
+
+    def require_trust(self) -> None:
+        if self.untrusted_parts:
+            raise InputError(
+                f"The policy's network holds {' and '.join(self.untrusted_parts)}, so using it would run code from its "
+                "file. If you trust the file, open it with rlspark.load_policy(path, trust=True)."
+            )
 
     def to_arrays(self) -> dict[str, Array]:
         return {"program": np.frombuffer(self.program, np.uint8), "memory": self.initial_memory()}
@@ -93,6 +105,7 @@ class Exported:
         raise InputError("A network that was read from a file cannot be trained. Give the original as network=.")
 
     def apply(self, parameters: Parameters, observation: Any, memory: Array) -> tuple[Array, Array]:
+        self.require_trust()
         leading, count = memory.shape[:-1], int(np.prod(memory.shape[:-1]))
         *rows, before = (x.reshape(count, 1, *x.shape[len(leading) :]) for x in (*leaves(observation), memory))
         outputs, after = _by_block(_loaded(self.program), parameters, rows, before)

@@ -91,7 +91,8 @@ class Policy:
         self.observations, self.actions = observations, actions
         self.layers = to_layers(parameters) if type(network) is MLP else []
         self.activation = getattr(network, "activation", "")
-        self._memory: Array | None = None
+        self.memory: Array | None = None
+        """[episodes, 1, size], after the latest step. None as episodes start."""
 
     @property
     def kind(self) -> str:
@@ -114,18 +115,20 @@ class Policy:
         """The actions for observations that are already flat, [..., size]. `records` has the images, if any."""
         # Blocks of one row, so that an action is the same alone and in any batch.
         blocks = rows.reshape(math.prod(rows.shape[:-1]), 1, rows.shape[-1])
-        memory = self._memory
+        memory = self.memory
         if memory is None or not memory.size:
             memory = np.tile(self.network.initial_memory(), (len(blocks), 1, 1))
         elif len(memory) != len(blocks):
             raise InputError(f"The policy remembers {len(memory)} episodes, and got {len(blocks)}. Call reset() first.")
         inputs = self.observations.unflatten(self.normaliser(blocks), records)
-        outputs, self._memory = self.network.apply(self.parameters, inputs, memory)
+        outputs, self.memory = self.network.apply(self.parameters, inputs, memory)
+        if np.dtype(self.actions.dtype).kind != "f" and np.isnan(outputs).any():  # a whole number would hide it
+            raise InputError("The policy's network gave a NaN, so there is no action. Its training may have diverged.")
         return self.actions.decode(outputs.reshape(*rows.shape[:-1], self.actions.size))
 
     def reset(self) -> None:
         """Forgets the memory, as an episode starts. It does no harm to a policy with none."""
-        self._memory = None
+        self.memory = None
 
     def inputs(self, records: Array) -> Any:
         """What the network gets for a structured array of observations, which may have more parts than it reads."""
@@ -160,7 +163,7 @@ class Policy:
         return pack(header, arrays | prefixed(self.normaliser.to_arrays(), _NORMALISER))
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array], trust: bool = False) -> Self:
         parameters = {name: array for name, array in arrays.items() if not name.startswith((_NORMALISER, _EXPORTED))}
         rest = (
             Normaliser.from_arrays(unprefixed(arrays, _NORMALISER)),
@@ -173,7 +176,7 @@ class Policy:
             return cls.of(NETWORKS[header["kind"]].of(parameters, header["activation"]), parameters, *rest)
         from rlspark.policy.own_networks import Exported
 
-        return cls.of(Exported.from_arrays(unprefixed(arrays, _EXPORTED)), parameters, *rest)
+        return cls.of(Exported.from_arrays(unprefixed(arrays, _EXPORTED), trust), parameters, *rest)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load_policy` reads."""
