@@ -1,5 +1,7 @@
 """Writes a policy as an ONNX model, from raw observation to bounded action."""
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ def export_onnx(policy: Any, out: Location) -> None:
     The input is `observation`, or one input for each part of a Dict or Tuple, such as `observation.angle`: float32
     for numbers, int64 for categories, and its own type for an image that a CNN reads. The output is `action`.
     A policy with memory also takes `memory`, which is zeros as an episode starts, and gives `next_memory`.
+    An input that the policy would refuse gives NaN actions or, where actions are whole numbers, the runtime's error.
 
     Args:
         policy: A policy, a `Run` or a run folder.
@@ -31,20 +34,51 @@ def export_onnx(policy: Any, out: Location) -> None:
         other = "network of your own" if isinstance(policy, Policy) else type(policy).__name__
         raise InputError(f"Only the built-in networks of rlspark.Policy export to ONNX, not a {other}.")
     graph, actions = Graph(), policy.actions
-    observation, memory = _observation(graph, policy), policy.network.initial_memory()
+    records, memory = _inputs(graph, policy), policy.network.initial_memory()
     before: Any = graph.input("memory", "float32", memory.shape) if memory.size else memory[None]
-    results: Any = policy.network.apply(policy.parameters, observation, before)
+    results: Any = policy.network.apply(policy.parameters, _observation(graph, policy, records), before)
+    # Clipping and comparing can both lose a NaN, so it is looked for where it comes in.
+    faults = [_fault(records[part.name], part) for part in policy.observations.parts]
+    fault = reduce(add, [*faults, _fault(results[0]), *([_fault(before)] if memory.size else [])])
     action = _bounded(results[0], actions) if isinstance(actions, ContinuousActions) else _chosen(results[0], actions)
-    outputs = {"action": action.astype(actions.dtype).reshape(1, *actions.shape)}
+    action = _spoiled(action.astype(actions.dtype), fault)
+    outputs = {"action": action.reshape(1, *actions.shape)}
     write_file(out, graph.finish(outputs | ({"next_memory": results[1]} if memory.size else {})))
 
 
-def _observation(graph: Graph, policy: Policy) -> Any:
-    """`Policy.inputs`, from the model's inputs."""
-    layout, normaliser, records = policy.observations, policy.normaliser, {}
+def _inputs(graph: Graph, policy: Policy) -> dict[str, Tensor]:
+    layout, records = policy.observations, {}
     for part in layout.parts:
         dtype = "int64" if part.counts else "float32" if part in layout.flat_parts else part.dtype
         records[part.name] = graph.input(".".join(map(str, ("observation", *part.path))), dtype, part.shape)
+    return records
+
+
+def _fault(values: Tensor, part: Part | None = None) -> Tensor:
+    """[batch, 1]: NaN for a row with a NaN, an infinity or a category that does not exist, and otherwise 0."""
+    flat = values.reshape(1, -1).astype("float32")
+    zeros: Tensor = flat - flat
+    if part is not None and part.counts:
+        matched = _encoded(values.reshape(1, -1), part).sum_of_rows() - (len(part.counts) - 1)
+        return zeros.sum_of_rows().elementwise("Div", matched.elementwise("Max", 0))
+    return zeros.sum_of_rows()
+
+
+def _spoiled(action: Tensor, fault: Tensor) -> Tensor:
+    """A whole number has no NaN, and ONNX has no assertion. It does require an error for an index out of range."""
+    graph = action.graph
+    if action.dtype.kind == "f":
+        return action.elementwise("Add", fault.astype(action.dtype))
+    index = graph.cast(graph.apply("IsNaN", fault.name), "int64")
+    zero = graph.apply("Gather", np.zeros(1, np.int64), index, name="refuse_a_NaN_or_invalid_observation")
+    return (
+        action.astype("int64").elementwise("Add", Tensor(graph, zero, np.zeros((1, 1), np.int64))).astype(action.dtype)
+    )
+
+
+def _observation(graph: Graph, policy: Policy, records: dict[str, Tensor]) -> Any:
+    """`Policy.inputs`, from the model's inputs."""
+    layout, normaliser = policy.observations, policy.normaliser
     rows: Any = np.zeros((1, 0))
     if layout.flat_parts:
         rows = graph.concatenate([_encoded(records[part.name].reshape(1, -1), part) for part in layout.flat_parts], 1)

@@ -126,6 +126,9 @@ class Tensor:
     __sub__ = partialmethod(elementwise, "Sub")
     __mul__ = partialmethod(elementwise, "Mul")
 
+    def sum_of_rows(self) -> "Tensor":
+        return self._then("ReduceSum", self.example.sum(1, keepdims=True), np.array([1], np.int64))
+
     def reshape(self, *shape: Any) -> "Tensor":
         example = self.example.reshape(*shape)
         return self._then("Reshape", example, np.array([0, *example.shape[1:]], np.int64))

@@ -57,6 +57,26 @@ def test_onnxruntime_gives_the_policys_actions(tmp_path, observation_space, acti
     np.testing.assert_allclose(actual, rlspark.load_policy(tmp_path)(batch), atol=1e-5, rtol=0, strict=True)
 
 
+@pytest.mark.parametrize("action_space", [*ACTIONS, spaces.Box(0, 5, (2,), np.int32)], ids=range(len(ACTIONS) + 1))
+@pytest.mark.parametrize(("speed", "gear"), [(np.nan, 1), (np.inf, 1), (-np.inf, 1), (0, 0), (0, 4)])
+def test_what_the_policy_refuses_gives_no_action_in_onnx(tmp_path, action_space, speed, gear):
+    observations = observations_of(spaces.Dict(speed=spaces.Box(-1, 1, (1,)), gear=spaces.Discrete(3, start=1)))
+    actions, rows = actions_of(action_space), np.random.default_rng(0).normal(size=(50, 4))
+    layers = [(np.ones(shape, np.float32), np.ones(shape[1], np.float32)) for shape in ((4, 3), (3, actions.size))]
+    policy = rlspark.Policy(layers, "relu", Normaliser.of(rows), observations, actions)
+    rlspark.export_onnx(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    inputs = {"observation.speed": np.float32([[0], [speed]]), "observation.gear": np.int64([3, gear])}
+    with pytest.raises(InputError):
+        policy({"speed": [speed], "gear": gear})
+    if action_space.dtype.kind == "f":
+        [(sound, spoiled)] = session.run(["action"], inputs)
+        assert np.isfinite(sound).all() and np.isnan(spoiled).all()
+    else:
+        with pytest.raises(Exception, match="refuse_a_NaN"):
+            session.run(["action"], inputs)
+
+
 def test_what_cannot_be_exported(tmp_path):
     with pytest.raises(InputError, match="not a function"):
         rlspark.export_onnx(lambda observation: 0, tmp_path / "policy.onnx")
