@@ -1,5 +1,7 @@
+import os
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,7 @@ from rlspark.core.inline import InlineContext
 from rlspark.deeprm import ENV_ID, BackfillES, Trace, replay
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.replay_comparison import _in_seconds
-from rlspark.deeprm.simulation.events import start_times
+from rlspark.deeprm.simulation.events import _DispensableCache, _simulate, start_times
 from rlspark.deeprm.simulation.replay import Window, baseline_plan
 from rlspark.policy.scheduling import Cluster, Plan, SchedulingPolicy
 
@@ -148,3 +150,21 @@ def test_random_jobs_and_observations_are_refused(env):
         train(rlspark.Simulator(ENV_ID), 1)
     with pytest.raises(InputError, match="compare --replay"):
         SMALL.policy(SMALL.init(env, 0))(env.make().reset()[0])
+
+
+def test_a_damaged_cache_of_compiled_code_is_written_anew(tmp_path, monkeypatch):
+    def increment(x):
+        return x + 1
+
+    def hits_in_a_new_process():
+        compiled = numba.jit(increment)
+        compiled._cache = _DispensableCache(increment)
+        assert compiled(1) == 2
+        return len(compiled.stats.cache_hits)
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert isinstance(_simulate._cache, _DispensableCache) and hits_in_a_new_process() == 0
+    for pattern, share in (("*.nbc", 0.5), ("*.nbi", 0.5), ("*.nbi", 0)):
+        (file,) = tmp_path.rglob(pattern)
+        os.truncate(file, int(share * file.stat().st_size))
+        assert [hits_in_a_new_process(), hits_in_a_new_process()] == [0, 1]

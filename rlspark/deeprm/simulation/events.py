@@ -6,9 +6,11 @@ node holds the least values below it, and a search skips every branch in which n
 
 from contextlib import suppress
 from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 from numba import jit
+from numba.core.caching import FunctionCache
 
 from rlspark.deeprm.simulation.replay import Window
 from rlspark.policy.scheduling import Array, Plan
@@ -96,8 +98,24 @@ def _simulate(
     return start
 
 
+class _DispensableCache(FunctionCache):
+    """Numba's own cache fails the call when a file of it is damaged or cannot be written. This one compiles anew."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)  # type: ignore[no-untyped-call]
+        except Exception:  # unpickling damaged bytes may raise anything
+            with suppress(OSError):
+                self.flush()  # type: ignore[no-untyped-call]
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)  # type: ignore[no-untyped-call]
+
+
 with suppress(RuntimeError):  # Numba found no folder that it may write to, so each process compiles for itself
-    _simulate.enable_caching()
+    _simulate._cache = _DispensableCache(_simulate.py_func)  # type: ignore[attr-defined, no-untyped-call]
 
 
 @jit(nogil=True)
