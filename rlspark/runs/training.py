@@ -128,8 +128,7 @@ class Training:
                 if reason is None:
                     self._begin(rl)
                 if self._options.mlflow:
-                    name = self._label.removesuffix(": ") or (self._folder.name if self._folder else self._title)
-                    self._tracker = MlflowLog(self._manifest, name, self._table.records)
+                    self._tracker = self._track()
                 reason = reason or self._iterate(rl, signals)
             except StalledError as error:
                 if not self._table.records:
@@ -202,6 +201,12 @@ class Training:
             if has_method(self._algorithm, "release"):
                 with suppress(RLSparkError):  # the context may be what failed
                     self._algorithm.release(rl, self._state)
+
+    def _track(self) -> MlflowLog:
+        if isinstance(self._options.mlflow, str):  # a resume may name another experiment
+            self._manifest["mlflow"] = self._manifest["mlflow"] | {"experiment": self._options.mlflow}
+        folder = None if self._folder is None else self._folder.path
+        return MlflowLog(self._manifest, self._algorithm, self._table.records, folder, self._label.removesuffix(": "))
 
     def _fit_to(self, workers: int) -> None:
         if not self._table.records and (spec := self._spec.for_workers(workers)) is not self._spec:

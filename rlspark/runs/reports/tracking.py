@@ -1,5 +1,6 @@
 """Copies a run to MLflow from a thread, so that a server that is down or slow never holds training up."""
 
+import hashlib
 import logging
 import math
 import re
@@ -16,20 +17,23 @@ from typing import Any
 
 from rlspark.core.errors import InputError
 from rlspark.core.secrets import without_credentials
-from rlspark.core.version import VERSION
-from rlspark.policy.files import POLICY_FILE, load_policy
-from rlspark.runs.store.manifest import Manifest, identity
+from rlspark.core.storage import LocalPath, RemotePath
+from rlspark.runs.reports import mlflow_model
+from rlspark.runs.reports.mlflow_content import MAX_NAME_LENGTH, Names, parameters_of, save_model
+from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30.0
 _SEND_SECONDS = 5.0
-_KEY = "rlspark.key"
+_KEY, _FOLDER, _ENDED_AT = "rlspark.key", "rlspark.folder", "rlspark.ended_at"
 _BATCH = 1000
 _STATUS = {"error": "FAILED", "interrupted": "KILLED", "pruned": "KILLED"}
 # The runs of a sweep would otherwise each create the experiment and their parent on their server.
 _creating: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+# Models that the first release logged name this module as their loader.
+_load_pyfunc = mlflow_model._load_pyfunc
 
 
 def new_keys(experiment: str | bool, sweep: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -44,8 +48,21 @@ def new_keys(experiment: str | bool, sweep: dict[str, Any] | None = None) -> dic
 class MlflowLog:
     """Sends `records` as that list grows. The manifest's experiment is a name, or True for the default."""
 
-    def __init__(self, manifest: Manifest, name: str, records: list[Record]) -> None:
-        self._manifest, self._name, self._records = manifest, name, records
+    def __init__(
+        self,
+        manifest: Manifest,
+        algorithm: Any,
+        records: list[Record],
+        folder: LocalPath | RemotePath | None,
+        label: str,
+    ) -> None:
+        """`label` is the run's name in its sweep, if it has one."""
+        self._keys, self._records, self._metric_names = manifest["mlflow"], records, Names()
+        self._parameters = parameters_of(manifest, algorithm)
+        self._name = label or (folder.name if folder else "{algorithm} on {environment}".format_map(self._parameters))
+        self._public_name = _point_name(label, self._parameters) if label else _last_part(self._name)
+        location = folder.path.resolve() if isinstance(folder, LocalPath) else folder and folder.name.rstrip("/")
+        self._folder_digest = hashlib.sha256(f"{self._keys['key']} {str(location)!a}".encode()).hexdigest()[:32]
         self._run_id, self._sent, self._progress_at, self._has_warned = "", 0, time.monotonic(), False
         self._ending: tuple[str | None, bytes | None, bytes] | None = None
         self._wake, self._is_done = threading.Event(), False
@@ -89,8 +106,9 @@ class MlflowLog:
         client = self._client
         self._run_id = self._run_id or self._open(client)
         records, now = self._records[self._sent :], int(time.time() * 1000)
-        values = [(name, value, int(each["steps"])) for each in records for name, value in each.items()]
-        metrics = [Metric(_allowed(name), value, now, step) for name, value, step in values if math.isfinite(value)]
+        names = self._metric_names
+        values = [(names[name], value, int(each["steps"])) for each in records for name, value in each.items()]
+        metrics = [Metric(name, value, now, step) for name, value, step in values if math.isfinite(value)]
         for start in range(0, len(metrics), _BATCH):
             client.log_batch(self._run_id, metrics[start : start + _BATCH])
             self._progress_at = time.monotonic()
@@ -100,71 +118,83 @@ class MlflowLog:
 
     def _open(self, client: Any) -> str:
         from mlflow.entities import Param
-        from mlflow.tracking.fluent import _get_experiment_id
-
-        keys = self._manifest["mlflow"]
-
-        def find_or_create(key: str, name: str, parent: str | None) -> Any:
-            found = client.search_runs([experiment], f"tags.`{_KEY}` = '{uuid.UUID(key).hex}'")
-            tags = {_KEY: key} | ({"mlflow.parentRunId": parent} if parent else {})
-            return found[0] if found else client.create_run(experiment, run_name=name, tags=tags)
 
         with _creating[client.tracking_uri]:
-            parent, experiment = keys.get("parent_id"), None
-            if keys["experiment"] is True:
-                experiment = client.get_run(parent).info.experiment_id if parent else _get_experiment_id()
-            if experiment in (None, "0"):
-                name = "rlspark" if keys["experiment"] is True else keys["experiment"]
-                found = client.get_experiment_by_name(name)
-                experiment = found.experiment_id if found else client.create_experiment(name)
-            if "sweep" in keys:
-                parent = find_or_create(keys["sweep"], keys["sweep_name"], parent).info.run_id
-                client.set_terminated(parent)
-            run = find_or_create(keys["key"], self._name, parent)
-        settings = identity(self._manifest) | {"engine": self._manifest["engine"]}
-        new = [
-            Param(_allowed(name), text[:6000])
-            for name, text in settings.items()
-            if _allowed(name) not in run.data.params
-        ]
-        client.log_batch(run.info.run_id, params=new)
+            run = self._find_or_create(client)
+        client.set_tag(run.info.run_id, _FOLDER, self._folder_digest)
+        names = Names()
+        parameters = [Param(names[name], text) for name, text in self._parameters.items()]
+        client.log_batch(run.info.run_id, params=[each for each in parameters if each.key not in run.data.params])
         client.update_run(run.info.run_id, "RUNNING")
         # A killed run may have sent more than its checkpoint held, and it repeats those iterations exactly.
         self._sent = int(run.data.metrics.get("iteration", 0))
+        for record in self._records[: self._sent]:
+            self._metric_names.reserve(record)
         return str(run.info.run_id)
 
-    def _close(self, client: Any, reason: str | None, policy: bytes | None, curve: bytes) -> None:
-        from mlflow import pyfunc
+    def _find_or_create(self, client: Any) -> Any:
+        keys, parent = self._keys, self._keys.get("parent_id")
+        experiment = _experiment_id(client, keys["experiment"], parent)
 
+        def find(key: str) -> list[Any]:
+            return list(client.search_runs([experiment], f"tags.`{_KEY}` = '{uuid.UUID(key).hex}'"))
+
+        def create(name: str, tags: dict[str, str]) -> Any:
+            tags |= {"mlflow.parentRunId": parent} if parent else {}
+            return client.create_run(experiment, run_name=name[:MAX_NAME_LENGTH], tags=tags)
+
+        if "sweep" in keys:
+            sweep = find(keys["sweep"]) or [create(_last_part(keys["sweep_name"]), {_KEY: keys["sweep"]})]
+            parent = sweep[0].info.run_id
+            client.set_terminated(parent)
+        own = next(filter(self._is_own, find(keys["key"])), None)
+        return own or create(self._public_name, {_KEY: keys["key"], _FOLDER: self._folder_digest})
+
+    def _is_own(self, run: Any) -> bool:
+        """A copy of a run folder has the same key. It lies elsewhere or, on another machine, has another history."""
+        tags = run.data.tags
+        if _FOLDER not in tags:  # the first release named a run after its folder, and set no such tag
+            return bool(run.info.run_name == self._name)
+        has_history = _ENDED_AT not in tags or tags[_ENDED_AT] in map(_moment, self._records[:])
+        return tags[_FOLDER] == self._folder_digest and has_history
+
+    def _close(self, client: Any, reason: str | None, policy: bytes | None, curve: bytes) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            (artifacts := Path(scratch, "artifacts")).mkdir()
-            (artifacts / "curve.png").write_bytes(curve)
+            Path(scratch, "curve.png").write_bytes(curve)
             if policy is not None:
-                (file := Path(scratch, POLICY_FILE)).write_bytes(policy)
-                needs = [f"rlspark=={VERSION}"]
-                pyfunc.save_model(artifacts / "policy", __name__, data_path=str(file), pip_requirements=needs)
+                save_model(Path(scratch, "policy"), policy)
             self._progress_at = time.monotonic()
-            client.log_artifacts(self._run_id, artifacts)
+            client.log_artifacts(self._run_id, scratch)
+        if self._records:
+            client.set_tag(self._run_id, _ENDED_AT, _moment(self._records[-1]))
         client.set_tag(self._run_id, "rlspark.stop_reason", reason)
         client.set_terminated(self._run_id, _STATUS.get(reason or "", "FINISHED"))
         self._is_done = True
 
 
-def _allowed(name: str) -> str:
-    return re.sub(r"[^\w. /-]|\.\.|^/|//|/$", "_", name)[:250]
+def _experiment_id(client: Any, name: str | bool, parent: str | None) -> str:
+    from mlflow.tracking.fluent import _get_experiment_id
+
+    if name is True:
+        current = client.get_run(parent).info.experiment_id if parent else _get_experiment_id()
+        if current not in (None, "0"):
+            return str(current)
+        name = "rlspark"
+    found = client.get_experiment_by_name(name)
+    return str(found.experiment_id if found else client.create_experiment(name))
 
 
-class _Model:
-    def __init__(self, path: str) -> None:
-        self._policy = load_policy(path)
-
-    def predict(self, observations: Any, params: Any = None) -> Any:
-        return self._policy(observations)
-
-    def get_raw_model(self) -> Any:
-        return self._policy
+def _moment(record: Record) -> str:
+    """Two runs of one seed differ in nothing but their times."""
+    return f"iteration {record['iteration']:.0f}, {record['seconds']:.3f} s"
 
 
-def _load_pyfunc(path: str) -> _Model:
-    """MLflow calls this. Logged models name this module, so it has to stay here."""
-    return _Model(path)
+def _last_part(location: str) -> str:
+    return location.partition("?")[0].rstrip("/").rpartition("/")[2]
+
+
+def _point_name(label: str, parameters: dict[str, str]) -> str:
+    """A sweep's label holds its point's values, so it is written anew from what may be sent."""
+    names = [name for name in parameters if re.search(rf"(^|,){re.escape(name)}=", label)]
+    point = ",".join(f"{name}={parameters[name]}" for name in names).replace('"', "")
+    return f"{point}/seed-{parameters['seed']}".removeprefix("/")

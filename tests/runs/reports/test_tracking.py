@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -92,7 +93,7 @@ def test_the_runs_of_a_resumed_sweep_nest_under_one(mlflow, tmp_path):
         options = {"iterations": 1, "out": tmp_path, "resume": True, "mlflow": "sweeps"}
         rlspark.sweep(InlineContext(), Goal, ARS(pairs=1), seeds=seeds, concurrency=1, **options)
     runs = {run.info.run_name: run for run in mlflow.search_runs(experiment_names=["sweeps"], output_format="list")}
-    parent = runs.pop(str(tmp_path)).info.run_id
+    parent = runs.pop(tmp_path.name).info.run_id
     assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == {
         f"seed-{n}": parent for n in range(3)
     }
@@ -110,6 +111,38 @@ def test_a_server_that_is_down_stops_nothing_and_gets_the_run_later(mlflow, serv
     rlspark.train(InlineContext(), Goal, **options | {"mlflow": True})
     (logged,) = mlflow.search_runs(experiment_names=["late"], output_format="list")
     assert logged.data.metrics["iteration"] == 2
+
+
+@pytest.mark.slow
+def test_a_copied_folder_leaves_the_first_runs_model_alone(mlflow, tmp_path):
+    def train(out, iterations, experiment="copies"):
+        options = {"iterations": iterations, "out": tmp_path / out, "resume": True, "mlflow": experiment}
+        return rlspark.train(InlineContext(), "Pendulum-v1", ARS(pairs=1, horizon=5), **options).policy.to_bytes()
+
+    def models(experiment):
+        runs = mlflow.search_runs(experiment_names=[experiment], output_format="list")
+        loaded = (mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/policy") for run in runs)
+        return sorted(model.get_raw_model().to_bytes() for model in loaded)
+
+    train("first", 1)
+    for name in ("copy", "backup"):
+        shutil.copytree(tmp_path / "first", tmp_path / name)
+    expected = [train("copy", 2), train("first", 4)]
+    shutil.rmtree(tmp_path / "first")
+    shutil.copytree(tmp_path / "backup", tmp_path / "first")
+    assert models("copies") == sorted(expected)
+    expected.append(train("first", 3))
+    elsewhere = train("copy", 5, "other")
+    assert (models("copies"), models("other")) == (sorted(expected), [elsewhere])
+
+
+@pytest.mark.slow
+def test_no_text_of_a_sweep_reaches_the_server(mlflow, tmp_path):
+    options = {"iterations": 1, "out": tmp_path / "CANARY" / "notes", "mlflow": "text", "seeds": 1}
+    rlspark.sweep(InlineContext(), lambda note: Goal(), ARS(pairs=1), env_args={"note": ["CANARY"]}, **options)
+    runs = mlflow.search_runs(experiment_names=["text"], output_format="list")
+    assert {run.info.run_name for run in runs} == {"notes", "env.note=<text>/seed-0"}
+    assert "CANARY" not in str([run.to_dictionary() for run in runs])
 
 
 def test_a_pruned_trial_is_no_error(tmp_path):
