@@ -22,8 +22,8 @@ from rlspark.core import bullet
 from rlspark.core.errors import InputError, unknown_name
 from rlspark.envs import shipping
 from rlspark.envs.shipping import Module
-from rlspark.robots import files
 from rlspark.robots.task import RobotTask
+from rlspark.sim.files import reading
 
 Creator: TypeAlias = EnvSpec | Callable[..., Any]
 
@@ -90,8 +90,8 @@ def registered_ids_in(code: bytes) -> list[EnvSpec]:
 def with_robot_files(modules: dict[str, Module]) -> dict[str, Module]:
     """`modules` and the robots' files that they name, as if those were modules, so that a change reloads them all."""
     sources = b"".join(each.source for each in modules.values())
-    named = (path for path in sorted(files.loaded) if Path(path).name.encode() in sources)
-    return modules | {_ROBOT + path: Module(path, pickle.dumps(files.loaded[path])) for path in named}
+    named = (path for path in sorted(reading.loaded) if Path(path).name.encode() in sources)
+    return modules | {_ROBOT + path: Module(path, pickle.dumps(reading.loaded[path])) for path in named}
 
 
 @contextmanager
@@ -99,11 +99,11 @@ def installed(modules: dict[str, Module]) -> Iterator[None]:
     """Makes `modules` importable. Those that are imported in the block get the robots' files that came with them."""
     shipping.install(modules)
     robots = {each.path: pickle.loads(each.source) for name, each in modules.items() if name.startswith(_ROBOT)}
-    token = files.received.set(robots)
+    token = reading.received.set(robots)
     try:
         yield
     finally:
-        files.received.reset(token)
+        reading.received.reset(token)
 
 
 def register(specs: list[EnvSpec]) -> None:

@@ -50,7 +50,11 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], *, copies: b
         if isinstance(world.env, FirstWorld):  # whether it can be repeated is up to its own seeding
             return Trial(observations, False, False, world.env.vector.num_envs)
         task = world.env.task if isinstance(world.env, TaskEnv) else None
-        facts = TaskFacts(task.robot.obstacle, checked("training_steps", task.training_steps, Count)) if task else None
+        facts = (
+            TaskFacts(task.robot.why_not_compiled, checked("training_steps", task.training_steps, Count))
+            if task
+            else None
+        )
         walks = not math.isnan(world.distance())
         alone = _trace(world, actions)
         if alone != _trace(world, actions):

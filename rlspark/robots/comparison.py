@@ -1,18 +1,16 @@
-"""Steps a robot on both engines, side by side."""
+"""Steps a robot on the compiled engine and in the real simulator, side by side."""
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlspark.core.validation import replace
-from rlspark.policy.parameters import Array
-from rlspark.robots.compiled import CompiledWorlds
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
-from rlspark.robots.stock import StockWorlds
 from rlspark.robots.worlds import RobotWorlds
+from rlspark.sim.scene.motors import effective_inertia
+from rlspark.sim.simulation import Array, Pose
 
 _EPISODE_STEPS = 100
 _SPEEDS = ("joint_velocities", "base_velocity", "base_angular_velocity")
@@ -20,7 +18,7 @@ _DROP_METRES, _DROP_SECONDS = 0.1, 3.0
 
 
 class StepErrors(NamedTuple):
-    """For each step, the largest difference in any element, and whether PyBullet had a contact."""
+    """For each step, the largest difference in any element, and whether the real simulator had a contact."""
 
     positions: Array
     velocities: Array
@@ -28,49 +26,68 @@ class StepErrors(NamedTuple):
 
 
 def with_gains(robot: Robot) -> Robot:
-    """The robot under position control: its own, or gains that are stiff and stable at its timestep."""
-    if robot.kp is not None:
+    """The robot with its own actuators or, if its file has none, with gains that are stiff and stable."""
+    if robot.kp is not None or robot.files.is_mjcf or not robot.joint_names:
         return robot
-    kd = np.maximum(0.3 * robot.description.lightest / robot.timestep - robot.description.dampings, 0)
-    return replace(robot, kd=kd, kp=8 * robot.description.lightest / robot.timestep)
+    description = robot.description
+    inertia = effective_inertia(description.model, list(description.joints), description.start_qpos)
+    per_substep = inertia / description.model.opt.timestep
+    return robot.with_settings(kp=min(8, 0.1 / description.model.opt.timestep) * per_substep, kd=0.3 * per_substep)
 
 
-def swaying(robot: Robot, step: int) -> Array:
-    """Target positions about the start pose, each joint at its own pace."""
-    paces = 2 + np.arange(len(robot.joint_names)) % 5
-    span = np.minimum(np.subtract(*robot.joint_limits[::-1]) / 4, 0.4)
-    targets: Array = robot.start_pose + span * np.sin(paces * step * robot.step_seconds)
-    return targets.clip(*robot.joint_limits)
+def sine_commands(robot: Robot, step: int) -> Array:
+    """Commands about those of the start, each at its own pace."""
+    lower, upper = robot.control_limits
+    if robot.kp is not None:
+        ranges = dict(zip(robot.joint_names, np.transpose(robot.joint_limits), strict=True))
+        lower, upper = np.reshape([ranges.get(name, (-np.inf, np.inf)) for name in robot.actuator_names], (-1, 2)).T
+    spans = np.where(robot.position_servos, np.minimum((upper - lower) / 4, 0.4), (upper - lower) / 20)
+    paces = 2 + np.arange(len(spans)) % 5
+    waves = np.where(np.isfinite(spans), spans, 0.1) * np.sin(paces * step * robot.step_seconds)
+    return np.asarray(np.clip(robot.start_controls + waves, lower, upper))
 
 
 def step_errors(robot: Robot, steps: int, commands: Callable[[RobotState, int], Array]) -> StepErrors:
-    """Plays episodes in PyBullet. Before each step, the compiled engine is given PyBullet's state."""
+    """Plays episodes in the real simulator. Before each step, the compiled engine is given its state."""
     rows = []
-    with StockWorlds(robot, 1) as stock, CompiledWorlds(robot, 1) as compiled:
+    with robot.worlds(1, "stock") as stock, robot.worlds(1, "compiled") as compiled:
         for step in range(steps):
             if step % _EPISODE_STEPS == 0:
                 state, _ = stock.reset(), compiled.reset()
-            compiled.follow(state)
+            _follow(compiled, stock, state)
             command = commands(state, step)
             state, other = stock.step(command), compiled.step(command)
             moved = np.abs(state.link_positions - other.link_positions).max()
-            sped = max(np.abs(getattr(state, name) - getattr(other, name)).max(initial=0) for name in _SPEEDS)
+            sped = np.max([np.abs(getattr(state, name) - getattr(other, name)).max(initial=0) for name in _SPEEDS])
             rows.append((moved, sped, state.contact_forces.any()))
     return StepErrors(*map(np.array, zip(*rows, strict=True)))
 
 
+def _follow(compiled: RobotWorlds, stock: RobotWorlds, state: RobotState) -> None:
+    pose = {name: getattr(state, name) for name in Pose._fields if compiled.robot.is_floating or "joint" in name}
+    if compiled.robot.simulator == "mujoco":
+        # A state lacks ball joints and the scene's objects, so both engines start those afresh.
+        stock.reset(**pose)
+        compiled.reset(**pose)
+    else:
+        # Bullet gains one contact point in a substep, so the engine keeps those that it has.
+        simulation: Any = compiled.simulation
+        simulation.follow(np.arange(1), *compiled.start_rows(1, pose))
+
+
 def resting_height(worlds: RobotWorlds) -> float:
-    """Of the base, after it is dropped while holding its start pose."""
+    """Of the base, after it is dropped under the commands of its start."""
     state = worlds.reset(base_position=worlds.defaults["base_position"] + np.array([0, 0, _DROP_METRES]))
     for _ in range(round(_DROP_SECONDS / worlds.robot.step_seconds)):
-        state = worlds.step(worlds.robot.start_pose)
+        state = worlds.step(worlds.robot.start_controls)
     return float(state.base_position[0, 2])
 
 
 def steps_a_second(worlds: RobotWorlds) -> float:
-    """On one core, over an episode of `swaying`."""
+    """On one core, over an episode of `sine_commands`."""
     worlds.reset()
+    commands = [sine_commands(worlds.robot, step) for step in range(_EPISODE_STEPS)]
     started = time.process_time()
-    for step in range(_EPISODE_STEPS):
-        worlds.step(swaying(worlds.robot, step))
+    for command in commands:
+        worlds.step(command)
     return _EPISODE_STEPS * worlds.size / (time.process_time() - started)

@@ -6,10 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlspark.core.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.episodes import Observation, TaskEpisodes
-from rlspark.robots.stock import StockWorlds
 from rlspark.robots.task import RobotTask
 
 
@@ -33,9 +31,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         return _first(step.observations), step.rewards.item(), step.terminated.item(), step.truncated.item(), info
 
     def render(self) -> Any:
-        if not isinstance(worlds := self._episodes.worlds, StockWorlds):
-            raise InputError('Only engine="stock" can draw a robot.')
-        return worlds.picture(self._episodes.state)
+        return self._episodes.worlds.picture(self._episodes.state)
 
     def close(self) -> None:
         self._episodes.worlds.close()

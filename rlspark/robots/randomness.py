@@ -61,6 +61,6 @@ class Randomisation(Settings):
             "joint_positions": np.clip(robot.start_pose + offsets, *robot.joint_limits),
             "mass_scale": random.uniform(*self.mass, len(robot.link_names)),
             "friction": random.uniform(*self.friction),
-            "motor_strength": random.uniform(*self.motor_strength, joints),
+            "motor_strength": random.uniform(*self.motor_strength, len(robot.actuator_names)),
             **{name: random.uniform(-self.base_velocity, self.base_velocity, 3) for name in speeds},
         }

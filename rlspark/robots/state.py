@@ -1,22 +1,10 @@
-"""What both engines take at a reset and give after a step: one row of numbers for each world."""
+"""What a reset or a step gives: named views of each world's `Report`."""
 
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
-from rlspark.policy.parameters import Array
-
-
-def start_widths(joints: int, links: int) -> dict[str, int]:
-    """The keywords of a reset in the order of its row, with the columns that each takes."""
-    base = {"base_position": 3, "base_orientation": 4, "base_velocity": 3, "base_angular_velocity": 3}
-    variation = {"mass_scale": links, "friction": 1, "motor_strength": joints}
-    return {"joint_positions": joints, "joint_velocities": joints} | base | variation
-
-
-def split(rows: Array, widths: list[int]) -> list[Array]:
-    return [rows[..., end - width : end] for end, width in zip(accumulate(widths), widths, strict=True)]
+from rlspark.sim.simulation import Array, Report, Sizes, split
 
 
 class RobotState:
@@ -26,14 +14,14 @@ class RobotState:
 
     Attributes:
         joint_positions, joint_velocities: [worlds, joints]
-        torques: What each motor gave in the last substep, [worlds, joints].
+        torques: What the motors gave each joint in the last substep, [worlds, joints].
         base_position, base_orientation, base_velocity, base_angular_velocity: [worlds, 3 or 4]
         link_positions, link_orientations: [worlds, links, 3 or 4]
         contact_forces: The sum on each link in the last substep, [worlds, links, 3].
     """
 
     def __init__(self, rows: Array, joints: int, links: int) -> None:
-        parts = split(rows, [joints, joints, 3, 3, joints, 3 * links, 4 * links, 3 * links])
+        parts = split(rows, Report.widths(Sizes(joints, links, actuators=0)))
         self.joint_positions, self.joint_velocities, self.base_velocity, self.base_angular_velocity = parts[:4]
         self.torques = parts[4]
         by_link = (part.reshape(len(rows), links, part.shape[1] // links) for part in parts[5:])

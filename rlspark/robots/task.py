@@ -38,7 +38,7 @@ class RobotTask:
 
     @property
     def action_size(self) -> int:
-        return len(self.robot.joint_names)
+        return len(self.robot.actuator_names)
 
     def placement(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords of `worlds.reset` for the episodes that begin. `options` are a curriculum's."""
@@ -50,10 +50,11 @@ class RobotTask:
     def control(self, actions: Array) -> Array:
         """The commands of `worlds.step`, from actions between -1 and 1. Torques span the effort limits."""
         if self.robot.kp is not None:
-            return np.asarray(self.robot.start_pose + self.action_scale * actions)
-        if not np.isfinite(self.robot.effort_limits).all():
+            return np.asarray(self.robot.start_controls + self.action_scale * actions)
+        lower, upper = self.robot.control_limits
+        if not np.isfinite(upper - lower).all():
             raise InputError(f"A joint of {self.robot.name} has no effort limit to scale to. Write control(actions).")
-        return np.asarray(self.robot.effort_limits * actions)
+        return np.asarray((upper + lower) / 2 + (upper - lower) / 2 * actions)
 
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
         """The terms by name. The reward is their sum, and each is logged as `reward/NAME`."""

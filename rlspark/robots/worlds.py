@@ -1,59 +1,91 @@
-"""The calls that both engines answer."""
+"""Copies of a robot on any engine, behind calls that check what they are given."""
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+import reprlib
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
+import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspark.core.errors import InputError, unknown_name
-from rlspark.policy.parameters import Array
+from rlspark.robots.engines import make_simulation
 from rlspark.robots.robot import Robot
-from rlspark.robots.state import RobotState, start_widths
+from rlspark.robots.state import RobotState
+from rlspark.sim.simulation import Array, Pose, Variation, split
+
+if TYPE_CHECKING:
+    from rlspark.robots.camera import Camera
+
+_FOR_ACTUATORS = ("motor_strength", "kp_scale", "kd_scale")
 
 
-class RobotWorlds(ABC):
-    """Copies of a robot, each alone on its floor. `rows` are the numbers of some, and by default all."""
+class RobotWorlds:
+    """Copies of a robot, each alone in its scene. `rows` are the numbers of some, and by default all.
 
-    engine: ClassVar[str]
+    Attributes:
+        engine: "compiled" or "stock".
+        simulation: The engine itself. A compiled one has `snapshot(rows)`, `restore(rows, ...)` and `snapshot_size`.
+        defaults: What `reset` takes for a keyword that is left out.
+    """
 
-    def __init__(self, robot: Robot, size: int, base_pose: Array) -> None:
-        self.robot, self.size = robot, size
-        self._counts = len(robot.joint_names), len(robot.link_names)
-        self._widths = start_widths(*self._counts)
-        self.defaults: dict[str, Any] = dict.fromkeys(self._widths, 0.0)
-        """What `reset` takes for a keyword that is left out."""
-        self.defaults |= dict.fromkeys(["mass_scale", "friction", "motor_strength"], 1.0)
-        self.defaults |= {"joint_positions": robot.start_pose, "base_position": base_pose[:3]}
-        self.defaults |= {"base_orientation": base_pose[3:]}
+    def __init__(self, robot: Robot, size: int, engine: str) -> None:
+        self.robot, self.size, self.engine = robot, size, engine
+        self._sizes = sizes = robot.description.sizes
+        self._widths = dict(
+            zip(Pose._fields + Variation._fields, Pose.widths(sizes) + Variation.widths(sizes), strict=True)
+        )
+        self._followers = [mimic.follower for mimic in robot.description.mimics]
+        self.defaults: dict[str, Any] = _start(robot)._asdict() | dict.fromkeys(Variation._fields, 1.0)
+        self.defaults["com_offset"] = 0.0
+        self._default_row = np.hstack(
+            [_fitted(name, self.defaults[name], 1, width) for name, width in self._widths.items()]
+        )
+        self.simulation = make_simulation(robot, size, engine)
         self.reset()
 
     def reset(self, rows: ArrayLike | None = None, **start: ArrayLike) -> RobotState:
         """Starts these worlds afresh, and returns their state. Each keyword is one value, or a row for each world.
 
         Keyword Args:
-            joint_positions, joint_velocities: For each joint.
-            base_position, base_orientation, base_velocity, base_angular_velocity: Of a base that is not fixed.
+            joint_positions, joint_velocities: For each joint. A URDF's mimic joints follow their leaders.
+            base_position, base_orientation, base_velocity, base_angular_velocity: Of a base that floats.
             mass_scale: Multiplies each link's mass and inertia.
-            friction: The floor's coefficient, which multiplies each link's own.
-            motor_strength: Multiplies each motor's torque, after its limit.
+            com_offset: Moves each link's centre of mass, as [links, 3] in the link's frame.
+            friction: Multiplies the sliding friction of every contact.
+            motor_strength: Multiplies each actuator's force, after its limit.
+            kp_scale, kd_scale: Multiply each servo's gains.
+            armature_scale, damping_scale, joint_friction_scale: Multiply those of each joint.
         """
         chosen = self._rows(rows)
-        return RobotState(self._start(chosen, self.start_rows(len(chosen), start)), *self._counts)
+        return self._state(self.simulation.start(chosen, *self.start_rows(len(chosen), start)))
 
     def step(self, commands: ArrayLike) -> RobotState:
-        """Holds a torque on each joint for one step or, if the robot has `kp`, a target position."""
-        return RobotState(self._step(_fitted("The commands", commands, self.size, self._counts[0])), *self._counts)
+        """Holds a command on each of `robot.actuator_names` for one step: a torque, a control or a target position."""
+        commands = self._without_followers(_numbers("The commands", commands))
+        return self._state(self.simulation.step(_fitted("The commands", commands, self.size, self._sizes.actuators)))
 
     def push(self, velocities: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Adds to the velocity of each base."""
-        if not self.robot.description.masses[0]:
+        if not self.robot.is_floating:
             raise InputError(f"The base of {self.robot.name} is fixed, so it cannot be pushed.")
         chosen = self._rows(rows)
-        self._push(chosen, _fitted("The push", velocities, len(chosen), 3))
+        self.simulation.push(chosen, _fitted("The push", _finite("The push", velocities), len(chosen), 3))
 
-    def close(self) -> None:  # noqa: B027 (only the stock engine holds anything)
-        pass
+    def picture(
+        self, state: RobotState, row: int = 0, *, camera: str | None = None, size: tuple[int, int] = (480, 360)
+    ) -> Array:
+        """One world in the `state` of the last step, as RGB of `size` across and down. It needs no display.
+
+        `camera` names one of an MJCF file's. By default the view follows the robot from its side.
+        """
+        return self._camera.picture(state, int(self._rows(row)[0]), camera, size)
+
+    def close(self) -> None:
+        if camera := vars(self).pop("_camera", None):
+            camera.close()
+        self.simulation.close()
 
     def __enter__(self) -> Self:
         return self
@@ -61,30 +93,98 @@ class RobotWorlds(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start_rows(self, count: int, start: dict[str, Any]) -> Array:
-        for name in start.keys() - self._widths.keys():
-            raise unknown_name("keyword of reset", name, self._widths)
-        if not self.robot.description.masses[0] and any(name.startswith("base_") for name in start):
+    def start_rows(self, count: int, start: dict[str, Any]) -> tuple[Array, Array]:
+        """The keywords of `reset` as the poses and the variations of a `Simulation`."""
+        rows = np.repeat(self._default_row, count, axis=0)
+        columns = dict(zip(self._widths, split(rows, list(self._widths.values())), strict=True))
+        for name, values in start.items():
+            if name not in columns:
+                raise unknown_name("keyword of reset", name, columns)
+            columns[name][:] = _fitted(name, self._checked(name, values), count, self._widths[name])
+        positions, speeds = columns["joint_positions"], columns["joint_velocities"]
+        for mimic in self.robot.description.mimics:
+            positions[:, mimic.follower] = mimic.offset + mimic.multiplier * positions[:, mimic.leader]
+            speeds[:, mimic.follower] = mimic.multiplier * speeds[:, mimic.leader]
+        lengths = np.linalg.norm(columns["base_orientation"], axis=1, keepdims=True)
+        if not lengths.all():
+            raise InputError("base_orientation is a quaternion, x, y, z, w. For no rotation, give (0, 0, 0, 1).")
+        columns["base_orientation"] /= lengths
+        end = sum(Pose.widths(self._sizes))
+        return rows[:, :end], rows[:, end:]
+
+    @cached_property
+    def _camera(self) -> "Camera":
+        from rlspark.robots.camera import Camera
+
+        return Camera(self.robot, self.simulation)
+
+    def _checked(self, name: str, values: ArrayLike) -> Array:
+        if name.startswith("base_") and not self.robot.is_floating:
             raise InputError(f"The base of {self.robot.name} is fixed. Place it with Robot(base_position=...).")
-        values = {
-            name: _fitted(name, each, count, self._widths[name]) for name, each in (self.defaults | start).items()
-        }
-        if not (values["mass_scale"] > 0).all():
-            raise InputError(f"mass_scale must be above 0, not {values['mass_scale'].min()}.")
-        return np.hstack(list(values.values()))
+        array = _finite(name, values)
+        if name == "com_offset":
+            return _flat_offsets(array, self._sizes.links)
+        if name == "mass_scale" and (array <= 0).any():
+            raise InputError(f"mass_scale must be above 0, not {array.min()}.")
+        if name in Variation._fields and (array < 0).any():
+            raise InputError(f"{name} must be 0 or more, not {array.min()}.")
+        return self._without_followers(array) if name in _FOR_ACTUATORS else array
+
+    def _without_followers(self, array: Array) -> Array:
+        """A row for each joint will do for the actuators, where the only joints without one are mimics."""
+        is_for_joints = self._followers and array.shape[-1:] == (self._sizes.joints,)
+        return np.delete(array, self._followers, axis=-1) if is_for_joints else array
 
     def _rows(self, rows: ArrayLike | None) -> Array:
         every = np.arange(self.size)
-        return every if rows is None else np.atleast_1d(every[np.asarray(rows)] if np.size(rows) else every[:0])
+        if rows is None:
+            return every
+        try:
+            return np.ravel(every[np.asarray(rows)] if np.size(rows) else every[:0])
+        except IndexError:
+            raise InputError(f"rows must be numbers of worlds, from 0 to {self.size - 1}, not {rows}.") from None
 
-    @abstractmethod
-    def _start(self, rows: Array, starts: Array) -> Array: ...
+    def _state(self, reports: Array) -> RobotState:
+        return RobotState(reports, self._sizes.joints, self._sizes.links)
 
-    @abstractmethod
-    def _step(self, commands: Array) -> Array: ...
 
-    @abstractmethod
-    def _push(self, rows: Array, velocities: Array) -> None: ...
+def _start(robot: Robot) -> Pose:
+    """The model's keyframe, in the terms of a state."""
+    description, model = robot.description, robot.description.model
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_kinematics(model, data)
+    base, joint = data.body(description.links[0]), description.free_joint
+    speeds = np.zeros(6) if joint is None else data.qvel[model.jnt_dofadr[joint] :][:6]
+    return Pose(
+        joint_positions=robot.start_pose,
+        joint_velocities=data.qvel[model.jnt_dofadr[list(description.joints)]],
+        base_position=base.xpos.copy(),
+        base_orientation=np.roll(base.xquat, -1),
+        base_velocity=speeds[:3].copy(),
+        base_angular_velocity=base.xmat.reshape(3, 3) @ speeds[3:],
+    )
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    with suppress(ValueError):
+        if (array := np.asarray(values)).dtype.kind in "biuf":
+            return array
+    raise InputError(f"{name} must be an array of numbers, not {reprlib.repr(values)}.")
+
+
+def _finite(name: str, values: ArrayLike) -> Array:
+    array = _numbers(name, values)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite, not {array[~np.isfinite(array)][0]}.")
+    return array
+
+
+def _flat_offsets(array: Array, links: int) -> Array:
+    """From [3], [links, 3] or [worlds, links, 3]."""
+    if array.shape == (3,):
+        return np.tile(array, links)
+    return array.reshape(*array.shape[:-2], 3 * links) if array.shape[-2:] == (links, 3) else array
 
 
 def _fitted(name: str, values: ArrayLike, count: int, width: int) -> Array:

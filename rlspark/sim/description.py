@@ -1,12 +1,24 @@
 """The one description of a robot in its scene, from which every engine is built."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from rlspark.sim.files import Contact
 from rlspark.sim.simulation import Sizes
+
+
+class Mimic(NamedTuple):
+    """A joint of a URDF that follows another. Both are places in `Description.joints`."""
+
+    follower: int
+    leader: int
+    offset: float
+    multiplier: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +39,16 @@ class Description:
     """The most force that each actuator gives for each unit of speed that it is short of its limit."""
     newton_iterations: int | None = None
     """Caps the solver of MuJoCo's compiled step, which otherwise converges."""
+    contacts: Mapping[int, Contact] = field(default_factory=dict)
+    """By body, what a URDF tells PyBullet about its contacts."""
+    mimics: tuple[Mimic, ...] = ()
+    """A joint that both follows and leads comes before its followers."""
+    repairs: tuple[str, ...] = ()
+    """A sentence for each way in which the model departs from the file, or may surprise its author."""
+
+    @property
+    def masses(self) -> NDArray[np.float64]:
+        return np.asarray(self.model.body_mass[list(self.links)])
 
     @property
     def sizes(self) -> Sizes:

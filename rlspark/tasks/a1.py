@@ -23,6 +23,8 @@ class Walk(RobotTask):
         substeps=4,
         kp=30,
         kd=0.6,
+        armature=0,
+        simulator="mujoco",
         solver_iterations=10,
     )
     randomisation = Randomisation(

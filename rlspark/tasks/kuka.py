@@ -21,6 +21,7 @@ class Reach(RobotTask):
         substeps=25,
         kp=(1000, 1000, 500, 500, 100, 50, 5),
         kd=(20, 40, 8, 15, 1, 1, 0),
+        simulator="mujoco",
         solver_iterations=5,
     )
     randomisation = Randomisation(mass=(0.8, 1.2), motor_strength=(0.9, 1.1), joint_positions=0.3)

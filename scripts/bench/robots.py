@@ -30,7 +30,7 @@ def errors(name: str, steps: int) -> comparison.StepErrors:
     """A1 trots under a trained policy, and the others sway about their start pose."""
     robot = robot_named(name)
     return comparison.step_errors(
-        robot, steps, _trotting() if name == "A1" else lambda _, n: comparison.swaying(robot, n)
+        robot, steps, _trotting() if name == "A1" else lambda _, n: comparison.sine_commands(robot, n)
     )
 
 

@@ -30,7 +30,7 @@ def test_one_step_matches_along_episodes(name):
 
 
 def test_every_shape_and_joint_matches_and_rests_alike(toy):
-    errors = comparison.step_errors(toy, 100, lambda _, step: comparison.swaying(toy, step))
+    errors = comparison.step_errors(toy, 100, lambda _, step: comparison.sine_commands(toy, step))
     assert errors.touching.mean() > 0.5 and np.quantile(errors.velocities, 0.9) < 1e-2
     ours, theirs = (comparison.resting_height(toy.worlds(1, engine)) for engine in ("compiled", "stock"))
     assert ours == pytest.approx(theirs, abs=0.01)
@@ -76,7 +76,7 @@ def test_mjcf_with_self_collision_and_a_fixed_arm_with_no_shapes(tmp_path):
     )
     for robot in (arm, Robot("mjcf/hopper.xml"), Robot("mjcf/humanoid_symmetric.xml", self_collision=True)):
         robot = comparison.with_gains(robot)
-        errors = comparison.step_errors(robot, 30, lambda _, step, robot=robot: comparison.swaying(robot, step))
+        errors = comparison.step_errors(robot, 30, lambda _, step, robot=robot: comparison.sine_commands(robot, step))
         assert np.median(errors.velocities) < 1e-3 and np.median(errors.positions) < 1e-5
 
 
@@ -110,5 +110,5 @@ def test_a_robot_with_as_many_joints_as_a_humanoid_with_hands(tmp_path):
         parent = 0 if number % 5 == 1 else number - 1
         parts += [link(f"l{number}", '<sphere radius=".03"/>'), joint(f"l{parent}", f"l{number}")]
     robot = Robot(urdf(tmp_path, *parts), kp=3, kd=0.1)
-    errors = comparison.step_errors(robot, 10, lambda _, step: comparison.swaying(robot, step))
+    errors = comparison.step_errors(robot, 10, lambda _, step: comparison.sine_commands(robot, step))
     assert np.median(errors.velocities) < 1e-2

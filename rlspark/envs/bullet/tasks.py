@@ -28,7 +28,7 @@ class TaskWorlds(KernelWorlds, engine="compiled task"):
 
     def _allocate(self, size: int) -> None:
         self._episodes = TaskEpisodes(self._task, size, "compiled")
-        self._batch = cast(Any, self._episodes.worlds).batch
+        self._batch = cast(Any, self._episodes.worlds).simulation
         self._finals, self._totals = np.zeros((2, size, len(self._names)))
 
     def reset(self, rows: Array, seeds: Array, options: Options = None) -> Array:

@@ -1,0 +1,91 @@
+"""Pictures of a robot's worlds, with no display."""
+
+from typing import Annotated, Any
+
+import mujoco
+import numpy as np
+from msgspec import Meta
+from PIL import Image
+
+from rlspark.core.errors import InputError, unknown_name
+from rlspark.core.validation import checked
+from rlspark.robots.rendering import Renderer
+from rlspark.robots.robot import Robot
+from rlspark.robots.state import RobotState
+from rlspark.sim.mujoco.stock import StockMujoco
+from rlspark.sim.scene import describe
+from rlspark.sim.simulation import Array, Simulation
+
+_Pixels = Annotated[int, Meta(ge=1, le=4096)]
+
+
+class Camera:
+    """MuJoCo draws every engine's worlds. Only what a `setup` has added is drawn by PyBullet."""
+
+    def __init__(self, robot: Robot, simulation: Simulation) -> None:
+        self._robot, self._simulation = robot, simulation
+        self._description = describe(robot.files, robot, visual=True)
+        self._data = mujoco.MjData(self._description.model)
+        mujoco.mj_resetDataKeyframe(self._description.model, self._data, 0)
+        self._view = self._side_view()
+        self._renderers: dict[tuple[int, int], Renderer] = {}
+
+    def picture(self, state: RobotState, row: int, camera: str | None, size: tuple[int, int]) -> Array:
+        size = checked("size", size, tuple[_Pixels, _Pixels])
+        if self._robot.setup is not None:
+            return self._pybullet_picture(row, camera, size)
+        view = self._view if camera is None else self._named_view(camera)
+        self._pose(state, row)
+        if size not in self._renderers:
+            self._renderers[size] = Renderer(self._description.model, *size)
+        return self._renderers[size].draw(self._data, view)
+
+    def close(self) -> None:
+        while self._renderers:
+            self._renderers.popitem()[1].close()
+
+    def _pybullet_picture(self, row: int, camera: str | None, size: tuple[int, int]) -> Array:
+        if camera is not None:
+            raise InputError(f"{self._robot.name} has a setup, so PyBullet draws it, and only from the side.")
+        simulation: Any = self._simulation
+        return np.asarray(Image.fromarray(simulation.picture(row, self._description)).resize(size))
+
+    def _pose(self, state: RobotState, row: int) -> None:
+        description, model, data = self._description, self._description.model, self._data
+        if isinstance(self._simulation, StockMujoco):  # which also knows where the scene's objects are
+            data.qpos[:] = self._simulation.data(row).qpos
+        data.qpos[model.jnt_qposadr[list(description.joints)]] = state.joint_positions[row]
+        if (joint := description.free_joint) is not None:
+            pose = *state.base_position[row], *np.roll(state.base_orientation[row], 1)
+            data.qpos[model.jnt_qposadr[joint] :][:7] = pose
+        self._place_shapes()
+        if model.body_jntnum[description.links[0]]:
+            self._view.lookat[:2] = state.base_position[row, :2]
+
+    def _place_shapes(self) -> None:
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_flex, mujoco.mj_tendon):
+            stage(self._description.model, self._data)
+
+    def _side_view(self) -> mujoco.MjvCamera:
+        """From far enough to show the whole robot at its start, with room to move."""
+        model, data, links = self._description.model, self._data, list(self._description.links)
+        self._place_shapes()
+        geoms = np.isin(model.geom_bodyid, links)
+        centres, radii = data.geom_xpos[geoms], model.geom_rbound[geoms, None]
+        corners = np.vstack([centres - radii, centres + radii, data.xpos[links]])
+        lowest, highest = corners.min(axis=0), corners.max(axis=0)
+        view = mujoco.MjvCamera()
+        view.lookat, view.distance = (lowest + highest) / 2, 1.5 * np.linalg.norm(highest - lowest) or 1
+        view.azimuth, view.elevation = 115, -15
+        return view
+
+    def _named_view(self, name: str) -> mujoco.MjvCamera:
+        model = self._description.model
+        names = [model.camera(number).name for number in range(model.ncam)]
+        if not names:
+            raise InputError(f"{self._robot.name} has no <camera>. Leave camera out for a view from the side.")
+        if name not in names:
+            raise unknown_name(f"camera of {self._robot.name}", name, names)
+        view = mujoco.MjvCamera()
+        view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, names.index(name)
+        return view

@@ -1,0 +1,100 @@
+"""The steps from a robot's files to its `Description`, in order."""
+
+import mujoco
+import numpy as np
+
+from rlspark.sim.actuators import resting_controls
+from rlspark.sim.description import Description
+from rlspark.sim.files import RobotFiles
+from rlspark.sim.scene.collisions import filter_collisions
+from rlspark.sim.scene.draft import Draft
+from rlspark.sim.scene.floor import stand
+from rlspark.sim.scene.motors import add_motors, set_armature, speed_limits, steady_servos
+from rlspark.sim.scene.settings import SceneSettings
+from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
+
+URDF_TIMESTEP = 1 / 240
+URDF_FRICTION = 0.5
+
+_Integrator = mujoco.mjtIntegrator
+# MuJoCo's own impedance of 0.9 lets a light link sink a radian past its limit, and creep under dry friction.
+_HARD_IMPEDANCE = 0.999
+
+
+def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -> Description:
+    """With no settings, an MJCF scene is unchanged. With `visual`, the model has the shapes that are only seen."""
+    draft = Draft(files, visual)
+    original, was_floating = draft.model, draft.free_joint(draft.links[0]) is not None
+    for sensor in list(draft.spec.sensors):  # Nothing reads them, and they may name what is about to go.
+        draft.spec.delete(sensor)
+    _set_options(draft, settings)
+    start = take_keyframe(draft)
+    pose_joints(draft, settings, start)
+    place_base(draft, settings, start)
+    fix_or_free_base(draft, settings.fixed_base, start)
+    stand(draft, settings, start)
+    filter_collisions(draft, settings, start.qpos, was_floating)
+    add_motors(draft, settings)
+    if settings.armature is not None:
+        set_armature(draft, settings.armature)
+    draft.spec.add_key(name="start")
+    draft.compile()
+    # PyBullet's engines split a substep until the gains are stable.
+    if settings.kp is not None and settings.armature is None and settings.simulator != "pybullet":
+        steady_servos(draft, start.qpos)
+    _write_keyframe(draft.model, original, settings, start)
+    if not draft.model.nv:
+        draft.repairs.append("Nothing in it can move, since its base is fixed and it has no joints.")
+    limits, slopes = speed_limits(draft, start.qpos)
+    return Description(
+        model=draft.model,
+        substeps=settings.substeps,
+        links=tuple(draft.links),
+        joints=tuple(draft.joints),
+        start_qpos=start.qpos,
+        speed_limits=limits,
+        speed_slopes=slopes,
+        newton_iterations=settings.newton_iterations,
+        contacts={draft.model.body(name).id: contact for name, contact in draft.file.contacts.items()},
+        mimics=find_mimics(draft),
+        repairs=tuple(draft.repairs),
+    )
+
+
+def _set_options(draft: Draft, settings: SceneSettings) -> None:
+    option = draft.spec.option
+    option.timestep = settings.timestep or (option.timestep if draft.is_mjcf else URDF_TIMESTEP)
+    is_explicit = _Integrator(option.integrator) in (_Integrator.mjINT_EULER, _Integrator.mjINT_RK4)
+    if is_explicit and (settings.kp is not None or not draft.is_mjcf):
+        option.integrator = _Integrator.mjINT_IMPLICITFAST
+    if not draft.is_mjcf:
+        _complete_urdf(draft)
+
+
+def _complete_urdf(draft: Draft) -> None:
+    """Gives MuJoCo what a URDF takes for granted: limits, dry friction and mimics that do not yield."""
+    quickest = 2 * draft.spec.option.timestep, 1
+    for joint in draft.spec.joints:
+        joint.solref_limit = joint.solref_friction = quickest
+        joint.solimp_limit[:2] = joint.solimp_friction[:2] = _HARD_IMPEDANCE
+    for equality in draft.spec.equalities:
+        equality.solref, equality.solimp[:2] = quickest, _HARD_IMPEDANCE
+    for body in draft.spec.bodies[1:]:
+        body.simple = False  # so that its centre of mass can be moved
+        contact = draft.file.contacts.get(body.name)
+        if contact is None or contact.lateral_friction is None:
+            for geom in body.geoms:
+                geom.friction[0] = URDF_FRICTION
+
+
+def _write_keyframe(model: mujoco.MjModel, original: mujoco.MjModel, settings: SceneSettings, start: Start) -> None:
+    """The model's one keyframe is its start, with controls that hold it."""
+    model.key_qpos[0], model.key_qvel[0] = start.qpos, start.qvel
+    model.key_ctrl[0] = resting_controls(model, start.qpos)
+    if not original.nkey:
+        return
+    model.key_mpos[0], model.key_mquat[0] = original.key_mpos[0], original.key_mquat[0]
+    if settings.kp is None and settings.joint_positions is None:
+        model.key_act[0] = original.key_act[0]
+        if np.any(original.key_ctrl[0]):
+            model.key_ctrl[0] = original.key_ctrl[0]

@@ -1,0 +1,47 @@
+"""What a user may say about a robot beyond its file."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from rlspark.core.errors import InputError
+from rlspark.core.validation import Finite, NonNegative, Settings, setting
+
+Gains = NonNegative | tuple[NonNegative, ...]
+Iterations = Annotated[int, Meta(ge=1, le=1000)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SceneSettings(Settings):
+    """None leaves a choice to the file."""
+
+    simulator: Literal["mujoco", "pybullet"] | None = setting(
+        None, '"mujoco" or "pybullet". MuJoCo, unless `setup` or `solver_iterations` is given.'
+    )
+    fixed_base: bool | None = setting(None, "Bolts the base in place, or frees it. By default as the file says.")
+    base_position: tuple[Finite, Finite, Finite] | None = setting(None, "Where it starts. By default on the floor.")
+    base_orientation: tuple[Finite, Finite, Finite, Finite] | None = setting(None, "How it starts, as x, y, z, w.")
+    joint_positions: Finite | tuple[Finite, ...] | None = setting(
+        None, "The start pose, which is kept within the limits. By default an MJCF file's first keyframe, or 0."
+    )
+    timestep: Annotated[float, Meta(gt=0, le=0.1)] | None = setting(
+        None, "Seconds in a substep. By default an MJCF file's own, or 1/240."
+    )
+    substeps: Iterations = setting(4, "Substeps in a step.")
+    kp: Gains | None = setting(None, "Makes `step` take target positions: torque for each unit of error.")
+    kd: Gains = setting(0.0, "With `kp`, torque against each unit of speed.")
+    armature: Gains | None = setting(
+        None, "Each motor's inertia at its joint. By default the file's, and more where the gains need it."
+    )
+    self_collision: bool | None = setting(None, "Lets links hit each other. By default only an MJCF file's do.")
+    exclude_collisions: tuple[tuple[str, str], ...] = setting((), "Pairs of links that pass through each other.")
+    newton_iterations: Iterations | None = setting(None, "Caps the compiled MuJoCo solver, which otherwise converges.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kp is None and np.any(self.kd):
+            raise InputError("kd is a gain of position control. Give kp too.")
+        if self.base_orientation is not None and not any(self.base_orientation):
+            raise InputError("base_orientation is a quaternion, x, y, z, w. For no rotation, give (0, 0, 0, 1).")
