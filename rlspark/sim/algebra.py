@@ -6,7 +6,7 @@ A spatial vector is its angular part followed by its linear part, as in Feathers
 
 import numpy as np
 
-from rlspark.sim.compiler import Scalar, Vector, polynomial, sin_cos, sqrt, vector
+from rlspark.sim.compiler import Scalar, Vector, atan2, clip, maximum, polynomial, select, sin_cos, sqrt, vector
 
 ZERO = vector(0.0, 0.0, 0.0)
 IDENTITY = np.eye(3).astype(object)
@@ -31,9 +31,46 @@ def cross(a: Vector, b: Vector) -> Vector:
     return vector(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
+def sign(x: Scalar) -> Scalar:
+    """That of zero is 1."""
+    return select(x < 0, -1.0, 1.0)
+
+
+def largest(a: Vector) -> Vector:
+    """A 1 in the place of the largest of three, and 0 in the others. A product with it picks that place."""
+    first = select((a[0] >= a[1]) & (a[0] >= a[2]), 1.0, 0.0)
+    second = select(a[1] >= a[2], 1 - first, 0.0)
+    return vector(first, second, 1 - first - second)
+
+
+def perpendicular(unit: Vector) -> Vector:
+    """The unit vector across it that is nearest to y, or to z where it is itself near y."""
+    start = select(abs(unit[1]) < 0.5, IDENTITY[1], UP)
+    across = start - unit * (unit @ start)
+    return join(across * (1 / norm(across)))
+
+
+def nearest_on_segments(
+    middle: Vector, axis: Vector, half: Scalar, other_middle: Vector, other_axis: Vector, other_half: Scalar
+) -> tuple[Vector, Vector]:
+    """The nearest points of two segments, each given by its middle, a unit vector along it and half its length."""
+    offset, cosine = other_middle - middle, axis @ other_axis
+    both = cross(axis, other_axis)
+    unbounded = cross(offset, other_axis) @ both / maximum(both @ both, 1e-14)
+    other_share = clip(clip(unbounded, -half, half) * cosine - offset @ other_axis, -other_half, other_half)
+    share = clip(offset @ axis + other_share * cosine, -half, half)
+    return middle + axis * share, other_middle + other_axis * other_share
+
+
 def cross_motion(a: Vector, b: Vector) -> Vector:
     """The rate of change of the spatial motion `b` that is carried along at the velocity `a` (equation 2.33)."""
     return join(cross(a[:3], b[:3]), cross(a[:3], b[3:]) + cross(a[3:], b[:3]))
+
+
+def cross_force(velocity: Vector, force: Vector) -> Vector:
+    """The same for a spatial force or momentum (equation 2.34)."""
+    spin, drift = velocity[:3], velocity[3:]
+    return join(cross(spin, force[:3]) + cross(drift, force[3:]), cross(spin, force[3:]))
 
 
 def point_velocity(velocity: Vector, point: Vector) -> Vector:
@@ -74,6 +111,13 @@ def compose(a: Vector, b: Vector) -> Vector:
 
 def inverse(quaternion: Vector) -> Vector:
     return join(-quaternion[:3], quaternion[3])
+
+
+def rotation_vector(quaternion: Vector) -> Vector:
+    """The axis times the angle, the short way round."""
+    sine, cosine = norm(quaternion[:3]), quaternion[3]
+    angle = 2 * atan2(sine, abs(cosine))
+    return join(quaternion[:3] * (select(cosine < 0, -angle, angle) / maximum(sine, 1e-15)))
 
 
 def turn(quaternion: Vector, rotation: Vector) -> Vector:

@@ -1,6 +1,6 @@
 """Rigid-body algorithms on a tree, for both simulators. Sections are those of Featherstone (2008)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -38,12 +38,25 @@ class Inertia:
             self.mass + other.mass, self.first_moment + other.first_moment, self.rotational + other.rotational
         )
 
+    @property
+    def matrix(self) -> Vector:
+        skew = vector(*(cross(axis, self.first_moment) for axis in IDENTITY))
+        return np.block([[self.rotational, skew], [-skew, IDENTITY * self.mass]])
+
     def __matmul__(self, motion: Vector) -> Vector:
         angular, linear = motion[:3], motion[3:]
         return join(
             self.rotational @ angular + cross(self.first_moment, linear),
             linear * self.mass + cross(angular, self.first_moment),
         )
+
+
+def add_outer(matrix: LowerTriangle, weight: Scalar, sparse: Mapping[int, Scalar]) -> None:
+    """Adds a multiple of a sparse vector's outer product with itself."""
+    for i, a in sparse.items():
+        for j, b in sparse.items():
+            if j <= i:
+                matrix[i, j] = matrix.get((i, j), 0.0) + a * weight * b
 
 
 def subtree_sums(tree: Tree, items: Sequence[Any]) -> list[Any]:

@@ -22,6 +22,13 @@ class Tree:
         return [range(body, end) for body, end in enumerate(ends)]
 
     @cached_property
+    def own_dofs(self) -> list[list[int]]:
+        """For each body, the degrees of freedom between it and its parent."""
+        return [
+            [dof for dof, moved in enumerate(self.dof_bodies) if moved == body] for body in range(len(self.parents))
+        ]
+
+    @cached_property
     def body_dofs(self) -> list[list[int]]:
         """For each body, the degrees of freedom between it and the world, in rising order."""
         return [

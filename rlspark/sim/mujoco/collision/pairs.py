@@ -1,0 +1,103 @@
+"""Which geoms may touch, and with what friction and softness."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from rlspark.sim.compiler import Scalar, Vector
+from rlspark.sim.mujoco.costs import Softness
+from rlspark.sim.mujoco.model import is_disabled
+from rlspark.sim.simulation import Array
+
+PLANE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
+    for name in ("PLANE", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
+)
+
+# By the model's `fricmix`.
+_FRICTION_RULES: list[Callable[..., Array]] = [np.maximum, lambda a, b: np.sqrt(a * b), np.minimum]
+
+
+class Pair(NamedTuple):
+    """The geom of the lower type comes first. A contact's normal points at the second."""
+
+    first: int
+    second: int
+    listed: int | None
+    """Its number among the pairs that the file lists, if it is one."""
+
+
+class Surface(NamedTuple):
+    """How a pair's contacts behave."""
+
+    margin: Scalar
+    frictions: Vector
+    """Two for sliding, one for turning about the normal and two for rolling."""
+    invweights: Vector
+    """Of the two bodies together, for a force and for a torque."""
+    softness: Softness
+
+    @property
+    def numbers(self) -> list[Scalar]:
+        return [self.margin, *self.frictions, *self.invweights, *self.softness]
+
+    @classmethod
+    def from_numbers(cls, numbers: Vector) -> "Surface":
+        return cls(numbers[0], numbers[1:6], numbers[6:8], Softness(*numbers[8:]))
+
+
+def find_pairs(model: mujoco.MjModel) -> list[Pair]:
+    """Those that the file lists, and those that pass its filters."""
+    if is_disabled(model, "contact"):
+        return []
+    listed = np.sort(np.column_stack([model.pair_geom1, model.pair_geom2])).tolist()
+    taken = set(map(tuple, listed))
+    found = [(a, b, None) for a, b in _filtered(model) if (a, b) not in taken]
+    types, trees, welds = model.geom_type, model.body_treeid[model.geom_bodyid], model.body_weldid[model.geom_bodyid]
+    return [
+        Pair(a, b, number) if types[a] <= types[b] else Pair(b, a, number)
+        for a, b, number in [*found, *((a, b, number) for number, (a, b) in enumerate(listed))]
+        if max(trees[a], trees[b]) >= 0 and welds[a] != welds[b]
+    ]
+
+
+def _filtered(model: mujoco.MjModel) -> list[list[int]]:
+    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
+    geoms = solid[np.array(np.triu_indices(len(solid), 1))]
+    bodies = model.geom_bodyid[geoms].astype(np.int64)
+    welds = model.body_weldid[bodies]
+    is_wanted = (model.geom_contype[geoms] & model.geom_conaffinity[geoms[::-1]]).any(axis=0)
+    is_excluded = np.isin((bodies.min(axis=0) << 16) + bodies.max(axis=0), model.exclude_signature)
+    if not is_disabled(model, "filterparent"):
+        is_child = model.body_weldid[model.body_parentid[welds]] == welds[::-1]
+        is_excluded |= is_child.any(axis=0) & welds.all(axis=0)
+    return list(geoms.T[is_wanted & ~is_excluded].tolist())
+
+
+def condim_of(model: mujoco.MjModel, pair: Pair) -> int:
+    if pair.listed is not None:
+        return int(model.pair_dim[pair.listed])
+    return int(max(model.geom_condim[geom] for geom in _rulers(model, pair)))
+
+
+def surface_of(model: mujoco.MjModel, pair: Pair) -> Surface:
+    if (listed := pair.listed) is not None:
+        margin, frictions = model.pair_margin[listed], model.pair_friction[listed]
+        solref, solimp = model.pair_solref[listed], model.pair_solimp[listed]
+    else:
+        rulers = _rulers(model, pair)
+        margin = model.geom_margin[pair.first] + model.geom_margin[pair.second]
+        frictions = _FRICTION_RULES[model.opt.fricmix](*model.geom_friction[rulers])[[0, 0, 1, 2, 2]]
+        solrefs = model.geom_solref[rulers]
+        solref = solrefs.mean(axis=0) if (solrefs[:, 0] > 0).all() else solrefs.min(axis=0)
+        solimp = model.geom_solimp[rulers].mean(axis=0)
+    invweights = model.body_invweight0[model.geom_bodyid[[pair.first, pair.second]]].sum(axis=0)
+    return Surface(float(margin), frictions, invweights, Softness.of(model, solref, solimp))
+
+
+def _rulers(model: mujoco.MjModel, pair: Pair) -> list[int]:
+    """The two geoms whose parameters are mixed. One of higher priority is both."""
+    lead = model.geom_priority[pair.first] - model.geom_priority[pair.second]
+    return [pair.second if lead < 0 else pair.first, pair.first if lead > 0 else pair.second]

@@ -1,0 +1,228 @@
+"""Lists of contacts. A lane fills rows from the top, and a row that it has not filled gives it no force."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from rlspark.sim.algebra import ZERO, cross, force_at, join, norm, perpendicular, point_velocity
+from rlspark.sim.compiler import (
+    Constants,
+    Index,
+    Integers,
+    Memory,
+    Scalar,
+    Table,
+    Value,
+    Vector,
+    equal,
+    loop,
+    maximum,
+    scratch,
+    select,
+    variable,
+    vector,
+    when,
+    when_equal,
+    while_any,
+)
+from rlspark.sim.mujoco.collision.pairs import Surface
+from rlspark.sim.mujoco.collision.shapes import Touch
+from rlspark.sim.mujoco.constraints import Constraint, Motion, Slot
+from rlspark.sim.mujoco.costs import Response, cone, one_sided, pyramid
+from rlspark.sim.mujoco.kinematics import Kinematics
+from rlspark.sim.mujoco.model import is_elliptic
+from rlspark.sim.tiles import TILE, TiledMatrix, tile_count
+
+MAX_BODY_CONTACTS = 256
+
+# A pyramid's stiffness grows without bound as friction falls. At this friction it is rigid, and float32 still holds it.
+_STIFFEST_FRICTION = 0.02
+
+
+@dataclass(frozen=True)
+class Contact(Constraint):
+    """Its elements are forces along the `axes`, of which the first is the normal, and then torques about them."""
+
+    point: Vector
+    axes: Vector
+
+    @property
+    def wrenches(self) -> Vector:
+        """The spatial force of a unit of each element."""
+        wrenches = [force_at(self.point, axis) for axis in self.axes] + [join(axis, ZERO) for axis in self.axes]
+        return vector(*wrenches[: len(self.offset)])
+
+    def along(self, motion: Vector) -> Vector:
+        """`wrenches @ motion`, in fewer operations."""
+        return join(self.axes @ point_velocity(motion, self.point), self.axes @ motion[:3])[: len(self.offset)]
+
+    def force(self, response: Response) -> Vector:
+        """On the second body."""
+        return join(-(response.slope[:3] @ self.axes[: len(self.offset)]))
+
+
+class _List:
+    def __init__(self, model: mujoco.MjModel, condim: int, capacity: int, labels: int) -> None:
+        self._model, self.condim, self.capacity = model, condim, capacity
+        self._rows = Table(14 + condim + labels, capacity)
+        self._residuals, self._moves = scratch(condim, capacity), scratch(condim, capacity)
+        self._length = Integers()
+        self._length[0] = 0
+        self._taken = variable(0.0)
+
+    def _append(self, touch: Touch, surface: Surface, first: Index | int, labels: Vector) -> None:
+        """Each lane that touches takes its next row after `first`."""
+        is_touching, taken = touch.distance < surface.margin, self._taken[0]
+        numbers = join(touch.point, touch.normal, _tangent(touch), self._law(touch, surface), labels)
+        with while_any(lambda turn: is_touching & (turn.value <= taken), self.capacity, masked=False) as turn:
+            with when_equal(turn + first, self._length[0]):
+                self._rows.store([0.0 if isinstance(x, Value) else x for x in numbers], turn + first)
+                self._length[0] += 1
+            with when(is_touching & equal(turn.value, taken)):
+                self._rows.store(numbers, turn + first)
+        self._taken[0] = taken + select(is_touching, 1.0, 0.0)
+
+    def _law(self, touch: Touch, surface: Surface) -> Vector:
+        """Curvature, damping, offset, two inverse weights, and `condim` numbers that give the shape of the cone."""
+        violation, impratio = touch.distance - surface.margin, self._model.opt.impratio
+        curvature, spring = surface.softness.at(violation, surface.invweights[0])
+        frictions = vector(*(maximum(mu, mujoco.mjMINMU) for mu in surface.frictions))
+        steepness = frictions[0] * impratio**-0.5
+        if self.condim > 1 and is_elliptic(self._model):
+            curvature = curvature / (steepness * steepness)
+        elif self.condim > 1:
+            mu = maximum(frictions[0], _STIFFEST_FRICTION)
+            curvature = curvature * impratio / (2 * mu * mu * (1 + mu * mu))
+        shape = join(steepness, frictions)[: self.condim]
+        return join(curvature, surface.softness.damping, violation * spring, surface.invweights, shape)
+
+    def _read(self, row: Index) -> tuple[dict[str, Any], Vector]:
+        """The fields of a `Contact`, and the row's labels."""
+        numbers, condim = self._rows.load(row), self.condim
+        point, normal, tangent = numbers[:9].reshape(3, 3)
+        curvature, damping, offset, for_force, for_torque = numbers[9:14]
+        shape, cost = numbers[14 : 14 + condim], partial(one_sided, curvature)
+        if condim > 1:
+            cost = (
+                partial(cone, curvature, shape) if is_elliptic(self._model) else partial(pyramid, curvature, shape[1:])
+            )
+        fields = {
+            "cost": cost,
+            "damping": damping,
+            "offset": join(offset, *[0.0] * (condim - 1)),
+            "invweights": vector(*[for_force] * 3, *[for_torque] * 3)[:condim],
+            "residual": Slot(self._residuals, row),
+            "move": Slot(self._moves, row),
+            "point": point,
+            "axes": vector(normal, tangent, cross(normal, tangent)),
+        }
+        return fields, numbers[14 + condim :]
+
+
+def _tangent(touch: Touch) -> Vector:
+    flat = touch.heading - touch.normal * (touch.normal @ touch.heading)
+    return join(select(flat @ flat > 1e-8, flat * (1 / maximum(norm(flat), 1e-4)), perpendicular(touch.normal)))
+
+
+@dataclass(frozen=True)
+class FloorContact(Contact):
+    """Of one body in all lanes, with what does not move. Its point is measured from that body's origin."""
+
+    body: Index
+
+    def times(self, motion: Motion) -> Vector:
+        return self.along(motion.bodies.load(self.body))
+
+
+class FloorContacts(_List):
+    """Each body has rows of its own, and there are enough for all its shapes at once."""
+
+    def __init__(self, model: mujoco.MjModel, condim: int, capacity: int) -> None:
+        super().__init__(model, condim, capacity, labels=0)
+        self._bodies = Integers(capacity)
+
+    def begin_body(self, body: Index) -> None:
+        self._body, self._first = body, self._length[0]
+        self._taken[0] = 0.0
+
+    def add(self, touch: Touch, surface: Surface) -> None:
+        self._append(touch, surface, self._first, vector())
+        self._bodies[self._length[0] + -1] = self._body
+
+    def __iter__(self) -> Iterator[FloorContact]:
+        with loop(self._length[0]) as row:
+            yield FloorContact(**self._read(row)[0], body=self._bodies[row])
+
+
+@dataclass(frozen=True)
+class BodyContact(Contact):
+    """Between two bodies, which differ from lane to lane. So it has a whole Jacobian, in tiles."""
+
+    bodies: Vector
+    jacobian: Memory
+    first_tile: Index
+
+    def times(self, motion: Motion) -> Vector:
+        total = variable(*[0.0] * len(self.offset))
+        with loop(motion.tiles.rows) as tile:
+            total.store(total.load() + self._columns(tile) @ motion.tiles.load(tile))
+        return total.load()
+
+    def add_to(self, gradient: Memory, hessian: TiledMatrix, response: Response) -> None:
+        curvature = response.hessian
+        with loop(hessian.tiles) as i:
+            columns = self._columns(i)
+            with when(reduce(lambda found, x: found | (abs(x) > 0), columns.flat, False), masked=False):
+                gradient.store(gradient.load(i) + response.slope @ columns, i)
+                weighted = curvature @ columns
+                with loop(i + 1) as j:
+                    hessian[i, j] = sum(map(np.outer, weighted, self._columns(j)), hessian[i, j])
+
+    def _columns(self, tile: Index) -> Vector:
+        return self.jacobian.load(self.first_tile + tile).reshape(TILE, -1).T
+
+
+class BodyContacts(_List):
+    def __init__(self, model: mujoco.MjModel, condim: int, capacity: int) -> None:
+        super().__init__(model, condim, capacity, labels=2)
+        self._tiles = tile_count(model.nv)
+        self._jacobians = scratch(TILE * condim, capacity * self._tiles)
+
+    @property
+    def count(self) -> Scalar:
+        """Each lane's own. It is over the capacity if some did not fit."""
+        return self._taken[0]
+
+    def add(self, touch: Touch, surface: Surface, bodies: Vector) -> None:
+        self._append(touch, surface, 0, bodies)
+
+    def find_jacobians(self, kinematics: Kinematics, origin: Vector) -> None:
+        """A degree of freedom moves a contact if it moves just one of the two bodies."""
+        tree, padding = kinematics.tree, self._tiles * TILE - self._model.nv
+        moved = [tree.subtrees[body] for body in tree.dof_bodies] + [range(0)] * padding
+        spans = Constants([[span.start, span.stop] for span in moved])
+        with when(self.count > 0, masked=False):
+            motions = Table(9, len(moved))
+            for dof in range(len(moved)):
+                real = min(dof, self._model.nv - 1)
+                motions.store(
+                    join(kinematics.motions[real], kinematics.frames[tree.dof_bodies[real]].origin - origin), dof
+                )
+            for contact in self:
+                with loop(self._tiles) as tile:
+                    columns = []
+                    for dof in (tile * TILE + step for step in range(TILE)):
+                        (start, stop), motion = spans.row(dof), motions.load(dof)
+                        first, second = (select((body >= start) & (body < stop), 1.0, 0.0) for body in contact.bodies)
+                        about_origin = join(motion[:3], motion[3:6] - cross(motion[:3], motion[6:]))
+                        columns.append(contact.along(about_origin) * (second - first))
+                    self._jacobians.store(join(*columns), contact.first_tile + tile)
+
+    def __iter__(self) -> Iterator[BodyContact]:
+        with loop(self._length[0]) as row:
+            fields, bodies = self._read(row)
+            yield BodyContact(**fields, bodies=bodies, jacobian=self._jacobians, first_tile=row * self._tiles)

@@ -1,0 +1,72 @@
+"""From the solver's accelerations to the next state, by semi-implicit Euler."""
+
+import numpy as np
+
+from rlspark.sim.algebra import IDENTITY, cross, join, quaternion_rotation, turn
+from rlspark.sim.compiler import Value, Vector, vector
+from rlspark.sim.dynamics import add_outer, joint_space
+from rlspark.sim.mujoco.kinematics import Kinematics, rate
+from rlspark.sim.mujoco.model import BALL, FREE, addresses, is_implicit
+from rlspark.sim.mujoco.smooth import Smooth
+from rlspark.sim.tiles import factorise
+
+
+def next_speeds(smooth: Smooth, accelerations: Vector) -> Vector:
+    model, tree = smooth.model, smooth.kinematics.tree
+    accelerations = accelerations - _lost_to_dampers(smooth, accelerations)
+    for joint in np.flatnonzero(model.jnt_type == FREE) if is_implicit(model) else ():
+        body, (_, dof) = model.jnt_bodyid[joint], addresses(model, joint)
+        if not any(tree.own_dofs[other] for other in tree.subtrees[body][1:]):
+            accelerations[dof : dof + 6] = _tumbling(smooth, body, accelerations[dof : dof + 6])
+    return smooth.kinematics.speeds + accelerations * model.opt.timestep
+
+
+def _lost_to_dampers(smooth: Smooth, accelerations: Vector) -> Vector:
+    """With (M + h B) a = M x, this is x - a. It is small, so it keeps more digits than a would."""
+    tree, seconds = smooth.kinematics.tree, smooth.model.opt.timestep
+    matrix, impulses = joint_space(tree, smooth.kinematics.motions, smooth.inertias), accelerations * 0.0
+    for dof in range(len(accelerations)):
+        matrix[dof, dof] += smooth.parameters.armature(dof)
+    for coefficient, jacobian in smooth.implicit_dampers:
+        # MuJoCo leaves explicit a damper that joins two branches.
+        if all((max(jacobian), dof) in matrix for dof in jacobian):
+            add_outer(matrix, coefficient * seconds, jacobian)
+            for dof, entry in jacobian.items():
+                impulses[dof] += entry * (coefficient * seconds * rate(jacobian, accelerations))
+    if not any(isinstance(impulse, Value) for impulse in impulses):
+        return impulses
+    factor = factorise(matrix)
+    return factor.solve(factor.solve_transposed(impulses))
+
+
+def _tumbling(smooth: Smooth, body: int, accelerations: Vector) -> Vector:
+    """Under implicitfast, a lone free body takes its gyroscopic forces at the spin with which the substep ends."""
+    inertia, seconds = smooth.inertias[body], smooth.model.opt.timestep
+    spin, centre = smooth.kinematics.frames[body].velocity[:3], inertia.first_moment * (1 / inertia.mass)
+    about_centre = (
+        inertia.rotational - IDENTITY * (centre @ inertia.first_moment) + np.outer(centre, inertia.first_moment)
+    )
+    a, b, c = (
+        about_centre @ axis + (cross(axis, about_centre @ spin) + cross(spin, about_centre @ axis)) * seconds
+        for axis in IDENTITY
+    )
+    # Cramer's rule, on columns that are scaled first, since the cube of a small inertia is below float32's range.
+    scale = 1 / about_centre.trace()
+    a, b, c, torque = (each * scale for each in (a, b, c, about_centre @ accelerations[3:]))
+    angular = vector(cross(b, c), cross(c, a), cross(a, b)) @ torque * (1 / (a @ cross(b, c)))
+    swing = cross(angular, cross(spin, centre)) + cross(spin, cross(angular, centre))
+    return join(accelerations[:3] + cross(accelerations[3:] - angular, centre) - swing * seconds, angular)
+
+
+def next_positions(kinematics: Kinematics, speeds: Vector) -> Vector:
+    model, positions, moves = kinematics.model, kinematics.positions.copy(), speeds * kinematics.model.opt.timestep
+    for joint, kind in enumerate(model.jnt_type):
+        address, dof = addresses(model, joint)
+        own, move = positions[address:], moves[dof:]
+        if kind == FREE:
+            own[:7] = join(own[:3] + move[:3], turn(own[3:7], move[3:6]))
+        elif kind == BALL:
+            own[:4] = turn(own[:4], quaternion_rotation(own[:4]) @ move[:3])
+        else:
+            own[0] += move[0]
+    return positions

@@ -1,0 +1,119 @@
+"""The two functions that are compiled for a description: one starts a world, and one steps it."""
+
+from itertools import chain
+
+import numpy as np
+
+from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rotation
+from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
+from rlspark.sim.description import Description
+from rlspark.sim.mujoco.actuators import next_loads
+from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
+from rlspark.sim.mujoco.collision.search import Search
+from rlspark.sim.mujoco.integration import next_positions, next_speeds
+from rlspark.sim.mujoco.joints import joint_constraints
+from rlspark.sim.mujoco.kinematics import Kinematics
+from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, known_quaternion, tree_of
+from rlspark.sim.mujoco.newton import MOST_ITERATIONS, Newton
+from rlspark.sim.mujoco.parameters import Parameters
+from rlspark.sim.mujoco.smooth import Smooth
+from rlspark.sim.simulation import Pose, Report, Variation
+
+
+class World:
+    """The outputs are a `Report`, and then the number of contacts that found no room."""
+
+    def __init__(self, description: Description) -> None:
+        self._description = description
+        self._model = model = description.model
+        self._tree, self._pairs, sizes = tree_of(model), find_pairs(model), description.sizes
+        worlds, inputs, outputs = self.buffers = Buffer(), Buffer(), Buffer()
+        self.positions, self.speeds = worlds.reserve(model.nq), worlds.reserve(model.nv)
+        self.accelerations = worlds.reserve(model.nv)
+        self._loads = worlds.reserve(model.nu if np.isfinite(description.speed_limits).any() else 0)
+        self._parameters = Parameters(description, worlds)
+        self.state_size = worlds.size
+        self._separating = worlds.reserve(3, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
+        self._pose = [inputs.reserve(width) for width in Pose.widths(sizes)]
+        self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]
+        self._commands = Memory(inputs, 0, model.nu, 1)
+        self._report = dict(zip(Report._fields, map(outputs.reserve, Report.widths(sizes)), strict=True))
+        self._overflow = outputs.reserve(1)
+        self._addresses = [addresses(model, joint)[0] for joint in description.joints]
+        self._dofs = [addresses(model, joint)[1] for joint in description.joints]
+
+    def start(self) -> None:
+        pose, (positions, speeds) = Pose(*(part.load() for part in self._pose)), self._first_state()
+        positions[self._addresses], speeds[self._dofs] = pose.joint_positions, pose.joint_velocities
+        if (joint := self._description.free_joint) is not None:
+            address, dof = addresses(self._model, joint)
+            orientation = pose.base_orientation * (1 / norm(pose.base_orientation))
+            positions[address : address + 7] = join(pose.base_position, orientation)
+            speeds[dof : dof + 6] = join(pose.base_velocity, pose.base_angular_velocity)
+        self.positions.store(positions)
+        self.speeds.store(speeds)
+        for own, given in zip(self._parameters.memory.values(), self._variation, strict=True):
+            own.store(given.load())
+        for memory in (self.accelerations, self._loads, self._report["torques"], self._report["contact_forces"]):
+            memory.store([0.0] * memory.columns)
+        self._report_motion()
+
+    def step(self) -> None:
+        self._overflow[0] = 0.0
+        with loop(self._description.substeps) as substep:
+            kinematics = self._kinematics()
+            smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
+            self._report["torques"].store(smooth.actuation.forces[self._dofs])
+            origin = kinematics.frames[self._description.links[0]].origin
+            contacts = Search(kinematics, self._pairs, origin, self._parameters.memory["friction"][0], self._separating)
+            for each in contacts.between:
+                self._overflow[0] = maximum(self._overflow[0], each.count - each.capacity)
+            if self._model.nv:
+                newton = Newton(
+                    smooth, joint_constraints(kinematics, self._parameters), contacts, self.accelerations.load()
+                )
+                self.accelerations.store(newton.solve(self._description.newton_iterations or MOST_ITERATIONS))
+                with when_equal(substep, self._description.substeps - 1):
+                    self._report_forces(newton, contacts)
+            self.speeds.store(speeds := next_speeds(smooth, self.accelerations.load()))
+            self.positions.store(next_positions(kinematics, speeds))
+            if self._loads.columns:
+                self._loads.store(next_loads(self._description, smooth.actuation, speeds - kinematics.speeds))
+        self._report_motion()
+
+    def _kinematics(self) -> Kinematics:
+        return Kinematics(self._model, self._tree, self.positions.load(), self.speeds.load())
+
+    def _first_state(self) -> tuple[Vector, Vector]:
+        model, positions = self._model, known(self._description.start_qpos)
+        speeds = known(model.key_qvel[0] if model.nkey else np.zeros(model.nv))
+        for joint in np.flatnonzero(np.isin(model.jnt_type, [FREE, BALL])):
+            (address, dof), skipped = addresses(model, joint), 3 * (model.jnt_type[joint] == FREE)
+            orientation = positions[address + skipped :][:4]
+            orientation[:] = known_quaternion(orientation / norm(orientation))
+            if skipped:
+                speeds[dof + 3 : dof + 6] = quaternion_rotation(orientation) @ speeds[dof + 3 : dof + 6]
+        return positions, speeds
+
+    def _report_forces(self, newton: Newton, contacts: Search) -> None:
+        sums = scratch(3, self._model.nbody)
+        with loop(sums.rows) as body:
+            sums.store(ZERO, body)
+        for on_floor in chain(*contacts.floor):
+            sums.store(sums.load(on_floor.body) + on_floor.force(newton.response(on_floor)), on_floor.body)
+        for between in chain(*contacts.between):
+            force = between.force(newton.response(between))
+            with loop(sums.rows) as body:
+                first, second = (select(equal(each, body.value), 1.0, 0.0) for each in between.bodies)
+                sums.store(sums.load(body) + force * (second - first), body)
+        self._report["contact_forces"].store(join(*map(sums.load, self._description.links)))
+
+    def _report_motion(self) -> None:
+        kinematics, report = self._kinematics(), self._report
+        frames = [kinematics.frames[link] for link in self._description.links]
+        report["joint_positions"].store(kinematics.positions[self._addresses])
+        report["joint_velocities"].store(kinematics.speeds[self._dofs])
+        report["base_velocity"].store(point_velocity(frames[0].velocity, frames[0].position))
+        report["base_angular_velocity"].store(frames[0].velocity[:3])
+        report["link_positions"].store(join(*(frame.origin + frame.position for frame in frames)))
+        report["link_orientations"].store(join(*(frame.orientation for frame in frames)))
