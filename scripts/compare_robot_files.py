@@ -2,7 +2,7 @@
 
     python -m scripts.compare_robot_files FILE...
 
-It prints a row for each file, and exits with 1 if a file that both read differs by more than 1%.
+Pinocchio comes from `pip install pin`. It prints a row for each file, and exits with 1 if a file that both read differs by more than 1%.
 """
 
 import argparse
@@ -68,6 +68,8 @@ def _read_in_pinocchio(root: Element, robot: RobotSpec) -> Any:
     root[:] = [element for element in root if element.tag in ("link", "joint")]
     for link in root.findall("link"):
         link[:] = link.findall("inertial")
+    for element in root.iter():  # Pinocchio drops an <inertial> if a space follows one of its numbers.
+        element.attrib = {name: value.strip() for name, value in element.items()}
     top = {joint.get("type") for joint in root.findall(f"joint/child[@link='{robot.base}']/..")}
     root_joint = [pinocchio.JointModelFreeFlyer()] if robot.floats and not top else []
     return pinocchio.buildModelFromXML(tostring(root, "unicode"), *root_joint)
@@ -81,8 +83,10 @@ def _copy_repairs(root: Element, robot: RobotSpec, model: Any) -> None:
                 for limit in root.findall(f"joint[@name='{name}']/limit"):
                     limit.attrib.update(zip(("lower", "upper"), map(str, model.joint(name).range), strict=True))
             elif re.search("inertia|1 mg", change):
-                for link in root.findall(f"link[@name='{name}']"):
-                    link[:] = [_inertial(model.body(name))]
+                # A repair may be evened out on the links that are welded to this one.
+                for body in np.flatnonzero(model.body_weldid == model.body(name).weldid):
+                    for link in root.findall(f"link[@name='{model.body(body).name}']"):
+                        link[:] = [_inertial(model.body(body))]
 
 
 def _inertial(body: Any) -> Element:

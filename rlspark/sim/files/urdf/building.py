@@ -81,7 +81,7 @@ def _find_base(links: list[Link]) -> tuple[list[Link], Pose, bool]:
                 break
         if len(link.children) != 1 or link.collisions or (link.mass and link.name != "world"):
             break
-    base = inertia.welded_to(links[0])
+    base = [link for link, _ in inertia.welded_to(links[0])]
     joints = sum(len(link.children) for link in base) - (len(base) - 1)
     is_anchor = joints == 1 and not any(link.mass for link in base)
     return links, Pose.identity(), links[0].name != "world" and not is_anchor

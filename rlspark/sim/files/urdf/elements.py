@@ -94,6 +94,8 @@ def read_link(element: Element, colours: dict[str | None, Element]) -> Link:
         mass, frame = _amount(_needed(inertial, "mass"), "value"), _pose(inertial)
         entries = _needed(inertial, "inertia")
         xx, yy, zz = (_number(entries, name) for name in ("ixx", "iyy", "izz"))
+        if min(xx, yy, zz) < -1e-9:
+            raise InputError(f"has a negative moment of inertia, {min(xx, yy, zz)}. Check ixx, iyy and izz.")
         xy, xz, yz = (_number(entries, name, 0) for name in ("ixy", "ixz", "iyz"))
         inertia = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
     visuals = []
@@ -105,17 +107,23 @@ def read_link(element: Element, colours: dict[str | None, Element]) -> Link:
     if element.find("collision[@concave='yes']") is not None:
         raise InputError("has a concave <collision>. Save its convex parts as the objects of an OBJ file.")
     tags = {name: element.find(f"contact/{name}") for name in Contact._fields}
-    moments, axes = np.linalg.eigh(inertia)
+    moments, axes = principal(inertia)
     return Link(
         name=element.attrib["name"],
         mass=mass,
         centre=frame.position,
         moments=moments,
-        axes=frame.rotation @ axes * np.linalg.det(axes),
+        axes=frame.rotation @ axes,
         collisions=[_shape(collision) for collision in element.findall("collision")],
         visuals=visuals,
         contact=Contact(**{name: _amount(tag, "value") for name, tag in tags.items() if tag is not None}),
     )
+
+
+def principal(inertia: Array) -> tuple[Array, Array]:
+    """The principal moments in rising order, and the rotation whose columns are their axes."""
+    moments, axes = np.linalg.eigh(inertia)
+    return moments, axes * np.linalg.det(axes)
 
 
 def _shape(element: Element) -> Shape:

@@ -9,8 +9,8 @@ from rlspark.core.errors import InputError
 from rlspark.sim.files.urdf.elements import Joint, Mimic
 
 WIDENED = "The limits of these mimic joints would stop their leaders, and are widened"
-# A change of less than this, in radians or metres, is the file's rounding, and is not reported.
-_ROUNDING = 1e-3
+# A mimic's limits are taken for a slip if they leave its leader less than this part of its range.
+_LEAST_TRAVEL = 0.25
 
 
 def add_mimics(spec: Any, joints: list[Joint], path: str) -> Iterator[tuple[str, str]]:
@@ -24,9 +24,9 @@ def add_mimics(spec: Any, joints: list[Joint], path: str) -> Iterator[tuple[str,
         equality.solref[0] = 1e-4
         equality.solimp[:2] = mujoco.mjMAXIMP
         # ROS moves a mimic whatever its limits are, so makers often leave them with the wrong sign.
-        ends = [offset + (multiplier and multiplier * end) for end in (by_name[name].lower, by_name[name].upper)]
-        if min(ends) < joint.lower - _ROUNDING or max(ends) > joint.upper + _ROUNDING:
-            set_range(spec.joint(joint.name), min(joint.lower, *ends), max(joint.upper, *ends))
+        low, high = sorted(offset + multiplier * end for end in spec.joint(name).range)
+        if min(high, joint.upper) - max(low, joint.lower) < _LEAST_TRAVEL * (high - low) and high > low:
+            set_range(spec.joint(joint.name), min(low, joint.lower), max(high, joint.upper))
             yield WIDENED, joint.name
 
 
