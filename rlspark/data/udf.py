@@ -9,6 +9,7 @@ import numpy as np
 
 from rlspark.core.errors import InputError
 from rlspark.data import require_arrow
+from rlspark.driver.spark.interpreter import drivers_python
 from rlspark.policy.files import load_policy, policy_from_bytes
 from rlspark.policy.policy import Policy
 
@@ -45,8 +46,8 @@ def policy_udf(policy: Any) -> Callable[..., Any]:
         cells = observations.tolist() if observations.ndim == 1 else observations.to_dict("records")
         return act(pa.array(map(_without_vectors, cells), from_pandas=True)).to_pandas()
 
-    udf, function = ("arrow_udf", act) if _has_arrow_udf() else ("pandas_udf", act_through_pandas)
-    return getattr(functions, udf)(function, kind)  # type: ignore[no-any-return]
+    maker, function = ("arrow_udf", act) if _has_arrow_udf() else ("pandas_udf", act_through_pandas)
+    return drivers_python()(getattr(functions, maker)(function, kind))  # type: ignore[no-any-return]
 
 
 def _has_arrow_udf() -> bool:
