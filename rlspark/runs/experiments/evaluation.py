@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import islice
 from typing import Any
 
@@ -22,6 +22,7 @@ from rlspark.envs.info import SUCCESS, mean_figures
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
+from rlspark.runs.experiments.seeding import PolicyRandomness
 from rlspark.runs.run import as_policy
 
 log = logging.getLogger(__name__)
@@ -36,19 +37,24 @@ class Evaluation(list[Episode]):
     """One dict for each episode, with its `seed`, `return`, `length` and, for a robot, `distance` in metres.
 
     It also has `is_success` where the environment reports that, and `final_KEY` and `total_KEY` for `log_info`.
+    An episode that `on_env_error="reset"` cut short has `env_errors`. It counts as no success, and in no other mean.
     """
 
     @property
+    def env_errors(self) -> int:
+        return sum("env_errors" in episode for episode in self)
+
+    @property
     def mean_return(self) -> float:
-        return float(np.mean([episode["return"] for episode in self]))
+        return self._of_whole_episodes(np.mean, "return")
 
     @property
     def std_return(self) -> float:
-        return float(np.std([episode["return"] for episode in self]))
+        return self._of_whole_episodes(np.std, "return")
 
     @property
     def mean_length(self) -> float:
-        return float(np.mean([episode["length"] for episode in self]))
+        return self._of_whole_episodes(np.mean, "length")
 
     @property
     def mean_distance(self) -> float | None:
@@ -58,7 +64,11 @@ class Evaluation(list[Episode]):
     @property
     def info(self) -> dict[str, float]:
         """The means of what was logged from `info`, with `success_rate` for `is_success`."""
-        return mean_figures([{name: value for name, value in each.items() if is_from_info(name)} for each in self])
+        whole = [each for each in self if "env_errors" not in each]
+        means = mean_figures([{name: value for name, value in each.items() if is_from_info(name)} for each in whole])
+        if "success_rate" in means:
+            means["success_rate"] *= len(whole) / len(self)
+        return means
 
     @property
     def success_rate(self) -> float | None:
@@ -70,10 +80,15 @@ class Evaluation(list[Episode]):
             f"{len(self):,} episodes: return {self.mean_return:,.1f} +/- {self.std_return:,.1f}, "
             f"length {self.mean_length:,.0f}{distance}"
             + "".join(f", {name} {value:,.4g}" for name, value in self.info.items())
+            + (f"; {self.env_errors:,} were cut short by errors, and are left out" if self.env_errors else "")
         )
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(str(self))}</p>"
+
+    def _of_whole_episodes(self, statistic: Callable[[list[float]], Any], name: str) -> float:
+        values = [episode[name] for episode in self if "env_errors" not in episode]
+        return float(statistic(values)) if values else math.nan
 
 
 def evaluate(
@@ -92,7 +107,7 @@ def evaluate(
     Args:
         env: A `Simulator`, or anything that `Simulator` takes.
         policy: A policy, a `Run`, a run folder, or any function from an observation to an action. If it has a `reset`
-            method, that is called before each episode.
+            method, that is called before each episode. Its NumPy and Python generators are seeded for each episode.
         seed: Episode i starts from `reset(seed=seed + i)`.
         max_steps: Cuts an episode that the environment itself does not end.
         log_info: Keys of `info`, as in `train`. A run's own `env` brings those of the run.
@@ -122,11 +137,19 @@ class Evaluator:
     policy: Callable[[Any], Any]
     max_steps: int
 
+    @cached_property
+    def randomness(self) -> PolicyRandomness:
+        return PolicyRandomness(self.policy)
+
     def play_all(self, seeds: range) -> list[Episode]:
         with world_pool(current().cache).borrow((self.env.key, self.env.stepping), self.env.make_world) as entry:
             return [self.play_one(entry.value, seed) for seed in seeds]
 
     def play_one(self, world: World, seed: int) -> Episode:
+        with self.randomness.seeded(seed):
+            return self._score(world, seed)
+
+    def _score(self, world: World, seed: int) -> Episode:
         rewards = []
         try:
             for step in islice(play(world, self.policy, seed, self.env.reset_options), 1, self.max_steps + 1):

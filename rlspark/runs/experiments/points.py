@@ -1,14 +1,20 @@
 """The points of a grid of named values, for sweeps and for evaluation."""
 
 import itertools
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from rlspark.core.errors import InputError
+from rlspark.core.json_values import encode
 from rlspark.runs.store.manifest import value_text
+
+_LARGEST_LONG, _LARGEST_WHOLE_DOUBLE = 2**63 - 1, 2**53
 
 Point = dict[str, Any]
 Grid = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
@@ -35,17 +41,47 @@ def points_of(grid: Grid, most: int, what: str) -> list[Point]:
 
 
 def columns_of(points: list[Point]) -> dict[str, tuple[str, list[Any]]]:
-    """For each argument, the Spark type of its column, and its values in that type."""
-    names = dict.fromkeys(name for point in points for name in point)
-    return {name: _column(name, [point.get(name) for point in points]) for name in names}
+    """For each argument, the Spark type of its column, and its values in that type. Different values differ there."""
+    columns = {}
+    for name in dict.fromkeys(name for point in points for name in point):
+        given = [point[name] for point in points if name in point]
+        # Null stands for None, unless it is needed for the points that leave the argument out.
+        is_null = [name not in point or (point[name] is None and len(given) == len(points)) for point in points]
+        kind, cells = _column(name, [point[name] for point, null in zip(points, is_null, strict=True) if not null])
+        columns[name] = kind, [None if null else next(cells) for null in is_null]
+    return columns
 
 
-def _column(name: str, values: list[Any]) -> tuple[str, list[Any]]:
-    kinds = {type(value) for value in values if value is not None}
-    for allowed, kind, convert in (({bool}, "boolean", bool), ({int}, "long", int), ({int, float}, "double", float)):
-        if kinds <= allowed:
-            return kind, [None if value is None else convert(value) for value in values]
-    return "string", [None if value is None else value_text(name, value) for value in values]
+def _column(name: str, values: list[Any]) -> tuple[str, Iterator[Any]]:
+    kinds = {type(encode(value, name)) if type(value) is int else type(value) for value in values}  # a secret is masked
+    largest = max((abs(value) for value in values if type(value) is int), default=0)
+    if kinds <= {bool}:
+        return "boolean", iter(values)
+    if kinds <= {int} and largest <= _LARGEST_LONG:
+        return "long", iter(values)
+    if kinds <= {int, float} and largest <= _LARGEST_WHOLE_DOUBLE:
+        return "double", map(float, values)
+    return "string", iter(_labels(name, values))
+
+
+def _labels(name: str, values: list[Any]) -> list[str]:
+    """Values whose text is the same, as two objects of one class or two secrets have, are numbered in order."""
+    numbers: dict[str, dict[Any, int]] = defaultdict(dict)
+    found = {}
+    for key, value in {id(value): value for value in values}.items():
+        same = numbers[text := value_text(name, value)]
+        found[key] = text, same.setdefault(_identity(value), len(same) + 1)
+    labels = {key: f"{text} #{number}" if len(numbers[text]) > 1 else text for key, (text, number) in found.items()}
+    return [labels[id(value)] for value in values]
+
+
+def _identity(value: Any) -> str | bytes:
+    """Its JSON if that holds all of it, since the pickles of equal values may differ."""
+    text = json.dumps(encode(value, "value"), sort_keys=True)
+    try:
+        return cloudpickle.dumps(value) if "$withheld" in text else text
+    except Exception:  # what cannot be pickled is refused by name as its task is sent
+        return str(id(value))
 
 
 def _values(values: Any, most: int, what: str) -> list[Any]:

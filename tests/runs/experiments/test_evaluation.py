@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -6,7 +7,8 @@ import pytest
 
 import rlspark
 from rlspark.core.errors import InputError
-from rlspark.runs.experiments.points import points_of
+from rlspark.runs.experiments.evaluation import Evaluation
+from rlspark.runs.experiments.points import columns_of, points_of
 from tests.runs.toys import Reach, Wander
 
 
@@ -57,6 +59,34 @@ def test_a_grid_keeps_going_past_errors_and_crashes(rl):
     assert [row.length for row in rows] == [3] * 4 + [None] * 4 + [3] * 2
     assert rows[8]["return"] == pytest.approx(2 * rows[2]["return"]) != 0
     assert rows[4].error.startswith("TaskFailedError") and rows[6].error == "ValueError: target is out of reach"
+
+
+def test_episodes_that_errors_cut_short_raise_no_mean():
+    whole, cut = {"return": -9.0, "length": 9, "is_success": 1.0}, {"return": -1.0, "length": 1, "env_errors": 1}
+    result = Evaluation([whole, cut])
+    assert (result.mean_return, result.mean_length, result.success_rate, result.env_errors) == (-9, 9, 0.5, 1)
+    assert "1 were cut short" in str(result)
+    assert np.isnan(Evaluation([cut]).mean_return)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "labels"),
+    [
+        ("floor", [SimpleNamespace(grip=each) for each in (1, 2, 1)], [f"<SimpleNamespace> #{n}" for n in (1, 2, 1)]),
+        ("shape", [lambda: 1, abs, lambda: 2], ["<<lambda>> #1", "<abs>", "<<lambda>> #2"]),
+        ("mode", ["2", 2, "fast", None], ["2 #1", "2 #2", "fast", None]),
+        ("password", [123456, 654321], ["<a secret> #1", "<a secret> #2"]),
+        ("size", [2**53, 2**53 + 1, 0.5], [str(2**53), str(2**53 + 1), "0.5"]),
+        ("mass", [1, 0.5, None], [1.0, 0.5, None]),
+    ],
+)
+def test_different_points_have_different_labels(name, values, labels):
+    assert columns_of([{name: value} for value in values])[name][1] == labels
+
+
+def test_an_argument_that_is_left_out_differs_from_none():
+    assert columns_of([{}, {"limit": None}, {"limit": 3}]) == {"limit": ("string", [None, "null", "3"])}
+    assert columns_of([{}, {"limit": 3}]) == {"limit": ("long", [None, 3])}
 
 
 def test_points():

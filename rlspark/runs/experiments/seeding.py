@@ -1,0 +1,129 @@
+"""Gives a function policy random numbers of its own in each episode.
+
+Each task gets a copy of the policy, so a generator in it would otherwise repeat its draws in every task.
+"""
+
+import gc
+import random
+import sys
+import sysconfig
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from rlspark.core.errors import InputError
+from rlspark.policy.policy import Policy
+
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
+
+
+class PolicyRandomness:
+    """The generators that a policy can reach, and the global ones of NumPy and Python."""
+
+    def __init__(self, policy: Callable[[Any], Any]) -> None:
+        self._policy = policy
+        reached = [] if isinstance(policy, Policy) else list(_reachable(policy))
+        own = [each for each in reached if isinstance(each, _GENERATORS) and not isinstance(each, random.SystemRandom)]
+        # A generator's own seed still matters. The global ones come last, as their state differs between workers.
+        self._generators = [(each, zlib.crc32(repr(_state_of(each)).encode())) for each in own]
+        self._generators += [] if isinstance(policy, Policy) else [(np.random.mtrand._rand, 0), (random._inst, 1)]  # type: ignore[attr-defined]
+        self._jax_keys = _jax_keys(reached)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seeds them for one episode, and then puts them back as they were."""
+        with ExitStack() as stack:
+            for generator, own_seed in self._generators:
+                stack.callback(_set_state, generator, _state_of(generator))
+                _set_state(generator, _new_state(generator, np.random.SeedSequence(seed, spawn_key=[own_seed])))
+            yield
+        if self._jax_keys and self._jax_keys != _jax_keys(list(_reachable(self._policy))):
+            raise InputError(
+                "The policy splits a JAX key that it holds, so each task would repeat the same draws. Take each key "
+                "from a NumPy generator, which is seeded for each episode: jax.random.key(rng.integers(2**31))."
+            )
+        self._jax_keys = set()
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def _new_state(generator: Any, seeds: np.random.SeedSequence) -> Any:
+    if isinstance(generator, random.Random):
+        return random.Random(seeds.generate_state(4).tobytes()).getstate()
+    bits = generator._bit_generator if isinstance(generator, np.random.RandomState) else generator.bit_generator
+    return type(bits)(seeds).state
+
+
+def _jax_keys(objects: list[Any]) -> set[bytes]:
+    if (jax := sys.modules.get("jax")) is None:
+        return set()
+    arrays = [each for each in objects if isinstance(each, jax.Array)]
+    keys = [jax.random.key_data(each) for each in arrays if jax.dtypes.issubdtype(each.dtype, jax.dtypes.prng_key)]
+    keys += [each for each in arrays if (each.shape, each.dtype) == ((2,), np.uint32)]
+    return {np.asarray(key).tobytes() for key in keys}
+
+
+def _reachable(root: Any) -> Iterator[Any]:
+    seen, waiting, package = {id(root): root}, [root], _package_of(root)
+    # Modules count as seen, so that none is entered whole.
+    modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
+    seen |= {id(each): each for module in modules for each in (module, vars(module))}
+    while waiting:
+        yield (current := waiting.pop())
+        for child in _children(current, package):
+            if id(child) not in seen:
+                seen[id(child)] = child
+                waiting.append(child)
+
+
+def _children(value: Any, package: str) -> list[Any]:
+    """What it refers to. Of a module, only what the user's code or `package` names, or everything would be reached."""
+    if issubclass(type(value), type) and _is_from_library(value, package):
+        return []
+    if _package_of(type(value)) in ("jax", "jaxlib"):  # which lead to all of its caches
+        return []
+    if type(value) is not FunctionType:
+        return gc.get_referents(value)
+    held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+    if _is_from_library(value, package):
+        return held
+    names = set(_names_in(value.__code__))
+    named = [value.__globals__[name] for name in names & value.__globals__.keys()]
+    modules = [vars(each) for each in named if isinstance(each, ModuleType)]
+    return [*held, *named, *(module[name] for module in modules for name in names & module.keys())]
+
+
+def _is_from_library(value: Any, package: str) -> bool:
+    if (home := _package_of(value)) in sys.stdlib_module_names:
+        return True
+    return home != package and str(getattr(sys.modules.get(home), "__file__", "")).startswith(_INSTALLED)
+
+
+def _package_of(value: Any) -> str:
+    return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
