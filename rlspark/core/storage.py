@@ -79,6 +79,11 @@ class LocalPath:
             finally:
                 partial.unlink(missing_ok=True)
 
+    def rename(self, name: str) -> None:
+        """Gives the file a name that no other in its folder has."""
+        with _naming(self.name):
+            self.path.rename(self.path.with_name(name))
+
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
 
@@ -134,6 +139,10 @@ class RemotePath:
         elif self._exists(self._partial):
             self._delete(self._new)
             self._delete(self._partial)
+
+    def rename(self, name: str) -> None:
+        with _naming(self.name):
+            self._rename(self.path, posixpath.join(self._folder, name))
 
     def remove(self) -> None:
         self.recover()
@@ -194,7 +203,8 @@ class RemotePath:
     def _rename(self, source: str, target: str) -> None:
         from fsspec import AbstractFileSystem
 
-        if glob.has_magic(source) and type(self.filesystem).mv is AbstractFileSystem.mv:  # which reads it as a pattern
+        # fsspec's own mv reads a path as a pattern, and so may an object store's, which only copies and deletes anyway.
+        if self._uploads_whole or (glob.has_magic(source) and type(self.filesystem).mv is AbstractFileSystem.mv):
             self.filesystem.cp_file(source, target)
             self._delete(source)
         else:

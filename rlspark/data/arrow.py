@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,17 @@ from rlspark.policy.parameters import Array
 # Arrow carries one of Spark's ML vectors as a struct with these fields.
 _ML_VECTOR = {"type", "size", "indices", "values"}
 _SPARSE = 0
+# The share of its range by which an action may pass a bound, as rounding in a log makes it do.
+_OVERSHOOT = 0.01
+_NO_RANGE = 1e30
+
+
+class Fault(NamedTuple):
+    """The first row of a column that is wrong."""
+
+    row: int
+    what: str
+    advice: str = "Mend or filter out such rows."
 
 
 def nested_lists(values: Array) -> Any:
@@ -40,25 +51,46 @@ def observation_column(parts: Sequence[Part], records: Array, depth: int = 0) ->
     return nested_lists(values)
 
 
-def numbers_of(column: Any, part: Part) -> tuple[Array, tuple[Any, str] | None]:
-    """A column of flat lists or of bytes as [rows, *shape], or else its first row that is wrong, and how."""
+def numbers_of(column: Any, part: Part, bounds: tuple[Array, Array] | None = None) -> Array | Fault:
+    """A column of flat lists or of bytes as [rows, *shape], if it fits the part's type and, for actions, the bounds."""
     size = math.prod(part.shape)
     column = _as_lists(column)
     lengths = column.value_lengths().fill_null(-1).to_numpy()
     for row in np.flatnonzero(lengths != size):
-        return lengths, (row, "is null" if lengths[row] < 0 else f"has {lengths[row]} numbers, and needs {size}")
+        return Fault(row, "is null" if lengths[row] < 0 else f"has {lengths[row]} numbers, and needs {size}")
     flat = column.flatten()
-    values = flat.to_numpy(zero_copy_only=False).reshape(len(column), size)
-    is_right = np.isfinite(values)
-    if part.counts is not None:
-        is_right &= (values >= part.starts) & (values < np.add(part.starts or 0, part.counts)) & (values % 1 == 0)
-    for row, place in np.argwhere(~is_right):
+    values: Array = flat.to_numpy(zero_copy_only=False).reshape(len(column), size)
+    for row, place in np.argwhere(~np.isfinite(values)):
         found = flat[row * size + place].as_py()
-        return lengths, (
+        return Fault(row, f"holds {'a null' if found is None else found}")
+    return _misfit(values, part) or (bounds and _outside(values, *bounds)) or values.reshape(len(column), *part.shape)
+
+
+def _misfit(values: Array, part: Part) -> Fault | None:
+    """A value that the part's type cannot hold."""
+    if part.counts is not None:
+        low, high, kind = part.starts or 0, np.add(part.starts or 0, part.counts) - 1, "category"
+    elif part.dtype == "uint8" and values.dtype != np.uint8:
+        low, high, kind = 0, 255, "whole number from 0 to 255, as the environment gives"
+    elif part.dtype == "int64":
+        low, high, kind = -(2**63), 2**63 - 1, "whole number"
+    else:
+        return None
+    for row, place in np.argwhere((values < low) | (values > high) | (values % 1 != 0)):
+        return Fault(row, f"holds {values[row, place]!s}, which is no {kind}")
+    return None
+
+
+def _outside(actions: Array, low: Array, high: Array) -> Fault | None:
+    # An element with one bound has no range, so it gets that of -1 to 1.
+    slack = _OVERSHOOT * np.where(high - low < _NO_RANGE, high - low, 2)
+    for row, place in np.argwhere((actions < low - slack) | (actions > high + slack)):
+        return Fault(
             row,
-            f"holds {'a null' if found is None else found}" + ", which is no category" * bool(part.counts),
+            f"holds {actions[row, place]:g} in element {place}, outside the bounds {low[place]:g} to {high[place]:g}",
+            "Convert the actions to the environment's units or, if it clipped them as it played, clip the column.",
         )
-    return values.reshape(len(column), *part.shape), None
+    return None
 
 
 def numbers_or_nan(observations: Any, part: Part) -> Array:

@@ -79,7 +79,8 @@ def clone(
 
     Args:
         steps: A Spark DataFrame, or a folder of Parquet files. It passes through the driver's disk, not its memory.
-        env: Gives the shapes and the bounds. It is not played.
+        env: Gives the shapes and the bounds. It is not played, unless its space says uint8 and the table has
+            fractions: a few steps then show whether it scales its pixels.
         observation: A column, several to lay side by side, or for a Dict a struct or a dict of those by key.
         action: A column, or several.
         episode: The column that tells episodes apart. Without one, single rows are held out.
@@ -87,16 +88,18 @@ def clone(
     """
     for name in settings.keys() - Cloning.__dataclass_fields__.keys():
         raise unknown_name("setting of clone", name, Cloning.__dataclass_fields__)
-    env, rng = Simulator(env), np.random.default_rng(checked("seed", seed, Whole))
-    cloning = Cloning(**settings).resolve(env)
+    env, rng, cloning = Simulator(env), np.random.default_rng(checked("seed", seed, Whole)), Cloning(**settings)
+    table = StepTable(rl, steps, episode)
+    if episode != "episode" and not table.has_episodes:
+        raise unknown_name("column", episode, table.frame.columns)
+    if table.has_scaled_pixels(layouts({"env": env, "actor_obs": cloning.actor_obs})[0], observation):
+        env.check()  # only an observation shows whether the environment's own are scaled too
+    cloning = cloning.resolve(env)
     entries, parameters = cloning.new_actor(env, rng)
     state = entries | {"env": env}
     if cloning.actor(state, parameters).network.initial_memory().size:
         raise InputError("clone learns from single steps, so it cannot train a network with memory.")
-    table, layout = StepTable(rl, steps, episode), layouts(state)[0]
-    if episode != "episode" and not table.has(episode):
-        raise unknown_name("column", episode, table.frame.columns)
-    table.add_observations(layout, observation)
+    table.add_observations(layout := layouts(state)[0], observation)
     table.add_actions(env, action)
     with ExitStack() as files:
         training, held_out = (_Spool(files.enter_context(tempfile.TemporaryFile())) for _ in range(2))
@@ -113,7 +116,7 @@ def clone(
             cloning, cloning.actor(state | {"normaliser": normaliser.to_arrays()}, parameters), training, rng, progress
         )
         policy.held_out_error = _error(policy, held_out)
-    unit = "episodes" if table.has(episode) else "rows"
+    unit = "episodes" if table.has_episodes else "rows"
     report = f"Cloned from {training.count:,} steps. On {held_out.count:,} steps of held-out {unit}, the error is"
     if progress:
         tqdm.write(f"{report} {policy.held_out_error:.3g}.", file=sys.stderr)

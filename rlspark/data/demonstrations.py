@@ -1,5 +1,6 @@
 """A table of steps as the first content of a replay buffer."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -8,35 +9,65 @@ from rlspark.algorithms.protocol import LoggedSteps
 from rlspark.core.errors import InputError
 from rlspark.data.reading import StepTable
 from rlspark.envs.simulator import Simulator
-from rlspark.policy.observations import Part
+from rlspark.policy.parameters import Array
+
+log = logging.getLogger(__name__)
+
+# Beyond these shares of the rows, the table is numbered in some other way, and does not merely lack a few.
+_MOST_GAPS, _MOST_LEFT_OUT = 0.1, 0.5
 
 
 def read_steps(rl: Any, source: Any, env: Simulator, most: int) -> LoggedSteps:
     """From the columns that `rollouts` writes. A step counts if it is terminal, or the table has the one after it."""
-    table = StepTable(rl, source)
-    table.add_observations(env.observations, "observation")
-    table.add_actions(env, "action")
-    for name in ("episode", "step", "reward", "terminated"):
-        if not table.has(name):
-            raise InputError(
-                f"buffer_from needs the column {name}, and the table has {', '.join(table.frame.columns)}."
-            )
-    for name in ("step", "reward", "terminated"):
-        table.add(name, name, Part((), ()))
-    if (count := table.frame.count()) > most:
-        raise InputError(f"buffer_from has {count:,} steps, and buffer_size is {most:,}. Raise that, or filter them.")
-    rows = np.concatenate(list(table.records(in_order=True)))
+    rows = _read_rows(StepTable(rl, source), env, most)
+    terminated = rows["terminated"] > 0
+    goes_on = _has_next_step(rows, terminated)
+    kept = np.flatnonzero(goes_on | terminated)
+    if len(kept) < (1 - _MOST_LEFT_OUT) * len(rows):
+        raise InputError(
+            f"Only {len(kept):,} of buffer_from's {len(rows):,} rows are terminal or followed by the next step of "
+            "their episode. Give the steps of an episode the same value in the column episode."
+        )
+    log.info("buffer_from gives %d steps. %d rows are not terminal and have no next.", len(kept), len(rows) - len(kept))
     observations = np.empty(len(rows), env.observations.dtype)
     for part in env.observations.parts:
         observations[part.name] = rows[part.name]
-    gaps = np.where(rows["episode"][1:] == rows["episode"][:-1], np.diff(rows["step"]), -1)
-    for row in np.flatnonzero(gaps == 0):
-        raise InputError(f"An episode of buffer_from has step {rows['step'][row]:.0f} twice. Name each episode apart.")
-    terminated = rows["terminated"] > 0
-    goes_on = np.append(gaps == 1, False) & ~terminated
-    kept = np.flatnonzero(goes_on | terminated)
-    if not len(kept):
-        raise InputError("buffer_from has no step that is followed by the next of its episode.")
     episodes = np.cumsum(~np.append(False, goes_on[:-1]))[kept]
     columns = rows["action"][kept], rows["reward"][kept], terminated[kept], episodes
     return LoggedSteps(observations[kept], observations[kept + goes_on[kept]], *columns)
+
+
+def _read_rows(table: StepTable, env: Simulator, most: int) -> Array:
+    table.add_observations(env.observations, "observation")
+    table.add_actions(env, "action")
+    for name in ("episode", "step", "reward", "terminated"):
+        if not table.has(table.column_for(name)):
+            raise InputError(
+                f"buffer_from needs the column {name}, and the table has {', '.join(table.frame.columns)}."
+            )
+    table.add_number("step", "int64")
+    table.add_number("reward")
+    table.add_number("terminated")
+    if (count := table.frame.count()) > most:
+        raise InputError(f"buffer_from has {count:,} steps, and buffer_size is {most:,}. Raise that, or filter them.")
+    return np.concatenate(list(table.records(in_order=True)))
+
+
+def _has_next_step(rows: Array, terminated: Array) -> Array:
+    """Raises `InputError` unless the steps of each episode count up by 1, but for a few gaps."""
+    steps = rows["step"]
+    strides = np.append(np.where(rows["episode"][1:] == rows["episode"][:-1], np.diff(steps), -1), -1)
+    for row in np.flatnonzero(strides == 0):
+        raise InputError(f"An episode of buffer_from has step {steps[row]} twice. Name each episode apart.")
+    if len(gaps := np.flatnonzero((strides > 1) & ~terminated)):
+        found = (
+            f"In buffer_from, {len(gaps):,} of {len(rows):,} rows lack their next step: "
+            f"step {steps[gaps[0]]} is followed by {steps[gaps[0] + 1]}."
+        )
+        if len(gaps) > _MOST_GAPS * len(rows):
+            raise InputError(
+                f"{found} Number the steps 0, 1, 2 and so on or, if steps are missing, make each unbroken stretch an "
+                "episode of its own."
+            )
+        log.warning("%s Their outcome is unknown, so they are left out.", found)
+    return np.asarray((strides == 1) & ~terminated)

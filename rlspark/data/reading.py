@@ -1,8 +1,6 @@
 """Streams a DataFrame of steps to the driver, as records that the executors have checked and packed."""
 
 import math
-import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -10,10 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.jvm import reason_for
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import Location, as_location
 from rlspark.data import require_arrow
+from rlspark.data.folders import read_parquet
+from rlspark.driver.spark.interpreter import drivers_python
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.observations import Observations, Part
@@ -22,6 +19,14 @@ from rlspark.policy.parameters import Array
 Columns: TypeAlias = str | Sequence[str] | Mapping[Any, str | Sequence[str]]
 
 _PARTITION_BYTES = 2**23
+# What a LeRobot dataset calls our columns.
+_LEROBOT = {
+    "episode": "episode_index",
+    "step": "frame_index",
+    "observation": "observation.state",
+    "reward": "next.reward",
+    "terminated": "next.done",
+}
 
 
 class Field(NamedTuple):
@@ -31,6 +36,7 @@ class Field(NamedTuple):
     title: str
     values: Any
     part: Part
+    bounds: tuple[Array, Array] | None = None
 
 
 class StepTable:
@@ -42,37 +48,41 @@ class StepTable:
         if self.frame.isStreaming:
             raise InputError("Learning needs a batch DataFrame. Write the stream to a table first.")
         self.fields: list[Field] = []
-        self.keys = [name for name in (episode, "step") if self.has(name)]
+        self.has_episodes = self.has(self.column_for(episode))
+        self.keys = [name for name in map(self.column_for, (episode, "step")) if self.has(name)]
 
     def has(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.frame.columns)
 
+    def column_for(self, name: str) -> str:
+        """The name itself, unless the table has only LeRobot's name for it."""
+        return _LEROBOT[name] if name in _LEROBOT and not self.has(name) and self.has(_LEROBOT[name]) else name
+
+    def has_scaled_pixels(self, layout: Observations, columns: Columns) -> bool:
+        """Whether a part that holds bytes is given numbers that are none."""
+        from pyspark.sql import functions
+
+        for part in (each for each in layout.parts if each.dtype == "uint8"):
+            cells = self.frame.select(self._observation_field(part, columns).values.alias("values"))
+            is_scaled = functions.exists("values", lambda x: (x % 1 != 0) | (x < 0) | (x > 255))
+            if cells.dtypes[0][1] != "binary" and not cells.where(is_scaled).isEmpty():
+                return True
+        return False
+
     def add_observations(self, layout: Observations, columns: Columns) -> None:
         """`columns` is one column, several to lay side by side, or either for each key of a Dict."""
-        for part in layout.parts:
-            source, path = columns, part.path
-            if isinstance(columns, Mapping):
-                if not path or path[0] not in columns:
-                    raise InputError(f"observation= has no column for {part.name}.")
-                source, path = columns[path[0]], path[1:]
-            if path and not isinstance(source, str):
-                raise InputError(
-                    f"The observation has the key {path[0]!r}. Give a struct, or a dict of columns by key."
-                )
-            self.add(part.name, list(source) if not isinstance(source, str) else source, part, path)
+        self.fields += [self._observation_field(part, columns) for part in layout.parts]
 
     def add_actions(self, env: Simulator, columns: str | Sequence[str]) -> None:
         actions = env.actions
-        choices = (actions.counts, actions.starts) if isinstance(actions, DiscreteActions) else ()
-        self.add("action", columns, Part((), actions.shape, *choices))
+        if isinstance(actions, DiscreteActions):
+            self.fields.append(self._field("action", columns, Part((), actions.shape, actions.counts, actions.starts)))
+        else:
+            bounds = np.array(actions.low), np.array(actions.high)
+            self.fields.append(self._field("action", columns, Part((), actions.shape))._replace(bounds=bounds))
 
-    def add(self, name: str, columns: str | Sequence[str], part: Part, path: Sequence[Any] = ()) -> None:
-        from pyspark.sql import functions
-
-        names = [columns] if isinstance(columns, str) else list(columns)
-        lists = [self._flat_list(each, path) for each in names]
-        title = " + ".join(".".join(map(str, (each, *path))) for each in names)
-        self.fields.append(Field(name, title, lists[0] if len(lists) == 1 else functions.concat(*lists), part))
+    def add_number(self, name: str, dtype: str = "float32") -> None:
+        self.fields.append(self._field(name, name, Part((), (), dtype=dtype)))
 
     def records(self, in_order: bool = False) -> Iterator[Array]:
         """All rows, a few megabytes at a time. The field `episode` is a hash of the episode's name.
@@ -88,9 +98,8 @@ class StepTable:
             *(functions.concat(functions.lit(f"{key} "), text) for key, text in zip(self.keys, texts, strict=True)),
         )
         content = functions.xxhash64(*(field.values for field in self.fields))
-        has_episodes = bool(self.keys) and self.keys[0] != "step"
         extra = {
-            "episode": functions.xxhash64(texts[0]) if has_episodes else functions.lit(0),
+            "episode": functions.xxhash64(texts[0]) if self.has_episodes else functions.lit(0),
             "place": place,
             "position": functions.monotonically_increasing_id(),
             "content": content,
@@ -107,15 +116,35 @@ class StepTable:
             # Equal rows are numbered, or they would all lie together.
             copy = functions.row_number().over(Window.partitionBy("content", "episode").orderBy("content"))
             rows = rows.withColumn("order", functions.xxhash64("content", "episode", copy))
-            rows = rows if has_episodes else rows.withColumn("episode", functions.col("order"))
+            rows = rows if self.has_episodes else rows.withColumn("episode", functions.col("order"))
             rows = rows.repartition(partitions, "order").sortWithinPartitions("order")
         pack = partial(_pack, [field._replace(values=None) for field in self.fields], dtype)
-        for packed, problem in rows.mapInArrow(pack, "packed binary, problem string").toLocalIterator():
+        with drivers_python():
+            rows = rows.mapInArrow(pack, "packed binary, problem string")
+        for packed, problem in rows.toLocalIterator():
             if problem:
                 raise InputError(problem)
             yield np.frombuffer(packed, dtype)
 
-    def _flat_list(self, name: str, path: Sequence[Any]) -> Any:
+    def _observation_field(self, part: Part, columns: Columns) -> Field:
+        path = part.path
+        if isinstance(columns, Mapping):
+            if not path or path[0] not in columns:
+                raise InputError(f"observation= has no column for {part.name}.")
+            columns, path = columns[path[0]], path[1:]
+        if path and not isinstance(columns, str):
+            raise InputError(f"The observation has the key {path[0]!r}. Give a struct, or a dict of columns by key.")
+        return self._field(part.name, columns, part, path)
+
+    def _field(self, name: str, columns: str | Sequence[str], part: Part, path: Sequence[Any] = ()) -> Field:
+        from pyspark.sql import functions
+
+        names = [self.column_for(columns)] if isinstance(columns, str) else list(columns)
+        lists = [self._flat_list(each, path, part.dtype == "int64") for each in names]
+        title = " + ".join(".".join(map(str, (each, *path))) for each in names)
+        return Field(name, title, lists[0] if len(lists) == 1 else functions.concat(*lists), part)
+
+    def _flat_list(self, name: str, path: Sequence[Any], is_whole: bool) -> Any:
         from pyspark.sql import functions, types
 
         top, *inner = [name] if self.has(name) else name.split(".")
@@ -143,39 +172,25 @@ class StepTable:
             raise InputError(
                 f"Column {name} holds {kind.elementType.simpleString()}. Cast it to numbers, or arrays of them."
             )
+        if is_whole:  # float32 would merge neighbours from 2**24 on
+            return column.cast("array<long>" if isinstance(kind.elementType, types.IntegralType) else "array<double>")
         return column.cast("array<float>")
-
-
-def read_parquet(rl: Any, location: Location) -> Any:
-    if not isinstance(location, str | os.PathLike):
-        raise InputError(f"Expected a Spark DataFrame or a folder of Parquet files, not a {type(location).__name__}.")
-    url, spark = as_location(location), rl.spark_session
-    url = url if "://" in url else f"file:{os.path.abspath(os.path.expanduser(url))}"
-    # Only some platforms have s3://. Hadoop's own name for it is s3a://.
-    for each in dict.fromkeys([url, re.sub(r"^s3://", "s3a://", url)]):
-        try:
-            frame = spark.read.option("mergeSchema", True).parquet(each)
-            _ = frame.schema  # Spark Connect looks only now
-            return frame
-        except Exception as error:
-            reason = reason_for(error)
-    raise InputError(without_credentials(f"Spark cannot read the Parquet files in {url}: {reason}", url))
 
 
 def _pack(fields: list[Field], dtype: np.dtype[Any], batches: Iterator[Any]) -> Iterator[Any]:
     import pyarrow as pa
 
-    from rlspark.data.arrow import numbers_of
+    from rlspark.data.arrow import Fault, numbers_of
 
     for batch in batches:
         records, problem = np.empty(len(batch), dtype), None
         records["episode"] = batch["episode"].to_numpy()
         for index, field in enumerate(fields):
-            values, fault = numbers_of(batch[f"c{index}"], field.part)
-            if fault:
-                partition, row = divmod(batch["position"][fault[0]].as_py(), 2**33)
-                place = batch["place"][fault[0]].as_py() or f"row {row} of partition {partition}"
-                problem = f"Column {field.title} {fault[1]}, at {place}. Mend or filter out such rows."
+            values = numbers_of(batch[f"c{index}"], field.part, field.bounds)
+            if isinstance(fault := values, Fault):
+                partition, row = divmod(batch["position"][fault.row].as_py(), 2**33)
+                place = batch["place"][fault.row].as_py() or f"row {row} of partition {partition}"
+                problem = f"Column {field.title} {fault.what}, at {place}. {fault.advice}"
                 break
             records[field.name] = values
         yield pa.record_batch({"packed": [records.tobytes()], "problem": pa.array([problem], pa.string())})

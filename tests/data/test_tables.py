@@ -1,6 +1,7 @@
 import os
 import signal
 
+import gymnasium
 import numpy as np
 import pyspark
 import pytest
@@ -12,6 +13,7 @@ from pyspark.util import PythonEvalType
 import rlspark
 from rlspark import ARS, SAC, InputError, Simulator
 from rlspark.core.inline import InlineContext
+from rlspark.data.demonstrations import read_steps
 from rlspark.data.reading import StepTable
 from tests.envs.toys import Goal, Sight
 
@@ -53,7 +55,7 @@ def test_a_crash_after_a_file_is_written_leaves_no_row_twice(rl, tmp_path, monke
             import rlspark.runs.experiments.rollouts as module
 
             module._FILE_BYTES = 2**25 if (tmp_path / "crashed").exists() else 1
-            if len(list(tmp_path.glob("steps/*0-00001.parquet"))) and not (tmp_path / "crashed").exists():
+            if len(list(tmp_path.glob("steps/_steps-*0-00001.parquet"))) and not (tmp_path / "crashed").exists():
                 (tmp_path / "crashed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -119,6 +121,45 @@ def test_a_bad_cell_is_named_by_column_and_row(rl, steps, cell, message):
     table = steps.withColumn("seen", functions.expr(f"if(episode = 7 and step = 31, {cell}, observation)"))
     with pytest.raises(InputError, match=f"Column seen {message}, at episode 7, step 31"):
         rlspark.clone(rl, table, "Pendulum-v1", observation="seen")
+
+
+def test_actions_in_other_units_are_refused(rl, steps):
+    table = steps.withColumn("action", functions.expr("if(episode = 7 and step = 31, 57.3, 2.001)"))
+    with pytest.raises(InputError, match=r"57\.3 in element 0, outside the bounds -2 to 2, at episode 7, step 31"):
+        rlspark.clone(rl, table, "Pendulum-v1")
+
+
+def test_large_step_numbers_stay_apart(rl, steps):
+    table = steps.withColumn("step", functions.col("step") + 2**60)
+    assert len(read_steps(rl, table, Simulator("Pendulum-v1"), 2000).rewards) == 12 * 99
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("step", "step * 20", "step 0 is followed by 20"),
+        ("step", "step / 50", "holds 0.02, which is no whole number"),
+        ("episode", "episode * 100 + step", "Only 0 of buffer_from's 1,200 rows"),
+    ],
+)
+def test_a_table_of_which_the_buffer_would_drop_much_is_refused(rl, steps, column, value, message):
+    with pytest.raises(InputError, match=message):
+        read_steps(rl, steps.withColumn(column, functions.expr(value)), Simulator("Pendulum-v1"), 2000)
+
+
+@pytest.mark.slow
+def test_scaled_pixels_are_stored_and_cloned_as_they_are(rl):
+    def scaled():
+        return gymnasium.wrappers.TransformObservation(Sight(size=9), lambda image: image / np.float32(510), None)
+
+    table = rlspark.rollouts(rl, scaled, lambda image: 1, episodes=2)
+    seen = scaled().reset(seed=0)[0]
+    assert table.where("episode = 0 and step = 0").first().observation == seen.tolist() and seen.any()
+    [part] = rlspark.clone(rl, table, scaled, **QUICK | {"epochs": 1}).observations.parts
+    assert part.dtype == "float32"
+    with pytest.raises(InputError, match="no whole number from 0 to 255"):
+        rlspark.clone(rl, table, Simulator(Sight, size=9))
 
 
 def test_a_wrong_column_is_named(rl, steps):

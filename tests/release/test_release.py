@@ -14,7 +14,7 @@ from rlspark.cli import shared
 from rlspark.cli.main import main
 from rlspark.core.inline import InlineContext
 from rlspark.core.ring import Ring
-from rlspark.data.reading import read_parquet
+from rlspark.data.folders import read_parquet
 from tests.release import interface
 
 HERE = Path(__file__).parent

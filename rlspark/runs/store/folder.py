@@ -1,20 +1,19 @@
 """The run folder. Its checkpoint holds everything; the policy and metrics files are copies for other programs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from rlspark.core.errors import InputError, RLSparkError
 from rlspark.core.ring import Ring
 from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import LocalPath, Location, open_path
+from rlspark.core.storage import Location, RemotePath, open_path
 from rlspark.runs.store import pieces
 from rlspark.runs.store.checkpoint import pack, unpack
-from rlspark.runs.store.lease import Lease, in_use
+from rlspark.runs.store.lease import locked
 from rlspark.runs.store.manifest import Manifest, parse_manifest
 from rlspark.runs.store.migrations import current_format, migrate_state, require_readable
 
@@ -24,7 +23,6 @@ METRICS = "metrics.csv"
 POLICY = "policy.npz"
 BEST_POLICY = "best_policy.npz"
 CURVE = "curve.png"
-LOCK = ".lock"
 KEPT_POLICY = "policy-{steps:010}.npz"
 
 
@@ -39,7 +37,7 @@ class RunFolder:
     def __init__(self, location: Location) -> None:
         self.path = open_path(location)
         self.name = self.path.name
-        self._lease: Lease | None = None
+        self._confirm_lock: Callable[[], None] = lambda: None
         self._pieces: set[str] = set()
 
     @contextmanager
@@ -54,20 +52,10 @@ class RunFolder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Excludes other writers. The lock of a killed process does not hold."""
-        if isinstance(self.path, LocalPath):
-            self.path.path.mkdir(parents=True, exist_ok=True)
-            try:
-                held = FileLock(self.path.path / LOCK, thread_local=False).acquire(blocking=False)
-            except Timeout:
-                raise in_use(self.name) from None
-            with held:
-                yield
-            return
-        self._lease = Lease(self.name, self.path / LOCK)
-        with self._lease:
-            for file in (MANIFEST, CHECKPOINT, METRICS, POLICY, BEST_POLICY, CURVE):
-                (self.path / file).recover()
+        with locked(self.path) as self._confirm_lock:
+            if isinstance(self.path, RemotePath):
+                for file in (MANIFEST, CHECKPOINT, METRICS, POLICY, BEST_POLICY, CURVE):
+                    (self.path / file).recover()
             yield
 
     def read(self, file: str) -> bytes | None:
@@ -75,8 +63,7 @@ class RunFolder:
             return (self.path / file).read()
 
     def write(self, file: str, content: bytes) -> None:
-        if self._lease is not None:
-            self._lease.confirm()
+        self._confirm_lock()
         (self.path / file).write(content)
 
     def read_manifest(self) -> Manifest | None:

@@ -1,18 +1,39 @@
-"""A lock for stores that have none: a file that its holder keeps changing."""
+"""One writer for a folder: by the system's lock or, where a store has none, a file that its holder keeps changing."""
 
 import logging
 import threading
 import time
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
 
 from rlspark.core.errors import InputError, RLSparkError
-from rlspark.core.storage import RemotePath
+from rlspark.core.storage import LocalPath, RemotePath
 
 log = logging.getLogger(__name__)
 
+LOCK = ".lock"
 RENEW_SECONDS = 2.0
 EXPIRY_SECONDS = 12.0
 SETTLE_SECONDS = 0.3
+
+
+@contextmanager
+def locked(folder: LocalPath | RemotePath) -> Iterator[Callable[[], None]]:
+    """Excludes other writers, and yields what to call before a write. The lock of a killed process does not hold."""
+    if isinstance(folder, RemotePath):
+        with (lease := Lease(folder.name, folder / LOCK)):
+            yield lease.confirm
+        return
+    folder.path.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder.path / LOCK, thread_local=False).acquire(blocking=False)
+    except Timeout:
+        raise in_use(folder.name) from None
+    with held:
+        yield lambda: None
 
 
 class Lease:

@@ -4,7 +4,8 @@ import rlspark
 from rlspark.core.errors import InputError, RLSparkError
 from rlspark.core.storage import open_path
 from rlspark.runs.store import lease
-from rlspark.runs.store.folder import LOCK, RunFolder
+from rlspark.runs.store.folder import RunFolder
+from rlspark.runs.store.lease import LOCK
 from tests.runs.toys import Reach, Wander, timeless
 
 

@@ -92,7 +92,7 @@ def test_a_lone_writer_keeps_its_lock_through_each_step_of_a_renewal(store, monk
         token = folder.read(".lock")[:32]
         store.after_change = watch
         while not enough.is_set():
-            folder._lease.confirm()
+            folder._confirm_lock()
         store.after_change = lambda: None
     assert all(content.startswith(token) for content in seen) and not store.files
 

@@ -1,0 +1,84 @@
+"""The folder that `rollouts` writes. It shows one whole table, and holds no file that is not ours.
+
+Workers write drafts, whose underscore hides them from Spark. Once all are there the driver gives them their names,
+and only then removes the table that they replace.
+"""
+
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from rlspark.core.errors import InputError
+from rlspark.core.storage import LocalPath, Location, inside, open_path
+from rlspark.data.folders import FINISHED, STEP_FILE, step_file
+from rlspark.runs.store.lease import locked
+
+# With the temporary names that a killed write of one leaves.
+_DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.parquet(\.partial|\.new)?")
+_REQUESTS_AT_ONCE = 16
+
+
+def draft_file(table: str, task: int, index: int) -> str:
+    return f"_steps-{table}-{task:09}-{index:05}.parquet"
+
+
+class StepFolder:
+    """Raises `InputError` for a folder that may not be written to.
+
+    Attributes:
+        location: Where workers find it.
+        table: A part of each new file's name, so that no other writer's files are taken for this one's.
+    """
+
+    def __init__(self, out: Location, overwrite: bool) -> None:
+        self._path, self._overwrite = open_path(out), overwrite
+        self.location = str(self._path.path) if isinstance(self._path, LocalPath) else inside(out)
+        self.table = uuid.uuid4().hex[:12]
+        self._replaced_files()
+
+    @contextmanager
+    def writing(self) -> Iterator[list[str]]:
+        """Yields a list for the names of the drafts, which become the table. After an error the old table stands."""
+        with locked(self._path) as confirm_lock:
+            self._replaced_files()
+            self._remove(_DRAFT.fullmatch)
+            drafts: list[str] = []
+            try:
+                yield drafts
+                confirm_lock()
+                replaced = set(self._replaced_files())
+                self._publish(drafts)
+            except BaseException:
+                with suppress(Exception):  # the first error says more, and the next writer removes what is left
+                    self._remove(lambda file: f"steps-{self.table}-" in file)
+                raise
+            # A first attempt at a task may have cut its drafts otherwise.
+            self._remove(lambda file: file in replaced or _DRAFT.fullmatch(file))
+            (self._path / FINISHED).write(b"")
+
+    def _replaced_files(self) -> list[str]:
+        files, name = self._path.find("[!._]*"), self._path.name
+        if others := [file for file in files if not STEP_FILE.fullmatch(file)]:
+            raise InputError(f"{name} holds other files, such as {others[0]}. Choose another folder.")
+        if files and not self._overwrite:
+            raise InputError(f"{name} already holds steps. Choose another folder, or set overwrite=True.")
+        return files
+
+    def _publish(self, drafts: list[str]) -> None:
+        if not set(drafts) <= set(self._path.find("_*")):
+            raise InputError(
+                f"The workers wrote to a {self._path.name} of their own. Give a folder that all machines share."
+            )
+        names = {draft: step_file(self.table, index, len(drafts)) for index, draft in enumerate(drafts)}
+        _for_each(lambda draft: (self._path / draft).rename(names[draft]), drafts)
+
+    def _remove(self, is_wanted: Callable[[str], object]) -> None:
+        _for_each(lambda file: (self._path / file).remove(), filter(is_wanted, self._path.find("*")))
+
+
+def _for_each(action: Callable[[str], None], files: Iterable[str]) -> None:
+    """Several at once, because an object store takes a request for each file, and renames by copying."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "rlspark-steps") as pool:
+        list(pool.map(action, files))
