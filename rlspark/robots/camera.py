@@ -70,12 +70,12 @@ class Camera:
         """From far enough to show the whole robot at its start, with room to move."""
         model, data, links = self._description.model, self._data, list(self._description.links)
         self._place_shapes()
-        geoms = np.isin(model.geom_bodyid, links)
+        geoms = np.isin(model.geom_bodyid, links) & (model.body_weldid[model.geom_bodyid] > 0)  # not a long rail
         centres, radii = data.geom_xpos[geoms], model.geom_rbound[geoms, None]
         corners = np.vstack([centres - radii, centres + radii, data.xpos[links]])
         lowest, highest = corners.min(axis=0), corners.max(axis=0)
         view = mujoco.MjvCamera()
-        view.lookat, view.distance = (lowest + highest) / 2, 1.5 * np.linalg.norm(highest - lowest) or 1
+        view.lookat, view.distance = (lowest + highest) / 2, 1.6 * np.linalg.norm(highest - lowest) or 1
         view.azimuth, view.elevation = 115, -15
         return view
 

@@ -16,14 +16,12 @@ from rlspark.sim.simulation import Array
 
 EGL_ADVICE = "With no display it needs EGL: apt install libegl1 libgl1 libgl1-mesa-dri."
 _SPARE_GEOMS = 10_000
-_SHADOW_PIXELS = 1024
 
 
 class Renderer:
     def __init__(self, model: mujoco.MjModel, width: int, height: int) -> None:
         self._model, self._viewport = model, mujoco.MjrRect(0, 0, width, height)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
-        model.vis.quality.shadowsize = _SHADOW_PIXELS  # The default takes a CPU several times as long.
         try:
             self._gl = _new_gl_context(width, height)
             self._gl.make_current()

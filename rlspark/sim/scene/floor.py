@@ -64,12 +64,12 @@ def _add_floor(draft: Draft) -> Any:
     if not draft.is_mjcf:
         floor.priority = -1  # so that each link's own friction holds
     if draft.is_visual:
-        _dress(draft.spec, floor)
+        _dress(draft.spec, floor, draft.body(draft.links[0]))
     draft.compile()
     return floor
 
 
-def _dress(spec: Any, floor: Any) -> None:
+def _dress(spec: Any, floor: Any, base: Any) -> None:
     """Tiles that show how the robot moves, a sky, and a light for its shadow."""
     kinds, patterns = mujoco.mjtTexture, mujoco.mjtBuiltin
     tiles = spec.add_texture(name="rlspark_tiles", type=kinds.mjTEXTURE_2D, builtin=patterns.mjBUILTIN_CHECKER)
@@ -79,9 +79,10 @@ def _dress(spec: Any, floor: Any) -> None:
     floor.material, floor.rgba = material.name, (0.5, 0.5, 0.5, 1)
     sky = spec.add_texture(name="rlspark_sky", type=kinds.mjTEXTURE_SKYBOX, builtin=patterns.mjBUILTIN_GRADIENT)
     sky.width, sky.height, sky.rgb1, sky.rgb2 = 64, 64, (0.55, 0.7, 0.9), (1, 1, 1)
+    spec.visual.headlight.ambient = 0.45, 0.45, 0.45
     if not spec.lights:
-        sun = spec.worldbody.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, pos=(0, 0, 3), dir=(0.3, 0.4, -1))
-        sun.diffuse, sun.ambient, sun.specular = (0.5, 0.5, 0.5), (0.15, 0.15, 0.15), (0, 0, 0)
+        lamp = base.add_light(mode=mujoco.mjtCamLight.mjCAMLIGHT_TRACK, pos=(0, 0, 4), dir=(0, 0, -1))
+        lamp.diffuse, lamp.specular = (0.35, 0.35, 0.35), (0, 0, 0)
 
 
 def _gaps(draft: Draft, data: mujoco.MjData) -> dict[int, float]:
@@ -106,7 +107,7 @@ def _clear_floor(draft: Draft, floor: Any, data: mujoco.MjData, gaps: dict[int, 
     if not inside:
         return
     can_fall = ((model.jnt_bodyid == draft.links[0]) & (model.jnt_type == SLIDE) & (abs(data.xaxis[:, 2]) > 0.5)).any()
-    floor.pos[2] = min(gaps.values()) - (0 if can_fall else _reach(draft))
+    floor.pos[2] = min(gaps.values()) - (0 if can_fall else _reach(draft, list(gaps)))
     draft.repairs.append(
         f"The floor is lowered to z = {floor.pos[2]:.2f} m, because these links start below z = 0: "
         f"{', '.join(model.body(link).name for link in inside)}. For a floor at 0, give a higher base_position."
@@ -114,12 +115,12 @@ def _clear_floor(draft: Draft, floor: Any, data: mujoco.MjData, gaps: dict[int, 
     draft.compile()
 
 
-def _reach(draft: Draft) -> float:
-    """No part of the robot gets further than this from its base, slides apart."""
+def _reach(draft: Draft, geoms: list[int]) -> float:
+    """None of these geoms gets further than this from the base, slides apart."""
     model = draft.model
     chains: Array = np.zeros(model.nbody)
     for link in draft.links:
         if parent := model.body_parentid[link]:
             chains[link] = chains[parent] + np.linalg.norm(model.body_pos[link])
     ends = chains[model.geom_bodyid] + np.linalg.norm(model.geom_pos, axis=1) + model.geom_rbound
-    return float(ends[draft.is_robot_geom].max())
+    return float(ends[geoms].max())
