@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 
@@ -23,13 +24,18 @@ class FirstWorld(gymnasium.Env[Any, Any]):
         self.metadata, self.render_mode = vector.metadata, vector.render_mode
         self.mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
+    @property
+    def resets_apart(self) -> bool:
+        """Whether the option `reset_mask` resets some of its worlds. Gymnasium's own two obey it in every mode."""
+        return self.mode is AutoresetMode.DISABLED or isinstance(self.vector.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
     def reset_all(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         with warnings.catch_warnings():
             if self._seeded and seed is not None:
                 self.vector.close()
                 self.vector = self._seeded(seed)
                 warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
-            return self.vector.reset(seed=seed, options=options)[0]
+            return self.vector.reset(seed=seed, options=deepcopy(options))[0]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         return row_of(self.reset_all(seed, options), 0), {}

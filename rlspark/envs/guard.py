@@ -1,5 +1,6 @@
 """What happens to a step or a reset that raises, crashes, hangs, or gives a NaN or an infinity."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,11 @@ class Guard:
             for row, error in self._not_finite(observations, np.zeros(0)).items():
                 raise _advised(error, seeds[row])
             return observations, seeds
+        if self.worlds.has_snapshots:  # such an engine resets many worlds for the price of one
+            with suppress(Exception):
+                observations = self.worlds.reset(rows, seeds, options)
+                if not self._not_finite(observations, np.zeros(0)):
+                    return observations, seeds
         observations, seeds = np.empty(len(rows), self._env.observations.dtype), seeds.copy()
         for index in range(len(rows)):
             while failure := self._try_reset(
@@ -82,8 +88,10 @@ def describe(error: Exception, seed: int) -> str:
 
 
 def error_metrics(env: Simulator, count: int, example: str | None) -> dict[str, Any]:
-    """What an iteration reports of the errors that it survived. The training loop adds them up, and logs the text."""
-    return {"env_errors": count, "env_error": example} if env.stepping.survives_errors else {}
+    """What an iteration reports of the errors that it survived. The loop adds up `env_errors`, and logs the text."""
+    if not env.stepping.survives_errors:
+        return {}
+    return {"env_errors": count, "new_env_errors": count, "env_error": example}
 
 
 def check_count(env: Simulator, count: float, example: str) -> None:

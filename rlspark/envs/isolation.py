@@ -1,4 +1,4 @@
-"""A world in a process of its own, for an environment whose copies would disturb each other."""
+"""Worlds in a process of their own, where they can neither disturb others nor take them along in a crash."""
 
 import os
 import pickle
@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import psutil
@@ -19,40 +19,25 @@ from rlspark.core.outcomes import Failure
 from rlspark.envs.info import Summary
 from rlspark.envs.world import Options, Step, World
 
+T = TypeVar("T")
 _CLOSE_SECONDS = 5.0
 
 
-class IsolatedWorld(World):
-    """Passes each call to a `World` in a child process, which ends with this one.
+class Child:
+    """An object that `build` makes in a child process, which ends with this one. A call replaces a child that ended."""
 
-    A call that takes over `timeout` seconds ends the child. A reset replaces a child that has ended.
-    """
+    def __init__(self, build: Callable[[], Any], name: str) -> None:
+        self._build, self._name = cloudpickle.dumps(build), name
+        self._start()
 
-    _is_built: bool
-
-    def __init__(self, build: Callable[[], World], name: str, timeout: float | None) -> None:
-        self._build, self._name, self._timeout = cloudpickle.dumps(build), name, timeout
-        self._start_child()
-
-    def reset(self, seed: int, options: Options = None) -> Any:
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+        """`function(object, *arguments)`. A call that takes over `timeout` seconds ends the child."""
         if self._connection.closed:
-            self._start_child()
+            self._start()
         if not self._is_built:  # which may take longer than any step
-            self._call("summary")
+            self._exchange(id, (), None)
             self._is_built = True
-        return self._call("reset", seed, options)
-
-    def step(self, action: Any) -> Step:
-        return Step(*self._call("step", action))
-
-    def summary(self) -> Summary:
-        return dict(self._call("summary"))
-
-    def distance(self) -> float:
-        return float(self._call("distance"))
-
-    def trailing(self) -> float:
-        return float(self._call("trailing"))
+        return cast(T, self._exchange(function, arguments, timeout))
 
     def close(self, patience: float = _CLOSE_SECONDS) -> None:
         self._connection.close()
@@ -61,7 +46,7 @@ class IsolatedWorld(World):
         self._process.kill()
         self._process.wait()
 
-    def _start_child(self) -> None:
+    def _start(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -74,12 +59,13 @@ class IsolatedWorld(World):
         # Not waited for, so that a batch's processes start side by side. The first call reports a failure.
         self._connection.send_bytes(self._build)
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _exchange(self, function: Callable[..., Any], arguments: tuple[Any, ...], timeout: float | None) -> Any:
         try:
-            self._connection.send((method, arguments))
-            if self._timeout and self._is_built and not self._connection.poll(self._timeout):
+            self._connection.send((function, arguments))
+            if timeout and not self._connection.poll(timeout):
                 self.close(patience=0)
-                raise RLSparkError(f"A {method} of {self._name} took longer than step_timeout, {self._timeout:g} s.")
+                what = function.__name__
+                raise RLSparkError(f"A {what} of {self._name} took longer than step_timeout, {timeout:g} s.")
             result = self._connection.recv()
         except (EOFError, OSError):
             self.close()
@@ -89,21 +75,46 @@ class IsolatedWorld(World):
         return result
 
 
+class IsolatedWorld(World):
+    """Passes each call to a `World` in a `Child`."""
+
+    def __init__(self, build: Callable[[], World], name: str, timeout: float | None) -> None:
+        self._child, self._timeout = Child(build, name), timeout
+
+    def reset(self, seed: int, options: Options = None) -> Any:
+        return self._child.call(World.reset, seed, options, timeout=self._timeout)
+
+    def step(self, action: Any) -> Step:
+        return self._child.call(World.step, action, timeout=self._timeout)
+
+    def summary(self) -> Summary:
+        return self._child.call(World.summary)
+
+    def distance(self) -> float:
+        return self._child.call(World.distance, timeout=self._timeout)
+
+    def trailing(self) -> float:
+        return self._child.call(World.trailing, timeout=self._timeout)
+
+    def close(self) -> None:
+        self._child.close()
+
+
 def serve(descriptor: int, parent: int) -> None:
     """The child's main function."""
     # In a thread, because a step that hangs never comes back to find the connection closed.
     threading.Thread(target=lambda: (psutil.Process(parent).wait(), os._exit(1)), daemon=True).start()
     os.set_inheritable(descriptor, False)
-    connection, world = Connection(descriptor), None
+    connection, built = Connection(descriptor), None
     with suppress(EOFError, OSError, KeyboardInterrupt):
         build = connection.recv_bytes()
         while True:
-            method, arguments = connection.recv()
+            function, arguments = connection.recv()
             try:
-                world = world or pickle.loads(build)()
-                reply = cloudpickle.dumps(getattr(world, method)(*arguments))
+                built = pickle.loads(build)() if built is None else built
+                reply = cloudpickle.dumps(function(built, *arguments))
             except Exception as error:
                 reply = pickle.dumps(Failure.of(error))
             connection.send_bytes(reply)
-    if world is not None:
-        world.close()
+    if built is not None:
+        built.close()

@@ -20,7 +20,16 @@ def play(
     """
     count, layout, guard, seeds = len(seeds), policy.observations, Guard(worlds), seeds.copy()
     worlds.resize(max(worlds.size, min(count, max(_WORLDS, worlds.block))))
-    played = Played(*np.zeros((4, count)), *np.zeros((2, count, layout.size)), np.full(count, {}, object))  # type: ignore[call-arg]
+    played = Played(
+        returns=np.zeros(count),
+        lengths=np.zeros(count),
+        distances=np.zeros(count),
+        trailing=np.zeros(count),
+        sums=np.zeros((count, layout.size)),
+        squares=np.zeros((count, layout.size)),
+        failed=np.zeros(count, bool),
+        summaries=np.full(count, {}, object),
+    )
     playing, started = np.full(worlds.size, -1), 0
     observations = np.empty(worlds.size, worlds.simulator.observations.dtype)
     memory = np.tile(policy.network.initial_memory(), (worlds.size, 1, 1))
@@ -46,7 +55,8 @@ def play(
             now.returns[...] += step.rewards
             now.lengths[...] += 1
             latest, ended = step.observations, step.terminated | step.truncated | (now.lengths >= horizon)
-        whole = np.setdiff1d(np.flatnonzero(ended), list(step.dropped)).astype(int)
+        now.failed[list(step.dropped)] = True
+        whole = np.flatnonzero(ended & ~now.failed)
         now.distances[whole], now.trailing[whole] = worlds.distance(rows[whole]), worlds.trailing(rows[whole])
         now.summaries[whole] = worlds.summaries(rows[whole])
         for column, values in zip(played[:-1], now[:-1], strict=True):

@@ -7,9 +7,9 @@ import pickle
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -20,40 +20,28 @@ from rlspark.core.cache import WarmCache
 from rlspark.core.errors import InputError, SerializationError
 from rlspark.core.json_values import as_shown, decode_each, encode
 from rlspark.core.secrets import without_credentials
+from rlspark.core.validation import checked
 from rlspark.envs import building, shipping, sources
 from rlspark.envs.bullet import stock
 from rlspark.envs.isolation import IsolatedWorld
 from rlspark.envs.pool import world_pool
 from rlspark.envs.spaces import actions_of, observations_of
-from rlspark.envs.trial import TaskFacts, Trial, try_out
-from rlspark.envs.world import Options, World
+from rlspark.envs.task_trial import TaskFacts
+from rlspark.envs.trial import Trial, try_out
+from rlspark.envs.world import Options, Stepping, World
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
+from rlspark.robots.env import TaskEnv, simulated_in
 
 log = logging.getLogger(__name__)
 
-_LIVE = ("_creator", "_mentioned", "kwargs")
 
+class _Live(NamedTuple):
+    """The user's own objects. `mentioned` are the registry's entries for the ids that their code spells out."""
 
-@dataclass(frozen=True)
-class Stepping:
-    """How a run steps a simulator's worlds. `train` sets it from its keywords of the same names."""
-
-    engine: str = "stock"
-    isolate: bool | None = None
-    log_info: tuple[str, ...] = ()
-    on_env_error: str = "raise"
-    max_env_errors: int = 100
-    step_timeout: float | None = None
-
-    @property
-    def survives_errors(self) -> bool:
-        return self.on_env_error == "reset"
-
-    @property
-    def wants_isolation(self) -> bool:
-        """Only a process of its own can be outlived when it crashes, or stopped when it hangs."""
-        return self.survives_errors or self.step_timeout is not None
+    creator: sources.Creator
+    mentioned: list[EnvSpec]
+    kwargs: dict[str, Any]
 
 
 class Simulator(Borrowed):
@@ -74,6 +62,8 @@ class Simulator(Borrowed):
     key: str
     stepping = Stepping()
     reset_options: Options = None
+    _robot_simulator: str | None = None
+    _must_be_task = False
 
     def __init__(self, env: Any, /, **kwargs: Any) -> None:
         if isinstance(env, Simulator):
@@ -83,33 +73,62 @@ class Simulator(Borrowed):
         source = sources.resolve(env)
         self.name = env if isinstance(env, str) else getattr(env, "id", getattr(env, "__name__", type(env).__name__))
         self._reference = source.reference
-        self._creator = source.creator
-        self._mentioned: list[EnvSpec] = []
+        self._live = _Live(source.creator, [], {})
         self._capture(source.modules)
         if callable(source.creator):
             texts = [self._code, *(module.source for module in self._code_modules.values())]
-            self._mentioned = sources.registered_ids_in(b"".join(texts))
+            self._live = self._live._replace(mentioned=sources.registered_ids_in(b"".join(texts)))
             self._capture(source.modules)
         self._bind(kwargs)
 
     def _capture(self, files: dict[str, shipping.Module]) -> None:
-        self._code, imports = _pickled((self._creator, self._mentioned), f"The environment {self.name}")
+        self._code, imports = _pickled((self._creator, self._live.mentioned), f"The environment {self.name}")
         self._code_modules = sources.with_robot_files(shipping.own_modules(imports - files.keys()) | files)
 
     def _bind(self, kwargs: dict[str, Any]) -> None:
-        self.kwargs = dict(sorted(kwargs.items()))
+        self._live = self._live._replace(kwargs=dict(sorted(kwargs.items())))
         self._arguments, imports = _pickled(self.kwargs, f"An argument of {self.name}")
         self._modules = {**shipping.own_modules(imports - self._code_modules.keys()), **self._code_modules}
-        self.key = hashlib.sha256(self._code + self._arguments + repr(self._modules).encode()).hexdigest()[:32]
+        content = self._code + self._arguments + repr((self._modules, self._robot_simulator)).encode()
+        self.key = hashlib.sha256(content).hexdigest()[:32]
+        for derived in ("_spaces", "observations", "actions", "_trial"):
+            vars(self).pop(derived, None)
+
+    @cached_property
+    def _live(self) -> _Live:
+        """They travel inside `_code` and `_arguments`, which can be loaded only after `_modules`."""
+        with sources.installed(self._modules):
+            (creator, mentioned), kwargs = pickle.loads(self._code), pickle.loads(self._arguments)
+        sources.register(mentioned)
+        return _Live(creator, mentioned, kwargs)
+
+    @property
+    def _creator(self) -> sources.Creator:
+        return self._live.creator
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._live.kwargs
 
     def with_kwargs(self, **kwargs: Any) -> "Simulator":
         """A copy with these arguments added or replaced."""
         other = object.__new__(Simulator)
         vars(other).update(vars(self))
         if kwargs:
-            for derived in ("_spaces", "observations", "actions", "_trial"):
-                vars(other).pop(derived, None)
             other._bind({**self.kwargs, **kwargs})
+        return other
+
+    def in_simulator(self, name: str | None, *, if_task: bool = False) -> "Simulator":
+        """A copy whose task has its robot in "mujoco" or "pybullet". None changes nothing.
+
+        An environment that is no `RobotTask` is refused when it is built or, with `if_task`, left as it is.
+        """
+        if name is None:
+            return self
+        other = self.with_kwargs()
+        other._robot_simulator = checked("simulator", name, Literal["mujoco", "pybullet"])
+        other._must_be_task = not if_task
+        other._bind(self.kwargs)
         return other
 
     def with_stepping(self, **changes: Any) -> "Simulator":
@@ -124,7 +143,7 @@ class Simulator(Borrowed):
 
     def make_world(self, **overrides: Any) -> World:
         """A new world, for the caller to close."""
-        if self.stepping.isolate:
+        if self.stepping.isolate or (self.stepping.engine == "compiled" and self.stepping.guards_a_process):
             build = partial(self.with_stepping(isolate=False).make_world, **overrides)
             return IsolatedWorld(build, self.name, self.stepping.step_timeout)
         return World(self.make(**overrides), self.name, self.stepping.log_info)
@@ -137,9 +156,17 @@ class Simulator(Borrowed):
         return env
 
     def _build(self, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
-        if any(map(stock.is_stock, [self.spec, *self._mentioned])):
+        if any(map(stock.is_stock, [self.spec, *self._live.mentioned])):
             import_pybullet()
-        return building.build(self.name, self._creator, kwargs)
+        with simulated_in(self._robot_simulator):
+            env = building.build(self.name, self._creator, kwargs)
+        if self._must_be_task and not isinstance(env.unwrapped, TaskEnv):
+            env.close()
+            raise InputError(
+                f"Only a RobotTask can change its simulator, and {self.name} is none. "
+                f"Leave out simulator={self._robot_simulator!r} (--simulator)."
+            )
+        return env
 
     @contextmanager
     def lend(self, cache: WarmCache) -> Iterator[gymnasium.Env[Any, Any]]:
@@ -179,7 +206,7 @@ class Simulator(Borrowed):
     def _spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         with closing(self._build(self.kwargs)) as env:
             for space in ("observation_space", "action_space"):
-                if not hasattr(env, space):
+                if space not in dir(env):  # hasattr would hide a mistake inside a property
                     raise InputError(f"{self.name} has no {space}. Set self.{space} in its __init__.")
             return env.observation_space, env.action_space
 
@@ -189,10 +216,10 @@ class Simulator(Borrowed):
 
     def checked(self) -> "Simulator":
         """The simulator after `check`, with its worlds isolated if the trial found that they need it."""
-        needed = self._trial.needs_isolation
-        if needed and self.stepping.isolate is None:
-            log.info("Copies of %s disturb each other, so each gets a process of its own.", self.name)
-        return self.with_stepping(isolate=needed) if self.stepping.isolate is None else self
+        if not self._trial.needs_isolation or self.stepping.isolate is not None:
+            return self
+        log.info("Copies of %s disturb each other, so each gets a process of its own.", self.name)
+        return self.with_stepping(isolate=True)
 
     @property
     def walks(self) -> bool:
@@ -206,7 +233,7 @@ class Simulator(Borrowed):
 
     @property
     def task(self) -> TaskFacts | None:
-        """What is known of it if it is a `RobotTask` with no wrapper."""
+        """What is known of it if it is a `RobotTask`."""
         return self._trial.task
 
     @property
@@ -220,7 +247,7 @@ class Simulator(Borrowed):
         _ = self.observations, self.actions
         if stock.is_stock(self.spec):
             return Trial(self.observations, stock.is_walker(self.spec), needs_isolation=False)
-        trial = try_out(self.name, self.make, copies=self.stepping.isolate is None, uses_pybullet=self.uses_pybullet)
+        trial = try_out(self.name, self.make, self.stepping, self.uses_pybullet)
         self.observations = trial.observations
         return trial
 
@@ -269,16 +296,7 @@ class Simulator(Borrowed):
         return simulator
 
     def __getstate__(self) -> dict[str, Any]:
-        # The live objects travel inside `_code` and `_arguments`, which can be loaded only after `_modules`.
-        return {name: value for name, value in vars(self).items() if name not in (*_LIVE, "_spaces")}
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _LIVE:
-            raise AttributeError(f"A Simulator has no {name!r}. It describes an environment, and make() builds one.")
-        with sources.installed(self._modules):
-            (self._creator, self._mentioned), self.kwargs = pickle.loads(self._code), pickle.loads(self._arguments)
-        sources.register(self._mentioned)
-        return vars(self)[name]
+        return {name: value for name, value in vars(self).items() if name not in ("_live", "_spaces")}
 
     def __deepcopy__(self, memo: Any) -> "Simulator":
         return self.with_kwargs()

@@ -14,22 +14,18 @@ import gymnasium
 import numpy as np
 
 from rlspark.core.errors import InputError
-from rlspark.core.validation import Count, checked
 from rlspark.envs.building import old_gym, takes_any_keyword
 from rlspark.envs.first_world import FirstWorld
 from rlspark.envs.spaces import actions_of, observations_of
-from rlspark.envs.world import World
+from rlspark.envs.statistics import refuse_in_vector, refuse_known_wrappers, refuse_wrapper_with_memory
+from rlspark.envs.task_trial import TaskFacts, try_task
+from rlspark.envs.world import Stepping, World
 from rlspark.policy.observations import Observations
 from rlspark.robots.env import TaskEnv
 
 log = logging.getLogger(__name__)
 
 _STEPS = 4
-
-
-class TaskFacts(NamedTuple):
-    obstacle_to_compiling: str | None
-    training_steps: int
 
 
 class Trial(NamedTuple):
@@ -40,39 +36,37 @@ class Trial(NamedTuple):
     task: TaskFacts | None = None
 
 
-def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], *, copies: bool, uses_pybullet: bool) -> Trial:
-    """Raises `InputError` for an environment that cannot be trained in. With `copies`, it also builds a second one."""
+def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: Stepping, uses_pybullet: bool) -> Trial:
+    """Raises `InputError` for an environment that cannot be trained in."""
     with ExitStack() as stack:
         world = stack.enter_context(closing(World(make(), name)))
         layout = actions_of(world.env.action_space)
         actions = layout.decode(np.random.default_rng(0).uniform(-0.5, 0.5, (_STEPS, layout.size)).astype(np.float32))
         observations = _check_contract(name, world, actions[0])
         if isinstance(world.env, FirstWorld):  # whether it can be repeated is up to its own seeding
+            refuse_in_vector(name, world.env, make)
             return Trial(observations, False, False, world.env.vector.num_envs)
-        task = world.env.task if isinstance(world.env, TaskEnv) else None
-        facts = (
-            TaskFacts(task.robot.why_not_compiled, checked("training_steps", task.training_steps, Count))
-            if task
-            else None
-        )
+        refuse_known_wrappers(name, world.env)
+        task = try_task(name, world.env, make, stepping) if isinstance(world.env.unwrapped, TaskEnv) else None
         walks = not math.isnan(world.distance())
         alone = _trace(world, actions)
         if alone != _trace(world, actions):
+            refuse_wrapper_with_memory(name, world.env, make)
             log.warning(
-                "%s gave other results for the same seed and actions. If a wrapper keeps statistics, as "
-                "NormalizeObservation does, remove it: the policy would lack them, and rlspark normalises by itself. "
-                "Otherwise draw all randomness from the seed of reset(), or this run cannot be repeated. "
-                "If its copies share any state, also set isolate=True.",
+                "%s gave other results for the same seed and actions, so this run cannot be repeated. Draw all "
+                "randomness from the seed of reset(). If its copies share any state, also set isolate=True.",
                 name,
             )
             # No comparison can clear it, and a call to PyBullet with no client id goes to the first copy's world.
-            return Trial(observations, walks, uses_pybullet and not task, task=facts)
+            return Trial(observations, walks, uses_pybullet and not task, task=task)
+        if stepping.isolate is not None:
+            return Trial(observations, walks, False, task=task)
         try:
-            beside = _trace(world, actions, stack.enter_context(closing(World(make(), name)))) if copies else alone
+            beside = _trace(world, actions, stack.enter_context(closing(World(make(), name))))
         except Exception:  # such as a port or a window that only one copy can have
             beside = []
         _close_quietly(stack)
-        return Trial(observations, walks, alone != beside, task=facts)
+        return Trial(observations, walks, alone != beside, task=task)
 
 
 def _trace(world: World, actions: Any, neighbour: World | None = None) -> list[bytes]:

@@ -1,10 +1,12 @@
 """Gymnasium's vector environments as an engine. Each instance is one block of worlds."""
 
+from copy import deepcopy
 from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rlspark.core.errors import InputError
 from rlspark.envs.first_world import FirstWorld, info_of
 from rlspark.envs.info import InfoLog, Summary
 from rlspark.envs.simulator import Simulator
@@ -66,19 +68,25 @@ class _Block:
 
     def __init__(self, simulator: Simulator) -> None:
         self.env, self._layout, size = cast(FirstWorld, simulator.make()), simulator.observations, simulator.vector_size
+        self._name = simulator.name
         self.logs = [InfoLog(simulator.stepping.log_info) for _ in range(size)]
         self._latest = np.zeros(size, self._layout.dtype)
         self.waiting, self.started, self._ended = np.zeros((3, size), bool)
 
     def reset(self, rows: Array, seeds: Array, options: Options) -> Array:
         mask, mode = np.isin(np.arange(len(self._latest)), rows), self.env.mode
+        if options and not self.env.resets_apart:
+            raise InputError(
+                f"A curriculum cannot reach {self._name}, which starts its episodes by itself, with no options. Use a "
+                "SyncVectorEnv or an AsyncVectorEnv, or give it AutoresetMode.DISABLED."
+            )
         if mask.all() or not (self._ended | self.started)[mask].all():
-            # Only all at once can they be reset in mid-episode, or be given a seed and options in every mode.
+            # Only all at once can every kind of vector be reset in mid-episode, or be given a seed.
             self._latest, self.waiting = self._records(self.env.reset_all(int(seeds[0]), options)), ~mask
-        elif mode is AutoresetMode.DISABLED and (due := mask & self._ended).any():
-            self._latest[due] = self._records(self.env.vector.reset(options={**(options or {}), "reset_mask": due})[0])[
-                due
-            ]
+        elif (options or mode is AutoresetMode.DISABLED) and (due := mask & self._ended).any():
+            # A vector's own resets pass no options, so ours take their place or follow them.
+            batch, _ = self.env.vector.reset(options={**deepcopy(options or {}), "reset_mask": due})
+            self._latest[due] = self._records(batch)[due]
         elif mode is AutoresetMode.NEXT_STEP:
             self.waiting |= mask & self._ended
         self.started[mask] = self._ended[mask] = False

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
@@ -14,6 +15,32 @@ from rlspark.envs.info import InfoLog, Summary
 from rlspark.robots.env import TaskEnv
 
 Options: TypeAlias = dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """How a run steps a simulator's worlds. `train` sets it from its keywords of the same names."""
+
+    engine: str = "stock"
+    isolate: bool | None = None
+    log_info: tuple[str, ...] = ()
+    on_env_error: str = "raise"
+    max_env_errors: int = 100
+    step_timeout: float | None = None
+
+    @property
+    def survives_errors(self) -> bool:
+        return self.on_env_error == "reset"
+
+    @property
+    def wants_isolation(self) -> bool:
+        """To survive a crash or a hang, worlds need a process of their own."""
+        return self.survives_errors or self.step_timeout is not None
+
+    @property
+    def guards_a_process(self) -> bool:
+        """Whether they get one."""
+        return self.wants_isolation and self.isolate is not False
 
 
 class Step(NamedTuple):

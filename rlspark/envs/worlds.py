@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ class Transition(NamedTuple):
     rewards: Array
     terminated: Array
     truncated: Array
-    dropped: Mapping[int, Exception | None] = MappingProxyType({})
+    dropped: Mapping[int, Exception | None] = {}
 
 
 class Played(NamedTuple):
@@ -36,6 +35,7 @@ class Played(NamedTuple):
 
     Attributes:
         summaries: An array of `Summary` objects, or an empty one.
+        failed: Whether an error cut each episode short.
         errors: An array of the texts of the errors that were survived.
     """
 
@@ -45,6 +45,7 @@ class Played(NamedTuple):
     trailing: Array
     sums: Array
     squares: Array
+    failed: Array = np.zeros(0, bool)
     summaries: Array = np.zeros(0, object)
     errors: Array = np.zeros(0, object)
 
@@ -159,7 +160,9 @@ class KernelWorlds(Worlds, engine=None):
         transition = self._step_all(padded)
         snapshot[rows] = self.snapshot()[rows]
         self.restore(snapshot)
-        return Transition._make([*(column[rows] for column in transition[:4]), {}])
+        failed = transition.dropped
+        dropped = {index: failed[row] for index, row in enumerate(rows.tolist()) if row in failed}
+        return Transition._make([*(column[rows] for column in transition[:4]), dropped])
 
 
 class GymnasiumWorlds(Worlds, engine="gymnasium"):

@@ -1,11 +1,13 @@
 """`RobotTask`: what a robot sees, what it is paid for and when it has failed."""
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlspark.core.errors import InputError
+from rlspark.core.validation import Count, checked
 from rlspark.policy.parameters import Array
 from rlspark.robots.randomness import Random, Randomisation
 from rlspark.robots.robot import Robot
@@ -48,13 +50,18 @@ class RobotTask:
         """Sets the task's own arrays for the episodes that begin, as attributes with a row for each."""
 
     def control(self, actions: Array) -> Array:
-        """The commands of `worlds.step`, from actions between -1 and 1. Torques span the effort limits."""
-        if self.robot.kp is not None:
-            return np.asarray(self.robot.start_controls + self.action_scale * actions)
-        lower, upper = self.robot.control_limits
-        if not np.isfinite(upper - lower).all():
-            raise InputError(f"A joint of {self.robot.name} has no effort limit to scale to. Write control(actions).")
-        return np.asarray((upper + lower) / 2 + (upper - lower) / 2 * actions)
+        """The commands of `worlds.step`, from actions between -1 and 1.
+
+        A position servo's target is its start plus `action_scale` times the action. Other actuators span their range.
+        """
+        robot, others = self.robot, ~self.robot.position_servos
+        commands = np.asarray(robot.start_controls + self.action_scale * actions)
+        if others.any():
+            lower, upper = (limits[others] for limits in robot.control_limits)
+            for name in np.array(robot.actuator_names)[others][np.isinf(upper - lower)]:
+                raise InputError(f"{name} of {robot.name} has no effort limit to scale to. Write control(actions).")
+            commands[:, others] = (upper + lower) / 2 + (upper - lower) / 2 * actions[:, others]
+        return commands
 
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
         """The terms by name. The reward is their sum, and each is logged as `reward/NAME`."""
@@ -79,3 +86,28 @@ class RobotTask:
         from rlspark.robots.env import TaskEnv
 
         return TaskEnv(self, engine)
+
+
+# No array of a task's own may take one of these.
+NAMES = frozenset(name for name in [*vars(RobotTask), *inspect.get_annotations(RobotTask)] if name[0] != "_")
+
+
+def check_task(task: RobotTask) -> None:
+    """Raises `InputError` for a setting that is missing or wrong."""
+    name, defined = type(task).__name__, dir(task)
+    if "robot" not in defined or not isinstance(task.robot, Robot):
+        raise InputError(f'{name} needs a robot. In its class, write robot = rlspark.Robot("robot.urdf").')
+    if not isinstance(task.randomisation, Randomisation):
+        raise InputError(f"{name}.randomisation must be an rlspark.Randomisation(...), not {task.randomisation!r}.")
+    task.randomisation.check(task.robot)
+    for setting in ("max_episode_steps", "training_steps"):
+        checked(f"{name}.{setting}", getattr(task, setting), Count)
+    for ours in {"steps", "random"}.intersection(defined):
+        raise name_taken(name, ours)
+
+
+def name_taken(task: str, name: str) -> InputError:
+    return InputError(
+        f"{task} sets self.{name}, which is rlspark's. Give your own another name. A setting belongs in the class "
+        "body or in __init__."
+    )

@@ -15,19 +15,27 @@ log = logging.getLogger(__name__)
 
 # Apart from the seeds that `evaluate` starts with, so that the best policy is not chosen on its own test.
 EVALUATION_SEED = 1_000_000
-UNRATED = (-math.inf, -math.inf)
+UNRATED = (-math.inf, -math.inf, -math.inf)
 
 
 def evaluation_columns(rl: Tasks, env: Simulator, policy: Any, episodes: int) -> Record:
     result = evaluate(rl, env, policy, episodes=episodes, seed=EVALUATION_SEED)
     figures = {"return": result.mean_return, "distance": result.mean_distance, **result.info}
+    if env.stepping.survives_errors:
+        figures["env_errors"] = sum("env_errors" in episode for episode in result)
     return numbers_in({f"eval_{name}": value for name, value in figures.items()})
 
 
-def rating(record: Record, best_by: str | None) -> tuple[float, float]:
-    """Higher is better. The return decides a tie, which success rates often are."""
-    value = record.get(best_by or "eval_return", math.nan)
-    return UNRATED if math.isnan(value) else (value, record.get("eval_return", record["mean_return"]))
+def rating(record: Record, best_by: str | None) -> tuple[float, float, float]:
+    """Higher is better. The return decides a tie, which success rates often are.
+
+    Fewer errors come first, because an episode that fails escapes the costs that it would have met.
+    """
+    column = best_by or "eval_return"
+    if math.isnan(value := record.get(column, math.nan)):
+        return UNRATED
+    errors = record.get("eval_env_errors" if column.startswith("eval_") else "new_env_errors", 0)
+    return -errors, value, record.get("eval_return", record["mean_return"])
 
 
 def check_best_by(record: Record, best_by: str | None) -> None:

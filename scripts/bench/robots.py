@@ -57,7 +57,7 @@ def measure(size: Size) -> Results:
 
 def a1_steps_a_second(worlds: int, engine: str, steps: int) -> float:
     """With the task, and without the policy."""
-    episodes, seconds = TaskEpisodes(Walk(), worlds, engine), 0.0
+    episodes, seconds = TaskEpisodes(Walk(), Walk.robot.worlds(worlds, engine)), 0.0
     observations = episodes.reset(np.arange(worlds), np.arange(worlds), None)
     for _ in range(steps):
         actions, started = TROT(observations), time.process_time()

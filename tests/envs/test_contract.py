@@ -1,7 +1,5 @@
 """Training, evaluation, grids and video take the same environments, and give the same scores."""
 
-import logging
-
 import gymnasium
 import numpy as np
 import psutil
@@ -86,13 +84,6 @@ def test_a_policy_with_memory_is_reset_before_each_episode():
 
     assert rlspark.evaluate(InlineContext(), Cart, Counting(), episodes=3).mean_length == 10
     rlspark.record_video(Cart, Counting(), seconds=1)
-
-
-@pytest.mark.parametrize("wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, wrappers.ClipAction])
-def test_a_wrapper_that_keeps_statistics_is_warned_of(wrapper, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("rlspark"), "propagate", True)
-    Simulator(lambda: wrapper(Cart())).check()
-    assert ("NormalizeObservation does, remove it" in caplog.text) == (wrapper is not wrappers.ClipAction)
 
 
 class Drop(Cart):

@@ -3,6 +3,7 @@
 import logging
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ import rlspark
 from rlspark import ARS, PPO, Collector, LocalAveraging, Simulator
 from rlspark.core.cache import WarmCache
 from rlspark.core.inline import InlineContext
-from rlspark.runs import stalls
+from rlspark.runs import selection, stalls
 from tests.envs.toys import Goal
 from tests.simulated_cluster import SimulatedCluster
 
@@ -107,3 +108,33 @@ def test_a_stalled_iteration_is_reported_and_given_up_after_max_seconds(rl, monk
         train(rl, "hang", 1, ARS(pairs=1), max_seconds=0.05)
     assert "has not ended after" in caplog.text
     assert rl.sync(rl.map(time.sleep, [0, 0]), timeout=60) == [None, None]
+
+
+class Fragile(gymnasium.Env):
+    """Each step costs 1 or more, and a large action breaks the simulator."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        if abs(action[0]) > 0.7 and self.time > 4:
+            raise FloatingPointError("the solver diverged")
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32), -1 - abs(action[0]), False, self.time == 30, {}
+
+
+def test_a_search_does_not_learn_to_fail_and_reports_only_whole_episodes():
+    options = {"on_env_error": "reset", "isolate": False, "eval_every": 1, "eval_episodes": 2, "progress": False}
+    run = rlspark.train(InlineContext(), Fragile, ARS(pairs=6, sigma=0.4, hidden=()), iterations=10, **options)
+    assert run.metrics[-1]["env_errors"] > 10
+    assert {(record["eval_env_errors"], record["mean_length"]) for record in run.metrics} == {(0, 30)}
+
+
+@pytest.mark.parametrize(("best_by", "errors"), [(None, "eval_env_errors"), ("mean_return", "new_env_errors")])
+def test_a_policy_that_fails_more_is_not_the_best_whatever_it_scores(best_by, errors):
+    failing, sound = ({"eval_return": score, "mean_return": score, errors: n} for score, n in [(-5, 3), (-130, 0)])
+    assert selection.UNRATED < selection.rating(failing, best_by) < selection.rating(sound, best_by)

@@ -68,3 +68,18 @@ def test_the_worlds_have_to_fill_whole_vectors():
     assert PPO().resolve(env).num_envs == 9
     with pytest.raises(rlspark.InputError, match="steps 3 worlds at once, so num_envs must be a multiple"):
         PPO(num_envs=4).check(env)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_every_episode_starts_with_the_curriculums_options(mode):
+    options = {"curriculum": lambda record: {"level": record["iteration"] + 1}, "log_info": ["level"]}
+    run = rlspark.train(InlineContext(), Simulator(vector, mode=mode), SMALL, iterations=3, progress=False, **options)
+    # An episode of each world began in the iteration before.
+    for record in run.metrics:
+        assert record["curriculum_level"] - 6 / record["episodes"] - 1e-9 <= record["final_level"]
+
+
+def test_a_vector_that_no_options_can_reach_refuses_a_curriculum():
+    env = Simulator(gymnasium.make_vec, id="CartPole-v1", num_envs=2)
+    with pytest.raises(rlspark.InputError, match="A curriculum cannot reach"):
+        rlspark.train(InlineContext(), env, SMALL, iterations=1, curriculum=lambda _: {"low": -0.01}, progress=False)

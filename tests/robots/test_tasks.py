@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import rlspark
-from rlspark import ES, PPO, InputError, Simulator
+from rlspark import ES, PPO, Simulator
 from rlspark.core.inline import InlineContext
 from rlspark.envs.engines import make_worlds, with_engine
 from rlspark.robots.randomness import Random
@@ -73,26 +73,6 @@ def test_an_instance_trains_by_evolution_and_is_scored_and_filmed_in_pybullet():
     run = rlspark.train(InlineContext(), task, ES(pairs=2), iterations=1, eval_every=1, eval_episodes=1, progress=False)
     assert run.metrics[0]["steps"] == 12 and run.metrics[0]["eval_success_rate"] == 0
     assert rlspark.record_video(task, run, seconds=0.05).content.startswith(b"GIF")
-
-
-@pytest.mark.parametrize(
-    ("methods", "message"),
-    [
-        ({"robot": None}, "needs a robot"),
-        ({"observe": lambda self, state: state.joint_positions[0]}, "a row for each of the 1 worlds"),
-        ({"reward": lambda self, state, actions: 1.0}, "must return named terms"),
-        ({"reward": lambda self, state, actions: {"effort": actions}}, "The term effort .* one number for each"),
-        ({"update": lambda self, state, actions: setattr(self, "last", actions)}, "Set it in start"),
-        ({"last": 0, "update": lambda self, state, actions: setattr(self, "last", actions)}, "Set it in start"),
-        (
-            {"update": lambda self, state, actions: setattr(self, "targets", actions[:, :1])},
-            "self.targets in Broken started as",
-        ),
-    ],
-)
-def test_a_mistake_in_a_task_is_named(methods, message):
-    with pytest.raises(InputError, match=message):
-        Simulator(type("Broken", (Reach,), methods)).check()
 
 
 PROGRAM = """

@@ -91,7 +91,8 @@ class Search(PresetSettings):
             rl, policy, generation.candidates, 2 * self._pairs, cast(int, self.horizon), OBSERVED_CANDIDATES
         )
         earned = distance_fitness(played) if self.fitness == "distance" else played.returns
-        scores = (earned + self.step_bonus * played.lengths).reshape(self._pairs, 2, self.episodes).mean(axis=2)
+        earned = failures_last(earned + self.step_bonus * played.lengths, played.failed)
+        scores = earned.reshape(self._pairs, 2, self.episodes).mean(axis=2)
         vector, changes = self._move(state, generation.centre, generation.weighted_directions(rl, self._weigh(scores)))
         require_finite({"weights": vector}, iteration)
         return state | changes | {
@@ -124,17 +125,27 @@ class Search(PresetSettings):
         return int(type(self).pairs if self.pairs == "auto" else self.pairs)
 
     def _metrics(self, played: Played) -> Metrics:
-        metrics = {
-            "steps": int(played.lengths.sum()),
-            "mean_return": float(played.returns.mean()),
-            "max_return": float(played.returns.reshape(-1, self.episodes).mean(axis=1).max()),
-            "mean_length": float(played.lengths.mean()),
-            **mean_figures(played.summaries.tolist()),
+        """As in the collector's, an episode that failed counts only for its steps."""
+        whole, steps = ~played.failed, {"steps": int(played.lengths.sum())}
+        if not whole.any():
+            return steps | dict.fromkeys(["mean_return", "max_return", "mean_length"], math.nan)
+        candidates = np.ma.masked_where(played.failed, played.returns).reshape(-1, self.episodes)
+        metrics = steps | {
+            "mean_return": float(played.returns[whole].mean()),
+            "max_return": float(candidates.mean(axis=1).max()),
+            "mean_length": float(played.lengths[whole].mean()),
+            **mean_figures([each for each, is_whole in zip(played.summaries, whole, strict=False) if is_whole]),
         }
-        return metrics if np.isnan(metres := played.distances.mean()) else metrics | {"mean_distance": float(metres)}
+        metres = played.distances[whole].mean()
+        return metrics if np.isnan(metres) else metrics | {"mean_distance": float(metres)}
 
     def _derived(self, env: Simulator, chosen: set[str]) -> Self:
         return replace(self, pairs=self._pairs, horizon=self.horizon or HORIZONS[self.fitness])
+
+
+def failures_last(fitness: Array, failed: Array) -> Array:
+    """Ranks an episode that failed below all others. Where steps cost, a search would otherwise learn to fail."""
+    return np.where(failed, fitness.min() - fitness.std(), fitness)
 
 
 def distance_fitness(played: Played) -> Array:

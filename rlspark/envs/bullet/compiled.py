@@ -81,8 +81,9 @@ class CompiledWorlds(KernelWorlds, engine="compiled"):
             layers = to_layers(unflatten(vectors[players[chunk]], shapes_of(policy.parameters)))
             episodes = play(self._walker, seeds[chunk], layers, policy.activation, **settings)
             parts.append(vars(episodes).values())
-        played, guard = Played(*map(np.concatenate, zip(*parts, strict=True))), Guard(self)
-        for index in np.flatnonzero(np.isnan(played.returns)):
+        columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        played, guard = Played(*columns, np.isnan(columns[0])), Guard(self)  # type: ignore[call-arg]
+        for index in np.flatnonzero(played.failed):
             guard.note(NotFiniteError(f"{self.simulator.name} returned nan."), seeds[index])
             for column in played[:6]:
                 column[index] = 0

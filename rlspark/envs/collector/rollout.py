@@ -13,8 +13,8 @@ from rlspark.envs.collector.experience import Experience, Group, RunningEpisodes
 from rlspark.envs.guard import Guard
 from rlspark.envs.info import Summary
 from rlspark.envs.pool import world_pool
-from rlspark.envs.simulator import Simulator, Stepping
-from rlspark.envs.world import Options
+from rlspark.envs.simulator import Simulator
+from rlspark.envs.world import Options, Stepping
 from rlspark.envs.worlds import Worlds
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.parameters import Array

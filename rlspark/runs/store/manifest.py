@@ -12,7 +12,8 @@ from typing import Any
 from rlspark.core.errors import InputError
 from rlspark.core.json_values import as_text, encode
 from rlspark.core.version import VERSION
-from rlspark.envs.simulator import Simulator, Stepping
+from rlspark.envs.simulator import Simulator
+from rlspark.envs.world import Stepping
 from rlspark.runs.settings import settings_of
 from rlspark.runs.store.migrations import Manifest as Manifest
 from rlspark.runs.store.migrations import current_format, migrate_manifest, require_readable

@@ -8,6 +8,7 @@ import numpy as np
 from rlspark.core.errors import InputError
 from rlspark.envs.info import SUCCESS, Summary
 from rlspark.envs.simulator import Simulator
+from rlspark.envs.task_trial import TaskFacts
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import KernelWorlds, Transition
 from rlspark.policy.parameters import Array
@@ -20,15 +21,15 @@ class TaskWorlds(KernelWorlds, engine="compiled task"):
         super().__init__(simulator)
         with closing(cast(TaskEnv, simulator.make())) as env:
             self._task = env.task
-            self._names = list(env.step(np.zeros(self._task.action_size))[4])
+        self._names: list[str] = cast(TaskFacts, simulator.task).record["terms"]
 
     @classmethod
     def accepts(cls, simulator: Simulator) -> bool:
         return simulator.stepping.engine == "compiled" and simulator.task is not None
 
     def _allocate(self, size: int) -> None:
-        self._episodes = TaskEpisodes(self._task, size, "compiled")
-        self._batch = cast(Any, self._episodes.worlds).simulation
+        self._episodes = TaskEpisodes(self._task, self._task.robot.worlds(size, "compiled"))
+        self._physics = cast(Any, self._episodes.worlds).simulation
         self._finals, self._totals = np.zeros((2, size, len(self._names)))
 
     def reset(self, rows: Array, seeds: Array, options: Options = None) -> Array:
@@ -51,15 +52,21 @@ class TaskWorlds(KernelWorlds, engine="compiled task"):
         return [each | {SUCCESS: each[f"final_{SUCCESS}"]} if SUCCESS in self._names else each for each in summaries]
 
     def snapshot(self) -> Array:
-        arrays = [self._batch.snapshot(np.arange(self.size)), self._totals, *self._episodes.arrays]
+        arrays = [self._physics.snapshot(np.arange(self.size)), self._totals, *self._episodes.arrays]
         return np.hstack([array.reshape(self.size, -1).view(np.uint8) for array in arrays])
 
     def restore(self, snapshot: Array) -> None:
-        physics, start = np.empty((len(snapshot), self._batch.snapshot_size), np.float32), 0
-        for array in (physics, self._totals, *self._episodes.arrays):
+        physics, start = np.empty((len(snapshot), self._physics.snapshot_size), np.float32), 0
+        arrays = [physics, self._totals, *self._episodes.arrays]
+        if snapshot.shape[1] != sum(array[:1].nbytes for array in arrays):
+            raise InputError(
+                f"The stored episodes do not fit {self.simulator.name}: its robot, its terms or its arrays have been "
+                "edited. Change them back, or start a new folder from these weights with --init-from (init_from=)."
+            )
+        for array in arrays:
             columns = array[: len(snapshot)].reshape(len(snapshot), -1).view(np.uint8)
             columns[:], start = snapshot[:, start : start + columns.shape[1]], start + columns.shape[1]
-        self._batch.restore(np.arange(len(snapshot)), physics)
+        self._physics.restore(np.arange(len(snapshot)), physics)
 
     def _records(self, observations: Observation, count: int) -> Array:
         records = np.empty(count, self.simulator.observations.dtype)
