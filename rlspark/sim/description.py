@@ -36,7 +36,11 @@ class Description:
     speed_limits: NDArray[np.float64]
     """For each actuator, the speed at which it stops pushing. Infinite where it has none."""
     speed_slopes: NDArray[np.float64]
-    """The most force that each actuator gives for each unit of speed that it is short of its limit."""
+    """The most force that each actuator gives, beyond its load, for each unit of speed that it is short of its limit.
+
+    The load is its force in the last substep, less this slope times the speed that it gained. A slope that is stable
+    is gentle, so without the load a slow joint would never reach its full effort.
+    """
     newton_iterations: int | None = None
     """Caps the solver of MuJoCo's compiled step, which otherwise converges."""
     contacts: Mapping[int, Contact] = field(default_factory=dict)

@@ -49,5 +49,9 @@ def _key(description: Description) -> bytes:
     """All that the kernels depend on."""
     model = np.zeros(mujoco.mj_sizeModel(description.model), np.uint8)
     mujoco.mj_saveModel(description.model, None, model)
-    settings = {name: np.asarray(value).tolist() for name, value in vars(description).items() if name != "model"}
+    settings = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name, value in vars(description).items()
+        if name != "model"
+    }
     return repr((mujoco.__version__, settings)).encode() + model.tobytes()

@@ -39,14 +39,16 @@ class StockMujoco(Simulation):
         self._dofs = model.jnt_dofadr[list(description.joints)]
         self._states = np.full((size, mujoco.mj_stateSize(model, _STATE)), np.nan)
         self._variations = np.zeros((size, sum(Variation.widths(description.sizes))))
+        self._loads = np.zeros((size, len(self._governed)))
         self._report_width = sum(Report.widths(description.sizes))
 
     def start(self, rows: Array, poses: Array, variations: Array) -> Array:
         reports = np.empty((len(rows), self._report_width), np.float32)
-        self._variations[rows] = variations
+        self._variations[rows], self._loads[rows] = variations, 0
         for row, pose, report in zip(rows, poses, reports, strict=True):
             self._varying.apply(self._variations[row])
-            mujoco.mj_resetData(self.model, self._data)
+            # With no keyframe, this resets to the model's defaults.
+            mujoco.mj_resetDataKeyframe(self.model, self._data, 0)
             self._place(Pose(*split(np.asarray(pose, float), Pose.widths(self._description.sizes))))
             mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
             report[:] = self._report()
@@ -58,7 +60,7 @@ class StockMujoco(Simulation):
         for row in np.flatnonzero(np.isfinite(self._states).all(axis=1)):
             self._load(row)
             self._data.ctrl[:] = commands[row]
-            if self._advance():
+            if self._advance(row):
                 mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
                 reports[row] = self._report()
             else:
@@ -96,12 +98,12 @@ class StockMujoco(Simulation):
                 data.qvel[dof + 3 : dof + 6], pose.base_angular_velocity, orientation * [1, -1, -1, -1]
             )
 
-    def _advance(self) -> bool:
+    def _advance(self, row: int) -> bool:
         """Runs the substeps, and returns whether the world is still sound."""
         model, data = self.model, self._data
         data.warning.number[:] = 0
         if self._governed.size:
-            self._advance_within_speed_limits()
+            self._advance_within_speed_limits(self._loads[row])
         else:
             mujoco.mj_step(model, data, self._description.substeps)
         if data.warning.number[_FULL].any():
@@ -111,34 +113,34 @@ class StockMujoco(Simulation):
             )
         return not data.warning.number[_DIVERGED].any()
 
-    def _advance_within_speed_limits(self) -> None:
+    def _advance_within_speed_limits(self, loads: Array) -> None:
         """Before each substep, narrows a motor's range to the force that it has left at its present speed."""
         model, data, governed = self.model, self._data, self._governed
-        limits = self._description.speed_limits[governed, None] * [-1, 1]
-        slopes = (self._description.speed_slopes * self._varying.motor_strength)[governed, None]
+        top = self._description.speed_limits[governed]
+        slopes = (self._description.speed_slopes * self._varying.motor_strength)[governed]
         dofs, gears = model.jnt_dofadr[model.actuator_trnid[governed, 0]], model.actuator_gear[governed, 0]
-        ranges = model.actuator_forcerange[governed]
-        lowest, highest = ranges[:, :1], ranges[:, 1:]
+        ranges, left = model.actuator_forcerange[governed], np.empty((len(governed), 2))
+        speeds = gears * data.qvel[dofs]
         for _ in range(self._description.substeps):
-            left = slopes * (limits - (gears * data.qvel[dofs])[:, None])
-            model.actuator_forcerange[governed] = np.minimum(np.maximum(left, lowest), highest)
+            left[:, 0] = np.minimum(loads, 0) - slopes * (top + speeds)
+            left[:, 1] = np.maximum(loads, 0) + slopes * (top - speeds)
+            model.actuator_forcerange[governed] = np.minimum(np.maximum(left, ranges[:, :1]), ranges[:, 1:])
             mujoco.mj_step(model, data)
+            before, speeds = speeds, gears * data.qvel[dofs]
+            loads[:] = data.actuator_force[governed] - slopes * (speeds - before)
         model.actuator_forcerange[governed] = ranges
 
     def _report(self) -> Array:
-        model, data, joint = self.model, self._data, self._description.free_joint
+        model, data, velocity = self.model, self._data, np.empty(6)
         forces = self._contact_forces()
-        mujoco.mj_kinematics(model, data)
-        linear, angular = np.zeros((2, 3))
-        if joint is not None:
-            dof = model.jnt_dofadr[joint]
-            linear = data.qvel[dof : dof + 3]
-            angular = data.xmat[self._links[0]].reshape(3, 3) @ data.qvel[dof + 3 : dof + 6]
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
+            stage(model, data)
+        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, self._links[0], velocity, flg_local=False)
         report = Report(
             joint_positions=data.qpos[self._qpos],
             joint_velocities=data.qvel[self._dofs],
-            base_velocity=linear,
-            base_angular_velocity=angular,
+            base_velocity=velocity[3:],
+            base_angular_velocity=velocity[:3],
             torques=data.qfrc_actuator[self._dofs],
             link_positions=data.xpos[self._links],
             link_orientations=data.xquat[self._links][:, _XYZW],

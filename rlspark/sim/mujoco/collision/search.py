@@ -88,7 +88,6 @@ class Search:
         bodies = [second for _, second in groups.bodies]
         offsets = self._offsets(bodies)
         with loop(len(bodies)) as group:
-            centre, bound = shapes.pick_body(bodies, group)
             for contacts in self.floor:
                 contacts.begin_body(lookup(bodies, group))
             for number in groups.numbers(group):

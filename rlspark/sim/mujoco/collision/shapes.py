@@ -34,7 +34,7 @@ _MOST_TOUCHES = 16
 
 
 class Shape(NamedTuple):
-    """A sphere, a capsule or a box is all that is within `radius` of the box of sides twice `half`. Others fit in it."""
+    """A sphere, capsule or box is all that is within `radius` of a box of sides twice `half`. Others fit in that."""
 
     number: Index
     centre: Vector
