@@ -43,8 +43,8 @@ def main(path: Path, arguments: list[str]) -> None:
     except Exception as error:
         causes = (each for name, each in missing.items() if re.search(f"package:/+{re.escape(name)}/", str(error)))
         cause = " ".join(str(next(causes, error)).split())
-        if "Undefined substitution argument" in cause:
-            cause += f'. Give it after the path, as in "{path.name} {cause.split()[-1]}:=VALUE"'
+        if undefined := re.match(r"Undefined substitution argument (\w+)", cause):
+            cause = f'{undefined[0]}. Give it after the path, as in "{path.name} {undefined[1]}:=VALUE"'
         sys.exit(f"In {xacro.filestack[-1]}: {cause.rstrip('.')}.")
 
 

@@ -29,10 +29,10 @@ def nearest_possible(moments: Array, shares: Array) -> Array:
     The largest falls and the others rise, just far enough, and each takes its share of the change.
     """
     excess = max(moments[2] - moments[1] - moments[0], 0)
-    least, middle, most = moments + excess * shares / shares.sum() * (1, 1, -1)
-    if least <= 0:  # Nearest is a thin rod, or a point.
+    possible = moments + excess * shares / shares.sum() * (1, 1, -1)
+    if possible.min() <= 0:  # Nearest is a thin rod, or a point.
         return np.array([0, 1, 1]) * max(float(moments[1] + moments[2]) / 2, 0)
-    return np.array([least, middle, min(most, least + middle)])  # Rounding must not leave it over.
+    return np.asarray(np.minimum(possible, np.roll(possible, 1) + np.roll(possible, 2)))  # against rounding
 
 
 def repair(links: list[Link], floats: bool, extent: Callable[[Link], Array], path: str) -> Iterator[tuple[str, str]]:

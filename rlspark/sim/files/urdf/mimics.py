@@ -20,9 +20,6 @@ def add_mimics(spec: Any, joints: list[Joint], path: str) -> Iterator[tuple[str,
         name, multiplier, offset = _first_leader(joint, by_name, path)
         equality = spec.add_equality(name=joint.name, type=mujoco.mjtEq.mjEQ_JOINT, name1=joint.name, name2=name)
         equality.data[:5] = offset, multiplier, 0, 0, 0
-        # As stiff as MuJoCo allows. It raises the time constant to twice the timestep.
-        equality.solref[0] = 1e-4
-        equality.solimp[:2] = mujoco.mjMAXIMP
         # ROS moves a mimic whatever its limits are, so makers often leave them with the wrong sign.
         low, high = sorted(offset + multiplier * end for end in spec.joint(name).range)
         if min(high, joint.upper) - max(low, joint.lower) < _LEAST_TRAVEL * (high - low) and high > low:
