@@ -11,6 +11,7 @@ from rlspark.core.errors import InputError
 from rlspark.core.jvm import reason_for
 from rlspark.core.secrets import without_credentials
 from rlspark.core.storage import Location, as_location
+from rlspark.data import spark_of
 
 FINISHED = "_SUCCESS"
 # The names say how many files a table has, so even a copy of the files alone shows whether it is whole.
@@ -26,12 +27,12 @@ def read_parquet(rl: Any, location: Location) -> Any:
     """The rows of all files below a folder, as they are now. Of a LeRobot dataset, those of its `data`."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"Expected a Spark DataFrame or a folder of Parquet files, not a {type(location).__name__}.")
-    url = as_location(location)
+    url, spark = as_location(location), spark_of(rl)
     url = url if "://" in url else f"file:{os.path.abspath(os.path.expanduser(url))}"
     # Only some platforms have s3://. Hadoop's own name for it is s3a://.
     for each in dict.fromkeys([url, re.sub(r"^s3://", "s3a://", url)]):
         try:
-            return _read(rl.spark_session, each)
+            return _read(spark, each)
         except InputError as error:
             raise InputError(without_credentials(str(error), url)) from None
         except Exception as error:

@@ -36,11 +36,11 @@ def policy_udf(policy: Any) -> Callable[..., Any]:
         raise InputError(f"policy_udf needs a robot's policy, a run or a run folder, not {policy!r}.")
     if policy.network.initial_memory().size:
         raise InputError("A policy with memory needs an episode's steps in order. Use groupBy(...).applyInPandas.")
-    content = policy.to_bytes()
+    content = policy.to_bytes()  # which refuses a program that is not trusted
     kind = from_arrow_type(nested_lists(np.zeros((1, *policy.actions.shape), policy.actions.dtype)).type)
 
     def act(observations: pa.Array) -> pa.Array:
-        return _act(policy_from_bytes(content), observations)
+        return _act(policy_from_bytes(content, trust=True), observations)
 
     def act_through_pandas(observations: pd.Series) -> pd.Series:
         cells = observations.tolist() if observations.ndim == 1 else observations.to_dict("records")

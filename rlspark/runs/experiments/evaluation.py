@@ -101,6 +101,7 @@ def evaluate(
     max_steps: int = MAX_STEPS,
     log_info: Sequence[str] | None = None,
     options: Mapping[str, Any] | None = None,
+    simulator: str | None = None,
 ) -> Evaluation:
     """Plays `episodes` episodes on the workers. The results do not depend on how many workers there are.
 
@@ -112,20 +113,20 @@ def evaluate(
         max_steps: Cuts an episode that the environment itself does not end.
         log_info: Keys of `info`, as in `train`. A run's own `env` brings those of the run.
         options: Those of each `reset`, such as a curriculum's.
+        simulator: "mujoco" or "pybullet", to play a `RobotTask` in another simulator than its own.
     """
     require_context(rl)
     seeds = episode_seeds(episodes, seed)
     max_steps = checked("max_steps", max_steps, Count)
-    simulator = logging_info(as_simulator(env), log_info)
-    simulator = simulator.with_reset_options(None if options is None else dict(options))
-    shared = rl.put(Evaluator(playable(simulator), as_policy(policy, simulator), max_steps))
+    env = as_played(env, simulator, log_info, options)
+    shared = rl.put(Evaluator(playable(env), as_policy(policy, env), max_steps))
     size = math.ceil(len(seeds) / MAX_TASKS)
     with cancelled_on_error(rl, []) as futures:
         for start in range(0, len(seeds), size):
             futures.append(rl.submit(Evaluator.play_all, shared, seeds[start : start + size]))
         result = Evaluation(episode for part in rl.sync(futures) for episode in part)
     if max_steps == MAX_STEPS and any(episode["length"] == max_steps for episode in result):
-        log.warning("Episodes of %s were cut at %d steps. Set max_steps to play on.", simulator.name, max_steps)
+        log.warning("Episodes of %s were cut at %d steps. Set max_steps to play on.", env.name, max_steps)
     return result
 
 
@@ -167,8 +168,12 @@ def is_from_info(name: str) -> bool:
     return name.startswith(("final_", "total_")) or name == SUCCESS
 
 
-def logging_info(env: Simulator, log_info: Sequence[str] | None) -> Simulator:
-    return env if log_info is None else env.with_stepping(log_info=checked("log_info", log_info, tuple[str, ...]))
+def as_played(
+    env: Any, simulator: str | None, log_info: Sequence[str] | None, options: Mapping[str, Any] | None = None
+) -> Simulator:
+    """The environment with the keywords of `evaluate` applied."""
+    played = as_simulator(env).in_simulator(simulator).with_reset_options(None if options is None else dict(options))
+    return played if log_info is None else played.with_stepping(log_info=checked("log_info", log_info, tuple[str, ...]))
 
 
 def playable(env: Simulator) -> Simulator:

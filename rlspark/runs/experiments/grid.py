@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from rlspark.core.errors import InputError, TaskFailedError
 from rlspark.core.secrets import without_credentials
 from rlspark.core.validation import Count, checked
+from rlspark.data import spark_of
 from rlspark.envs.collector.placement import cancelled_on_error
 from rlspark.envs.world import World
 from rlspark.runs.experiments.evaluation import (
     MAX_STEPS,
     Evaluator,
-    as_simulator,
+    as_played,
     episode_seeds,
     is_from_info,
-    logging_info,
     playable,
     require_context,
 )
@@ -50,6 +50,7 @@ def evaluate_grid(
     seed: int = 0,
     max_steps: int = MAX_STEPS,
     log_info: Sequence[str] | None = None,
+    simulator: str | None = None,
 ) -> "DataFrame":
     """Plays the same seeds at every point of `grid`, and returns one row for each episode.
 
@@ -60,14 +61,16 @@ def evaluate_grid(
     Args:
         grid: A dict from each environment argument to its values, or a list of dicts of arguments.
         log_info: Keys of `info`, as in `train`. Their columns, and `is_success` if there is one, come before `error`.
+        simulator: As in `evaluate`.
     """
     require_context(rl)
+    spark = spark_of(rl)
     seeds = episode_seeds(episodes, seed)
     points = points_of(grid, MAX_ROWS, "grid")
     if len(points) * len(seeds) > MAX_ROWS:
         raise InputError(f"{len(points):,} points of {len(seeds):,} episodes pass the limit of {MAX_ROWS:,} rows.")
-    simulator = playable(logging_info(as_simulator(env), log_info)).with_stepping(on_env_error="raise")
-    job = GridEvaluator(simulator, as_policy(policy), checked("max_steps", max_steps, Count), seeds)
+    env = playable(as_played(env, simulator, log_info)).with_stepping(on_env_error="raise")
+    job = GridEvaluator(env, as_policy(policy), checked("max_steps", max_steps, Count), seeds)
     columns = columns_of(points)
     played = list(outcomes_at(rl, job, points))
     logged = {name for outcomes in played for outcome in outcomes for name in outcome if is_from_info(name)}
@@ -85,7 +88,7 @@ def evaluate_grid(
     types = [(f"env_{name}" if name.lower() in results else name, kind) for name, (kind, _) in columns.items()]
     types += results.items()
     fields = [{"name": title, "type": kind, "nullable": True, "metadata": {}} for title, kind in types]
-    frame: DataFrame = rl.spark_session.createDataFrame(rows, StructType.fromJson({"fields": fields}))
+    frame: DataFrame = spark.createDataFrame(rows, StructType.fromJson({"fields": fields}))
     return frame
 
 

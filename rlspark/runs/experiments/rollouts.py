@@ -19,7 +19,7 @@ from rlspark.core.current import current
 from rlspark.core.errors import InputError
 from rlspark.core.storage import Location, open_path
 from rlspark.core.validation import Count, checked
-from rlspark.data import require_arrow
+from rlspark.data import require_arrow, spark_of
 from rlspark.data.folders import read_parquet
 from rlspark.envs.collector.placement import cancelled_on_error, workers_of
 from rlspark.envs.pool import world_pool
@@ -29,9 +29,8 @@ from rlspark.policy.observations import Observations, Part
 from rlspark.runs.experiments.evaluation import (
     MAX_STEPS,
     Evaluator,
-    as_simulator,
+    as_played,
     episode_seeds,
-    logging_info,
     playable,
     require_context,
 )
@@ -62,6 +61,7 @@ def rollouts(
     max_steps: int = MAX_STEPS,
     log_info: Sequence[str] | None = None,
     options: Mapping[str, Any] | None = None,
+    simulator: str | None = None,
 ) -> "DataFrame":
     """Plays the episodes that `evaluate` would, and returns a DataFrame with a row for each step.
 
@@ -72,17 +72,18 @@ def rollouts(
         overwrite: Replaces the table that `rollouts` wrote to `out`, once the new one is whole.
         grid: Environment arguments as in `evaluate_grid`. Each becomes a column, and each point plays every episode.
         log_info: Keys of `info`, as in `train`. Each becomes a column.
+        simulator: As in `evaluate`.
     """
     require_context(rl)
     require_arrow()
     seeds, points = episode_seeds(episodes, seed), points_of({} if grid is None else grid, MAX_POINTS, "grid")
-    simulator = logging_info(as_simulator(env), log_info).with_reset_options(None if options is None else dict(options))
-    first = simulator.with_kwargs(**points[0])
+    env = as_played(env, simulator, log_info, options)
+    first = env.with_kwargs(**points[0])
     _ = first.observations, first.actions  # so that a wrong argument is found before any task starts
     policy, max_steps = as_policy(policy, first), checked("max_steps", max_steps, Count)
     columns = {_title(name, "env"): column for name, column in columns_of(points).items()}
-    folder = StepFolder(_shared_location(rl, out), overwrite)
-    recorder = _Recorder(playable(simulator), policy, max_steps, folder.location, folder.table, seeds.start)
+    folder = StepFolder(_shared_location(spark_of(rl), out), overwrite)
+    recorder = _Recorder(playable(env), policy, max_steps, folder.location, folder.table, seeds.start)
     size = math.ceil(len(seeds) * len(points) / (_TASKS_FOR_EACH_WORKER * len(workers_of(rl))))
     with folder.writing() as drafts, cancelled_on_error(rl, []) as futures:
         shared = rl.put(recorder)
@@ -95,9 +96,9 @@ def rollouts(
     return read_parquet(rl, folder.location)  # type: ignore[no-any-return]
 
 
-def _shared_location(rl: Any, out: Location | None) -> Location:
+def _shared_location(spark: Any, out: Location | None) -> Location:
     if out is None:
-        if not rl.spark_session.conf.get("spark.master", "").startswith("local"):
+        if not spark.conf.get("spark.master", "").startswith("local"):
             raise InputError("On a cluster, rollouts needs out=, a folder that all executors share.")
         out = tempfile.mkdtemp(prefix="rlspark-steps-")
         atexit.register(shutil.rmtree, out, ignore_errors=True)
