@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from rlspark.core.errors import InputError
+from rlspark.envs.chance import fixed_chance
 from rlspark.envs.first_world import FirstWorld
 from rlspark.envs.spaces import actions_of
 
@@ -66,7 +67,7 @@ def _is_gymnasiums(wrapper: Any) -> bool:
 
 def _episode_after(make: Callable[[], Any], history: int) -> _Episode:
     """What a new copy gives from seed 0, after a few steps that `history` seeds."""
-    with closing(make()) as env:
+    with fixed_chance(0), closing(make()) as env:
         layout = actions_of(env.action_space)
 
         def actions(seed: int) -> Any:

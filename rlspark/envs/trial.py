@@ -15,6 +15,7 @@ import numpy as np
 
 from rlspark.core.errors import InputError
 from rlspark.envs.building import old_gym, takes_any_keyword
+from rlspark.envs.chance import fixed_chance
 from rlspark.envs.first_world import FirstWorld
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.statistics import refuse_in_vector, refuse_known_wrappers, refuse_wrapper_with_memory
@@ -49,16 +50,16 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
         refuse_known_wrappers(name, world.env)
         task = try_task(name, world.env, make, stepping) if isinstance(world.env.unwrapped, TaskEnv) else None
         walks = not math.isnan(world.distance())
-        alone = _trace(world, actions)
-        if alone != _trace(world, actions):
+        if _trace(world, actions, chance=1) != (alone := _trace(world, actions)):
             refuse_wrapper_with_memory(name, world.env, make)
             log.warning(
-                "%s gave other results for the same seed and actions, so this run cannot be repeated. Draw all "
-                "randomness from the seed of reset(). If its copies share any state, also set isolate=True.",
+                "%s gave other results for the same seed and actions, so this run cannot be repeated. "
+                "Draw all randomness from the seed of reset().",
                 name,
             )
-            # No comparison can clear it, and a call to PyBullet with no client id goes to the first copy's world.
-            return Trial(observations, walks, uses_pybullet and not task, task=task)
+            if alone != _trace(world, actions):
+                # No comparison can clear it, and a call to PyBullet with no client id goes to the first copy's world.
+                return Trial(observations, walks, uses_pybullet and not task, task=task)
         if stepping.isolate is not None:
             return Trial(observations, walks, False, task=task)
         try:
@@ -69,16 +70,21 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
         return Trial(observations, walks, alone != beside, task=task)
 
 
-def _trace(world: World, actions: Any, neighbour: World | None = None) -> list[bytes]:
-    """The observations and rewards from one seed, while `neighbour` plays from another."""
+def _trace(world: World, actions: Any, neighbour: World | None = None, chance: int = 0) -> list[bytes]:
+    """The observations and rewards from one seed, while `neighbour` plays from another.
+
+    `chance` decides what the world draws from the global generators.
+    """
     flatten = observations_of(world.env.observation_space).flatten
-    trace = [flatten(world.reset(0)).tobytes()]
+    with fixed_chance(chance):
+        trace = [flatten(world.reset(0)).tobytes()]
     if neighbour is not None:
         neighbour.reset(1)
     for action, other in zip(actions, actions[::-1], strict=True):
         if neighbour is not None and any(neighbour.step(other)[2:4]):
             neighbour.reset(1)
-        step = world.step(action)
+        with fixed_chance(chance + len(trace)):
+            step = world.step(action)
         trace.append(np.append(flatten(step.observation), step[1:4]).tobytes())
         if step.terminated or step.truncated:
             break

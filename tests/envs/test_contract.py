@@ -131,8 +131,14 @@ def test_only_copies_that_disturb_each_other_are_isolated_unless_asked():
             self.clock[0] += 1
             return np.float32([self.clock[0], 0]), *super().step(action)[1:]
 
-    simulators = Simulator(Shared), Simulator(Cart), Simulator(Cart).with_stepping(isolate=True)
-    assert [engine_for(each.checked()).engine for each in simulators] == ["isolated", "gymnasium", "isolated"]
+    def unseeded(env):
+        return wrappers.TransformReward(env(), lambda reward: reward + np.random.random())
+
+    isolated = Simulator(Shared), Simulator(unseeded, env=Shared), Simulator(Cart).with_stepping(isolate=True)
+    assert {engine_for(each.checked()).engine for each in isolated} == {"isolated"}
+    assert {engine_for(each.checked()).engine for each in (Simulator(Cart), Simulator(unseeded, env=Cart))} == {
+        "gymnasium"
+    }
 
 
 def test_an_isolated_worlds_exception_comes_back_as_itself():

@@ -54,6 +54,9 @@ REFUSED = {
     "NormalizeObservation": lambda: wrappers.ClipAction(wrappers.NormalizeObservation(Unseeded(pendulum()))),
     "NormalizeReward": lambda: wrappers.NormalizeReward(pendulum()),
     "Centred": lambda: Centred(pendulum()),
+    "Centred over np.random": lambda: Centred(
+        wrappers.TransformAction(pendulum(), lambda a: a * np.random.random(), None)
+    ),
     "NormalizeObservation around": lambda: wrappers.vector.NormalizeObservation(gymnasium.make_vec("CartPole-v1", 2)),
     "NormalizeObservation inside": lambda: SyncVectorEnv([lambda: wrappers.NormalizeObservation(pendulum())] * 2),
     "CentredVector around": lambda: CentredVector(SyncVectorEnv([pendulum] * 2)),
@@ -70,7 +73,7 @@ ACCEPTED = {
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_one_that_remembers_earlier_episodes_is_refused_by_name(name):
-    with pytest.raises(InputError, match=f"a wrapper, {name.split()[0]}, that keeps statistics"):
+    with pytest.raises(InputError, match=f"a wrapper, {name.split()[0]}[ ,].*that keeps statistics"):
         Simulator(REFUSED[name]).check()
 
 

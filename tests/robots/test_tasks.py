@@ -67,7 +67,7 @@ def test_terms_reach_the_metrics_and_workers_and_a_resume_change_no_weight(tmp_p
     assert terms == pytest.approx(record["mean_return"]) and record["mean_length"] <= 10
 
 
-def test_an_instance_trains_by_evolution_and_is_scored_and_filmed_in_pybullet():
+def test_an_instance_trains_by_evolution_and_is_scored_and_filmed():
     task = Reach()
     task.max_episode_steps = 3
     run = rlspark.train(InlineContext(), task, ES(pairs=2), iterations=1, eval_every=1, eval_episodes=1, progress=False)
