@@ -11,6 +11,7 @@ from rlspark.sim.compiler import Buffer, Kernel, cache, kernel
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache, "_unsaved", {})
     return tmp_path / "rlspark" / "kernels"
 
 
@@ -71,9 +72,9 @@ def test_a_damaged_entry_is_compiled_again(folder, damage):
     assert [multiply(3), multiply(3)] == [(6, True), (6, False)]
 
 
-def test_a_folder_that_cannot_be_made_costs_only_time(folder):
+def test_a_folder_that_cannot_be_made_costs_a_compile_in_each_process(folder):
     folder.parent.write_text("A file is in the way.")
-    assert [multiply(3), multiply(3)] == [(6, True), (6, True)]
+    assert [multiply(3), multiply(3)] == [(6, True), (6, False)]
 
 
 def test_a_folder_that_others_can_write_to_is_not_used(folder, monkeypatch):
@@ -81,6 +82,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(folder, monkeypatch):
     folder.chmod(0o777)
     assert multiply(3) == (6, True)
     folder.chmod(0o700)
+    cache._unsaved.clear()
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     assert multiply(3) == (6, True)
 

@@ -39,7 +39,7 @@ class BulletBatch(Batch):
     def __init__(self, kernels: Kernels, layout: State, size: int) -> None:
         super().__init__(kernels, size)
         self.layout = layout
-        self._point_columns: list[int] = kernels.step.notes
+        self._point_columns = np.array(kernels.step.notes, int)
         self.snapshot_size += layout.max_contacts * len(self._point_columns)
         self._worlds[:, layout.point_counts.span] = 0
 

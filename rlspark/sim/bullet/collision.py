@@ -15,6 +15,7 @@ from rlspark.sim.bullet.manifold import Contact, Manifold
 from rlspark.sim.bullet.model import Model
 from rlspark.sim.bullet.state import MANIFOLD_POINTS, State
 from rlspark.sim.compiler import (
+    Condition,
     Index,
     Scalar,
     Table,
@@ -43,8 +44,9 @@ _MAX_FRICTION = 10.0
 class Contacts:
     """Each lane's own list, so that the solver's work follows the longest list and not the number of shapes."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, state: State) -> None:
+        self.capacity = capacity = state.max_contacts
+        self._can_overflow, self._wanted = capacity < state.points.rows, variable(0.0)
         self._table = Table(len(_NO_CONTACT), capacity)
         self._count = variable(0.0)
 
@@ -52,9 +54,14 @@ class Contacts:
     def count(self) -> Scalar:
         return self._count[0]
 
+    @property
+    def has_overflowed(self) -> Condition:
+        return self._can_overflow and self._wanted[0] > self.capacity
+
     def extend(self, manifold: Manifold) -> None:
-        """Appends the manifold's contacts. It forgets those for which there is no room."""
-        manifold.count = minimum(manifold.count, self.capacity - self.count)
+        if self._can_overflow:
+            self._wanted[0] += manifold.count
+            manifold.count = minimum(manifold.count, self.capacity - self.count)
         with repeat(manifold.count, MANIFOLD_POINTS) as slot:
             fields, end = join(*vars(manifold.contact(slot)).values()), self.count
             with repeat(end + 1, self.capacity, masked=False) as row, where(equal(row.value, end)):
@@ -98,7 +105,7 @@ class _Shape:
 
 def collide(model: Model, state: State, kinematics: Kinematics, floor_friction: Scalar) -> Contacts:
     """Updates the manifolds, and lists their contacts in Bullet's order: by link, the floor's before the pairs'."""
-    shapes, contacts = _place_shapes(model, kinematics), Contacts(state.max_contacts)
+    shapes, contacts = _place_shapes(model, kinematics), Contacts(state)
     links = [shape.link for shape in model.shapes]
     pairs = sorted(model.pairs, key=lambda pair: (links[pair[0]], links[pair[1]]))
     # A link's pairs come after the last of its shapes.
@@ -106,10 +113,9 @@ def collide(model: Model, state: State, kinematics: Kinematics, floor_friction: 
         0 if link in links[number + 1 :] else sum(links[first] == link for first, _ in pairs)
         for number, link in enumerate(links)
     ]
+    origin = kinematics.origin - UP * model.scene.floor_height
     with loop(len(links)) as number:
-        _collide_with_floor(
-            model, state, kinematics.origin, floor_friction, _Shape.load(shapes, number), number, contacts
-        )
+        _collide_with_floor(model, state, origin, floor_friction, _Shape.load(shapes, number), number, contacts)
         if pairs:
             with loop(lookup(pair_counts, number)) as turn:
                 pair = lookup(list(accumulate(pair_counts, initial=0)), number) + turn
@@ -147,6 +153,8 @@ def _collide_with_floor(
 
     lowest = select(shape.end[2] < shape.start[2], shape.end, shape.start) - UP * shape.radius
     touching = lowest[2] + origin[2] < shape.threshold
+    if not all(each.meets_floor for each in model.shapes):
+        touching &= lookup([int(each.meets_floor) for each in model.shapes], number).value > 0
     with when(touching | (state.point_counts[number, 0] > 0)):
         if not all(each.is_capsule for each in model.shapes):
             lowest = _lowest_point(model, shape, number)

@@ -1,13 +1,13 @@
 """The two sides of Bullet's equation of motion, M q'' = torques - bias."""
 
+from functools import partial
+
 from rlspark.sim.algebra import ZERO, cross, cross_motion, force_at, join, norm, point_velocity
 from rlspark.sim.bullet.kinematics import Frame, Kinematics
 from rlspark.sim.bullet.model import Link, Model
+from rlspark.sim.bullet.state import Scales
 from rlspark.sim.compiler import Scalar, Vector, vector
 from rlspark.sim.dynamics import Inertia, LowerTriangle, joint_forces, joint_space, rotational_inertia
-
-# Bullet's default linear and angular damping of every link.
-_DRAG = 0.04
 
 
 def bias_forces(model: Model, kinematics: Kinematics, mass_scales: Vector) -> Vector:
@@ -25,18 +25,18 @@ def bias_forces(model: Model, kinematics: Kinematics, mass_scales: Vector) -> Ve
             acceleration = acceleration + cross_motion(frames[link.parent].velocity, joint_velocity)
         accelerations.append(acceleration)
 
-    forces = list(map(_net_force, model.links, mass_scales, frames, accelerations))
+    forces = list(map(partial(_net_force, model.scene.drag), model.links, mass_scales, frames, accelerations))
     return joint_forces(model.tree, motions, forces)
 
 
-def _net_force(link: Link, scale: Scalar, frame: Frame, acceleration: Vector) -> Vector:
+def _net_force(drag: float, link: Link, scale: Scalar, frame: Frame, acceleration: Vector) -> Vector:
     """The spatial force that gives a link this acceleration against its drag: Newton's and Euler's equations."""
     spin, velocity = frame.velocity[:3], point_velocity(frame.velocity, frame.position)
     linear = point_velocity(acceleration, frame.position) + cross(spin, velocity)
-    force = (linear + velocity * (_DRAG + _DRAG * norm(velocity))) * (link.mass * scale)
+    force = (linear + velocity * (drag + drag * norm(velocity))) * (link.mass * scale)
     inertia = _central_inertia(link, scale, frame)
     momentum = inertia @ spin
-    torque = inertia @ acceleration[:3] + cross(spin, momentum) + momentum * (_DRAG + _DRAG * norm(spin))
+    torque = inertia @ acceleration[:3] + cross(spin, momentum) + momentum * (drag + drag * norm(spin))
     return join(force_at(frame.position, force) + join(torque, ZERO))
 
 
@@ -44,9 +44,12 @@ def _central_inertia(link: Link, scale: Scalar, frame: Frame) -> Vector:
     return rotational_inertia(frame.rotation, vector(*link.inertia) * scale)
 
 
-def mass_matrix(model: Model, kinematics: Kinematics, mass_scales: Vector) -> LowerTriangle:
+def mass_matrix(model: Model, kinematics: Kinematics, scales: Scales) -> LowerTriangle:
     inertias = [
         Inertia.of(link.mass * scale, frame.position, _central_inertia(link, scale, frame))
-        for link, scale, frame in zip(model.links, mass_scales, kinematics.frames, strict=True)
+        for link, scale, frame in zip(model.links, scales.masses, kinematics.frames, strict=True)
     ]
-    return joint_space(model.tree, kinematics.motions, inertias)
+    matrix = joint_space(model.tree, kinematics.motions, inertias)
+    for dof, (joint, scale) in enumerate(zip(model.joints.values(), scales.armatures, strict=True), model.base_dofs):
+        matrix[dof, dof] += joint.armature * scale
+    return matrix

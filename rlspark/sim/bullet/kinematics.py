@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rlspark.sim.algebra import IDENTITY, ZERO, axis_rotation, cross, join, norm, quaternion_rotation
+from rlspark.sim.algebra import IDENTITY, ZERO, axis_rotation, compose, cross, join, norm, quaternion_rotation
 from rlspark.sim.bullet.model import Model
 from rlspark.sim.bullet.state import State
-from rlspark.sim.compiler import Value, Vector, vector
+from rlspark.sim.compiler import Value, Vector, sin_cos, vector
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,27 @@ def forward_kinematics(model: Model, state: State) -> Kinematics:
 def _is_rail(model: Model, link: int, parent: Frame) -> bool:
     """Whether a prismatic joint slides the whole robot in a fixed direction, so that the origin can follow it.
 
-    The massless links before it then seem to travel too.
+    The links before it then seem to travel too, so they must have neither mass nor shapes.
     """
-    before, turns = model.links[:link], any(isinstance(x, Value) for x in parent.rotation.flat)
-    return not turns and model.tree.subtrees[link].stop == len(model.links) and not any(other.mass for other in before)
+    turns = any(isinstance(x, Value) for x in parent.rotation.flat)
+    is_felt = any(other.mass for other in model.links[:link]) or any(shape.link < link for shape in model.shapes)
+    return not turns and not is_felt and model.tree.subtrees[link].stop == len(model.links)
+
+
+def link_poses(model: Model, state: State) -> list[tuple[Vector, Vector]]:
+    """For each link, its centre of mass in the world and its quaternion."""
+    poses = [(vector(*model.links[0].pivot), vector(*model.links[0].orientation))]
+    if model.floating:
+        poses = [(state.base_position.load(), state.base_orientation.load())]
+    positions = dict(zip(model.joints, state.joint_positions.load(), strict=True))
+    for number, link in enumerate(model.links[1:], 1):
+        centre, orientation = poses[link.parent]
+        pivot = centre + quaternion_rotation(orientation) @ vector(*link.pivot)
+        orientation = compose(orientation, vector(*link.orientation))
+        if link.joint and link.joint.kind == "revolute":
+            sin, cos = sin_cos(positions[number] / 2)
+            orientation = compose(orientation, join(vector(*link.joint.axis) * sin, cos))
+        elif link.joint:
+            pivot = pivot + quaternion_rotation(orientation) @ vector(*link.joint.axis) * positions[number]
+        poses.append((pivot + quaternion_rotation(orientation) @ vector(*link.centre), orientation))
+    return poses

@@ -1,14 +1,24 @@
 """A robot and its surroundings as plain, hashable data. Units are SI, and a link's frame is its inertial frame."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rlspark.sim.tree import Tree
 
 Numbers: TypeAlias = tuple[float, ...]
+
+THRESHOLD_SHARE = 0.02
+"""Bullet's contact breaking threshold, as a share of the radius of a link's bounds."""
+
+
+def tidy(numbers: Iterable[float]) -> Numbers:
+    """Without rounding errors around 0 and 1, which would keep the compiler from dropping terms."""
+    return tuple(float(round(x) if abs(x - round(x)) < 1e-12 else x) for x in numbers)
 
 
 @dataclass(frozen=True)
@@ -17,7 +27,17 @@ class Joint:
     axis: Numbers
     """In the link's frame. PyBullet does not normalise it."""
     limits: tuple[float, float] | None
-    damping: float = 0.0
+    armature: float = 0.0
+    friction: float = 0.0
+
+
+class Gear(NamedTuple):
+    """A mimic joint, which is held at `offset` plus `ratio` times the position of another."""
+
+    follower: int
+    leader: int
+    ratio: float
+    offset: float
 
 
 @dataclass(frozen=True)
@@ -36,8 +56,8 @@ class Link:
     inertia: Numbers
     """The principal moments."""
     friction: float
-    principal_axes: Numbers = (0.0, 0.0, 0.0, 1.0)
-    """The quaternion of the link's frame in the frame that its file gives it."""
+    spinning_friction: float = 0.0
+    rolling_friction: float = 0.0
     softness: tuple[float, float] | None = None
     """The stiffness and the damping of its contacts, unless those are rigid."""
 
@@ -55,6 +75,7 @@ class Shape:
     threshold: float
     """The gap, or the sideways drift, at which a contact point is forgotten."""
     rim: float = 0.0
+    meets_floor: bool = True
 
     @property
     def is_capsule(self) -> bool:
@@ -75,7 +96,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Scene:
-    """A flat floor at z = 0, and the settings of a step."""
+    """A level floor, and the settings of a step."""
 
     gravity: Numbers
     floor_friction: float
@@ -84,6 +105,10 @@ class Scene:
     solver_sweeps: int
     contact_erp: float
     """The share of a penetration that one substep undoes."""
+    floor_height: float = 0.0
+    drag: float = 0.0
+    """Slows every link, in proportion to its speed and to the square of that."""
+    max_speed: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -97,7 +122,10 @@ class Model:
     pairs: tuple[tuple[int, int], ...]
     """The capsules that collide with each other."""
     scene: Scene
-    max_contacts: int = 32
+    gears: tuple[Gear, ...] = ()
+    """With the joints' places among `joints`."""
+    max_contacts: int | None = None
+    """Keeps snapshots short. A world that has more stops being finite. By default every contact has room."""
 
     @property
     def floating(self) -> bool:

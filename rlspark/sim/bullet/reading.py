@@ -1,9 +1,8 @@
-"""Reads a `Model` from a body that PyBullet has loaded."""
+"""Reads a `Model` from a walker that PyBullet has loaded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any
 from xml.etree import ElementTree
 
@@ -11,16 +10,17 @@ import numpy as np
 import pybullet
 
 from rlspark.core.bullet import Body
-from rlspark.sim.bullet.model import Joint, Link, Model, Numbers, Scene, Shape
+from rlspark.sim.bullet.model import THRESHOLD_SHARE, Joint, Link, Model, Numbers, Scene, Shape, tidy
 
-# Bullet's contact breaking threshold, as a share of the radius of a link's bounds.
-_THRESHOLD_SHARE = 0.02
-# What PyBullet adds around a hull, and rounds a cylinder's edges by.
-_MARGIN = 0.001
+# PyBullet has no getter for these. The walkers' scene sets the first, and the others are PyBullet's defaults.
+_CONTACT_ERP = 0.9
+_DRAG = 0.04
+_MAX_SPEED = 100.0
+# Humanoid, which needs the most, has had 18 when it lay on the floor. Stored runs hold snapshots of this size.
+_MAX_CONTACTS = 32
 
 
-def read_scene(floor: Body, contact_erp: float) -> Scene:
-    """PyBullet has no getter for the contacts' error reduction parameter."""
+def read_scene(floor: Body) -> Scene:
     settings = pybullet.getPhysicsEngineParameters(physicsClientId=floor.client)
     substeps = max(1, settings["numSubSteps"])
     return Scene(
@@ -29,21 +29,10 @@ def read_scene(floor: Body, contact_erp: float) -> Scene:
         substep_seconds=settings["fixedTimeStep"] / substeps,
         substeps=substeps,
         solver_sweeps=settings["numSolverIterations"],
-        contact_erp=contact_erp,
+        contact_erp=_CONTACT_ERP,
+        drag=_DRAG,
+        max_speed=_MAX_SPEED,
     )
-
-
-def read_model(body: Body, scene: Scene, self_collides: bool, max_contacts: int) -> Model:
-    """The model of `body`, which was loaded with implicit cylinders. Reading moves it."""
-    numbers = range(body.getNumJoints() + 1)
-    links = (_base(body, body), *(_link(body, number) for number in numbers[1:]))
-    moving = [links[0].mass > 0]
-    for link in links[1:]:
-        moving.append(moving[link.parent] or link.joint is not None)
-    shapes = tuple(shape for n in numbers if moving[n] or self_collides for shape in _shapes(body, body, n))
-    # The kernels need a shape, so a robot with none gets one that never touches.
-    model = Model(links, shapes or (Shape(numbers[-1], ((0.0, 0.0, 0.0),), 0.0, -1e9),), (), scene, max_contacts)
-    return replace(model, pairs=tuple(_pairs(model))) if self_collides else model
 
 
 def read_walker_model(body: Body, path: str, scene: Scene) -> Model:
@@ -56,7 +45,8 @@ def read_walker_model(body: Body, path: str, scene: Scene) -> Model:
     # There is no getter for collision masks.
     defaults = ElementTree.parse(path).find("default/geom")
     self_collides = defaults is None or defaults.get("conaffinity") != "0"
-    return Model(links, shapes, tuple(_pairs(Model(links, shapes, (), scene))) if self_collides else (), scene)
+    pairs = tuple(_pairs(Model(links, shapes, (), scene))) if self_collides else ()
+    return Model(links, shapes, pairs, scene, max_contacts=_MAX_CONTACTS)
 
 
 @contextmanager
@@ -70,7 +60,7 @@ def _copy(path: str, flags: int) -> Iterator[Body]:
 
 def _base(body: Body, as_loaded: Body) -> Link:
     position, orientation = as_loaded.getBasePositionAndOrientation()
-    return Link(-1, None, _tidy(position), _tidy(orientation), *_properties(body, 0))
+    return Link(-1, None, tidy(position), tidy(orientation), *_properties(body, 0))
 
 
 def _link(body: Body, number: int) -> Link:
@@ -78,41 +68,25 @@ def _link(body: Body, number: int) -> Link:
     kind, (lower, upper), (axis, pivot, (x, y, z, w), parent) = info[2], info[8:10], info[13:17]
     limits = (lower, upper) if lower <= upper else None
     joint = {
-        pybullet.JOINT_REVOLUTE: Joint("revolute", _tidy(axis), limits, info[6]),
-        pybullet.JOINT_PRISMATIC: Joint("prismatic", _tidy(axis), limits, info[6]),
+        pybullet.JOINT_REVOLUTE: Joint("revolute", tidy(axis), limits),
+        pybullet.JOINT_PRISMATIC: Joint("prismatic", tidy(axis), limits),
         pybullet.JOINT_FIXED: None,
     }[kind]
-    return Link(parent + 1, joint, _tidy(pivot), _tidy((-x, -y, -z, w)), *_properties(body, number))
+    return Link(parent + 1, joint, tidy(pivot), tidy((-x, -y, -z, w)), *_properties(body, number))
 
 
-def _properties(body: Body, number: int) -> tuple[Numbers, float, Numbers, float, Numbers, tuple[float, float] | None]:
+def _properties(body: Body, number: int) -> tuple[Numbers, float, Numbers, float]:
     """The fields of a `Link` from `centre` on."""
-    mass, friction, inertia, centre, principal_axes, _, _, _, damping, stiffness, *_ = body.getDynamicsInfo(number - 1)
-    softness = (stiffness, damping) if stiffness > 0 else None
-    return _tidy(_rotation(principal_axes).T @ centre), mass, inertia, friction, _tidy(principal_axes), softness
+    mass, friction, inertia, centre, principal_axes, *_ = body.getDynamicsInfo(number - 1)
+    return tidy(_rotation(principal_axes).T @ centre), mass, inertia, friction
 
 
 def _shapes(implicit: Body, plain: Body, link: int) -> Iterator[Shape]:
-    """PyBullet gives the vertices of all of a link's meshes together, so they become one hull."""
-    has_hull = False
-    for _, _, kind, size, _, centre, orientation in implicit.getCollisionShapeData(link - 1):
-        length, radius, rim = size[0], size[1], 0.0
-        if kind == pybullet.GEOM_MESH:
-            if not has_hull:
-                vertices = tuple(dict.fromkeys(implicit.getMeshData(link - 1)[1]))
-                yield Shape(link, vertices, _MARGIN, _threshold(plain, link))
-            has_hull = True
-            continue
-        if kind == pybullet.GEOM_BOX:
-            corners, radius = np.array(list(product((0.5, -0.5), repeat=3))) * size, 0.0
-        elif kind == pybullet.GEOM_SPHERE:
-            corners = np.zeros((1, 3))
-        else:
-            if kind == pybullet.GEOM_CYLINDER:
-                length, radius, rim = length - 2 * _MARGIN, _MARGIN, radius - _MARGIN
-            corners = np.array([[0, 0, -length / 2], [0, 0, length / 2]])
-        vertices = tuple(_tidy(centre + _rotation(orientation) @ corner) for corner in corners)
-        yield Shape(link, vertices, radius, _threshold(plain, link), rim)
+    """The walkers have only spheres and capsules."""
+    for _, _, kind, (length, radius, _), _, centre, orientation in implicit.getCollisionShapeData(link - 1):
+        ends = [(0, 0, 0)] if kind == pybullet.GEOM_SPHERE else [(0, 0, -length / 2), (0, 0, length / 2)]
+        vertices = tuple(tidy(centre + _rotation(orientation) @ end) for end in ends)
+        yield Shape(link, vertices, radius, _threshold(plain, link))
 
 
 def _threshold(body: Body, link: int) -> float:
@@ -126,7 +100,7 @@ def _threshold(body: Body, link: int) -> float:
     body.resetBasePositionAndOrientation((0, 0, 0), (-x, -y, -z, w))
     centre = pose()[0]
     low, high = np.array(body.getAABB(link - 1)) - centre
-    return _THRESHOLD_SHARE * float(np.linalg.norm(high - low) + np.linalg.norm(high + low)) / 2
+    return THRESHOLD_SHARE * float(np.linalg.norm(high - low) + np.linalg.norm(high + low)) / 2
 
 
 def _pairs(model: Model) -> Iterator[tuple[int, int]]:
@@ -140,8 +114,3 @@ def _pairs(model: Model) -> Iterator[tuple[int, int]]:
 
 def _rotation(quaternion: Numbers) -> Any:
     return np.reshape(pybullet.getMatrixFromQuaternion(quaternion), (3, 3))
-
-
-def _tidy(numbers: Any) -> Numbers:
-    """Without rounding errors around 0 and 1, which would keep the compiler from dropping terms."""
-    return tuple(float(round(x) if abs(x - round(x)) < 1e-12 else x) for x in numbers)

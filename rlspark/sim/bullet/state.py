@@ -1,5 +1,6 @@
 """All that one substep hands to the next."""
 
+import math
 from typing import NamedTuple
 
 from rlspark.sim.bullet.model import Model
@@ -8,15 +9,18 @@ from rlspark.sim.compiler import Buffer, Scalar, Vector, vector
 MANIFOLD_POINTS = 4
 
 
-class Variation(NamedTuple):
-    """How a world differs from its model. Each link's scale multiplies its mass and its inertia."""
+class Scales(NamedTuple):
+    """How a world differs from its model. A link's scale multiplies its mass and its inertia."""
 
-    mass_scales: Vector
+    masses: Vector
     floor_friction: Scalar
+    armatures: Vector
+    joint_frictions: Vector
 
     @classmethod
-    def none(cls, model: Model) -> "Variation":
-        return cls(vector(*[1.0] * len(model.links)), model.scene.floor_friction)
+    def none(cls, model: Model) -> "Scales":
+        for_joints = vector(*[1.0] * len(model.joints))
+        return cls(vector(*[1.0] * len(model.links)), 1.0, for_joints, for_joints)
 
 
 class State:
@@ -27,7 +31,7 @@ class State:
 
     def __init__(self, model: Model, buffer: Buffer) -> None:
         manifolds = len(model.shapes) + len(model.pairs)
-        self.max_contacts = min(model.max_contacts, MANIFOLD_POINTS * manifolds)
+        self.max_contacts = int(min(model.max_contacts or math.inf, MANIFOLD_POINTS * manifolds))
         self.base_position = buffer.reserve(3 if model.floating else 0)
         self.base_orientation = buffer.reserve(4 if model.floating else 0)
         self.joint_positions = buffer.reserve(len(model.joints))

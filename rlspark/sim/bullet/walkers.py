@@ -14,7 +14,7 @@ from rlspark.core.splitmix import random_bits
 from rlspark.sim.algebra import join, norm, point_velocity
 from rlspark.sim.bullet.kinematics import Kinematics, forward_kinematics
 from rlspark.sim.bullet.model import Model
-from rlspark.sim.bullet.state import State, Variation
+from rlspark.sim.bullet.state import Scales, State
 from rlspark.sim.bullet.stepping import substep
 from rlspark.sim.compiler import (
     Buffer,
@@ -32,7 +32,6 @@ from rlspark.sim.compiler import (
     vector,
 )
 
-_CONTACT_ERP = 0.9
 _START_RADIANS = 0.1
 _OBSERVATION_BOUND = 5.0
 
@@ -91,7 +90,7 @@ class Walker:
         if not hasattr(stock, "ground_ids"):
             raise ValueError(f"{name} is not loaded yet. Reset its environment before reading it.")
         ((floor, _),) = stock.ground_ids
-        scene = read_scene(Body(stock.physicsClientId, floor), _CONTACT_ERP)
+        scene = read_scene(Body(stock.physicsClientId, floor))
         path = os.path.join(pybullet_data.getDataPath(), "mjcf", robot.model_xml)
         powers = getattr(robot, "motor_power", [joint.power_coef for joint in robot.ordered_joints])
         return cls(
@@ -186,7 +185,7 @@ class WalkerTask:
             torques[dof] = gain * clip(action, -1.0, 1.0)
         last = Table(15)
         with loop(self._model.scene.substeps):
-            kinematics, _ = substep(self._model, Variation.none(self._model), self.state, torques)
+            kinematics, _ = substep(self._model, Scales.none(self._model), self.state, torques)
             last.store(join(*vars(self._pose(kinematics)).values()))
         x = last.load()
         return _Pose(x[:3], x[3:12].reshape(3, 3), x[12:14], x[14])

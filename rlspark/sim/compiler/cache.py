@@ -16,9 +16,14 @@ from blake3 import blake3
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
+from rlspark.core.cache import WarmCache
+
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 2**20
+
+# What could not be saved serves this process at least.
+_unsaved = WarmCache()
 
 
 def cache_key(*parts: bytes) -> str:
@@ -34,7 +39,7 @@ def load(key: str) -> bytes | None:
         path = _private_folder() / key
         stored = path.read_bytes()
     except OSError:
-        return None
+        return _unsaved.get(key)
     with suppress(OSError):
         # Entries are evicted in the order of their last use.
         os.utime(path)
@@ -52,6 +57,7 @@ def save(key: str, entry: bytes) -> None:
             file.write(_digest(key.encode(), entry) + entry)
         os.replace(unfinished, folder / key)
     except OSError as error:
+        _unsaved[key] = entry
         log.debug("The kernel is not kept for the next process: %s", error)
 
 

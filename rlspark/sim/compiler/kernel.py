@@ -2,7 +2,9 @@
 
 import ctypes
 import logging
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -12,12 +14,17 @@ from msgspec import msgpack
 from rlspark.sim.compiler.assembly import assemble
 from rlspark.sim.compiler.cache import cache_key, load, save
 from rlspark.sim.compiler.memory import Buffer, Rows
-from rlspark.sim.compiler.program import trace
+from rlspark.sim.compiler.program import Node, trace
 
 log = logging.getLogger(__name__)
 
 # LLVM takes about three seconds over so many operations.
 _LONG_PROGRAM = 40_000
+
+# A thread usually has a stack of 8 MB, which a kernel shares with its callers.
+_MOST_SHARED_STACK = 2 * 2**20
+_USUAL_STACK = 8 * 2**20
+_stack_size = threading.Lock()
 
 
 @cache
@@ -49,7 +56,7 @@ class Kernel:
             if not entry:
                 entry = _compile(function, arguments, width)
                 save(name, entry)
-        code, self.notes = msgpack.decode(entry)
+        code, self._stack_bytes, self.notes = msgpack.decode(entry)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _this_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -58,11 +65,22 @@ class Kernel:
 
     def __call__(self, blocks: int, *addresses: int) -> None:
         """Runs on the arrays at `addresses`, one for each argument, without the GIL. Those of `Buffer.zeros` fit."""
-        self._run(blocks, *addresses)
+        if self._stack_bytes <= _MOST_SHARED_STACK:
+            self._run(blocks, *addresses)
+            return
+        # The pool waits for its thread even after Ctrl-C, so the arrays outlive the work on them.
+        with ThreadPoolExecutor(1) as pool:
+            with _stack_size:
+                usual = threading.stack_size((self._stack_bytes // _USUAL_STACK + 2) * _USUAL_STACK)
+                try:
+                    run = pool.submit(self._run, blocks, *addresses)
+                finally:
+                    threading.stack_size(usual)
+            run.result()
 
 
 def _compile(function: Callable[[], Any], arguments: Sequence[Buffer | Rows], width: int) -> bytes:
-    """An object file, packed together with what `function` returned."""
+    """An object file, packed together with the bytes of its scratch space and what `function` returned."""
     notes = []
     block, uses = trace(lambda: notes.append(function()))
     if len(uses) > _LONG_PROGRAM:
@@ -76,7 +94,12 @@ def _compile(function: Callable[[], Any], arguments: Sequence[Buffer | Rows], wi
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-    return msgpack.encode((machine.emit_object(module), *notes))
+    return msgpack.encode((machine.emit_object(module), 4 * width * _scratch_vectors(block), *notes))
+
+
+def _scratch_vectors(block: list[Node]) -> int:
+    own = sum(node.operands[0] for node in block if node.operation == "allocate")
+    return int(own) + sum(_scratch_vectors(node.body) for node in block if node.body)
 
 
 def _this_machine() -> Any:

@@ -1,0 +1,174 @@
+"""What actuators, springs and dampers do to the joints. Both engines apply it before each substep."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from rlspark.core.errors import InputError
+from rlspark.sim.actuators import transmission
+from rlspark.sim.bullet.parts import scalar_joints
+from rlspark.sim.description import Description
+from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
+from rlspark.sim.simulation import Array, Variation, split
+
+Clip = Callable[[Array, Array, Array], Array]
+
+# A substep is divided until it is at most this share of the longest stable one, which leaves room for variations.
+_STABLE_SHARE = 0.9
+_POSES = 8
+
+
+class Forces(NamedTuple):
+    motors: Array
+    passive: Array
+    carried: Array
+    """For the next call."""
+
+
+class JointForces:
+    """Its vectors have an element for each hinge and slide of the model, and hold numbers or traced values.
+
+    Attributes:
+        pieces: Bullet has no implicit springs or dampers, so a substep is divided into so many to keep them stable.
+        least_stable: The joint that needs the most.
+        armatures: For each joint.
+        bare_inertias: What each joint meets at the start, without its armature.
+    """
+
+    def __init__(self, description: Description) -> None:
+        model, self._sizes = description.model, description.sizes
+        joints = scalar_joints(model)
+        dofs = model.jnt_dofadr[joints]
+        self.joints = joints
+        self.robot_joints = np.searchsorted(joints, description.joints)
+        self._moments = _moments(model)[:, joints]
+        self._gains = model.actuator_gainprm[:, :3] * np.where(model.actuator_gaintype[:, None], 1, [1, 0, 0])
+        self._biases = model.actuator_biasprm[:, :3] * (model.actuator_biastype > 0)[:, None]
+        self._holds_position, self._holds_speed = servo_kinds(model)
+        self._control_range = _range(model.actuator_ctrllimited, model.actuator_ctrlrange)
+        self._force_range = _range(model.actuator_forcelimited, model.actuator_forcerange)
+        self._joint_range = _range(model.jnt_actfrclimited[joints], model.jnt_actfrcrange[joints])
+        first = first_actuators(model)
+        self._first_actuators = np.array([first.get(joint, -1) for joint in joints], int)
+        self._governed = np.flatnonzero(np.isfinite(description.speed_limits))
+        self._speed_limits = description.speed_limits[self._governed]
+        self._slopes = description.speed_slopes[self._governed]
+        self._stiffness, self._rest = model.jnt_stiffness[joints], model.qpos_spring[model.jnt_qposadr[joints]]
+        self._damping = model.dof_damping[dofs]
+        self.armatures = model.dof_armature[dofs]
+
+        self._inverse_inertias = _inverse_inertias(description)[:, dofs][:, :, dofs]
+        self.bare_inertias = np.maximum(1 / self._inverse_inertias[0].diagonal() - self.armatures, 1e-30)
+        self._substep_seconds = model.opt.timestep
+        self.pieces, self.least_stable = self._divide()
+
+    @property
+    def key(self) -> str:
+        """All that a trace depends on."""
+        return repr([np.asarray(each).tolist() for name, each in vars(self).items() if not name.endswith("inertias")])
+
+    @property
+    def carried_size(self) -> int:
+        return len(self._governed)
+
+    def first_carried(self, speeds: Array) -> Array:
+        return np.asarray(self._slopes * (self._moments[self._governed] @ speeds))
+
+    def __call__(
+        self, commands: Array, positions: Array, speeds: Array, carried: Array, variation: Variation, clip: Clip
+    ) -> Forces:
+        lengths, rates = self._moments @ positions, self._moments @ speeds
+        (gain, *by_state), (offset, by_length, by_rate) = self._gains.T, self._biases.T
+        kp = np.where(self._holds_position, variation.kp_scale, 1.0)
+        gain = (gain + by_state[0] * lengths + by_state[1] * rates) * np.where(
+            self._holds_speed, variation.kd_scale, kp
+        )
+        forces = gain * clip(commands, *self._control_range) + kp * (offset + by_length * lengths)
+        forces = forces + variation.kd_scale * by_rate * rates
+
+        # A motor with a speed limit gives its load, and what takes it to that speed. Its load is the part of its last
+        # force that did not speed it up.
+        governed, momenta = self._governed, self._slopes * rates[self._governed]
+        loads, reach, endless = carried - momenta, self._slopes * self._speed_limits, np.full(len(governed), math.inf)
+        lowest = clip(loads, -endless, 0 * reach) - reach - momenta
+        highest = clip(loads, 0 * reach, endless) + reach - momenta
+        forces[governed] = clip(forces[governed], lowest, highest)
+        forces = clip(forces, *self._force_range)
+
+        strengths = np.append(variation.motor_strength, 1.0)[self._first_actuators]
+        bounds = (np.where(np.isfinite(bound), np.nan_to_num(bound) * strengths, bound) for bound in self._joint_range)
+        motors = clip(self._moments.T @ (forces * variation.motor_strength), *bounds)
+        damping = self._damping * self.for_every_joint(variation.damping_scale)
+        return Forces(motors, self._stiffness * (self._rest - positions) - damping * speeds, forces[governed] + momenta)
+
+    def for_every_joint(self, values: Array, others: Any = 1.0) -> Array:
+        """From an element for each of the robot's joints."""
+        every = np.full(len(self.joints), others, values.dtype)
+        every[self.robot_joints] = values
+        return every
+
+    def check(self, variations: Array) -> None:
+        """Refuses rows of `Variation`s that PyBullet lacks, or under which a joint is sure to shake."""
+        variation = Variation(*split(variations, Variation.widths(self._sizes)))
+        if variation.com_offset.any():
+            raise InputError('PyBullet cannot move a centre of mass. Leave com_offset out, or use simulator="mujoco".')
+        seconds, squares = self._substep_seconds / self.pieces, np.square(self._moments)
+        stiffness = self._stiffness - (variation.kp_scale * self._biases[:, 1]) @ squares
+        damping = self._damping * np.ones_like(stiffness)
+        damping[:, self.robot_joints] *= variation.damping_scale
+        damping -= (variation.kd_scale * self._biases[:, 2]) @ squares
+        heaviest = np.hstack([variation.mass_scale, variation.armature_scale * self.armatures.any()]).max(axis=1)
+        inertias = heaviest[:, None] / self._inverse_inertias[0].diagonal()
+        if (damping * seconds / 2 + stiffness * seconds**2 / 4 > inertias).any():
+            raise InputError(
+                "With these mass_scale, kp_scale, kd_scale and damping_scale, a joint would shake in PyBullet. "
+                'Shorten the timestep, narrow them, or use simulator="mujoco".'
+            )
+
+    def _divide(self) -> tuple[int, int]:
+        """Semi-implicit Euler is stable while M - h D / 2 - h² K / 4 is positive definite."""
+        if not len(self.joints):
+            return 1, -1
+        stiffness = np.diag(self._stiffness) - self._moments.T * self._biases[:, 1] @ self._moments
+        damping = np.diag(self._damping) - self._moments.T * self._biases[:, 2] @ self._moments
+        roots = np.linalg.cholesky(self._inverse_inertias)
+        pieces = 1
+        while True:
+            seconds = self._substep_seconds / pieces / _STABLE_SHARE
+            demand = damping * seconds / 2 + stiffness * seconds**2 / 4
+            excess = np.linalg.eigvalsh(roots.mT @ demand @ roots).max()
+            if excess <= 1:
+                return pieces, int(self.joints[(self._inverse_inertias[0].diagonal() * demand.diagonal()).argmax()])
+            pieces = math.ceil(pieces * math.sqrt(excess))
+
+
+def _moments(model: mujoco.MjModel) -> Array:
+    """How far each actuator moves for a unit of each joint."""
+    moments = np.zeros((model.nu, model.njnt))
+    for actuator in range(model.nu):
+        for joint, ratio in transmission(model, actuator).items():
+            moments[actuator, joint] = ratio
+    return moments
+
+
+def _range(is_limited: Array, ranges: Array) -> Array:
+    return np.where(is_limited[:, None], ranges, [-math.inf, math.inf]).T
+
+
+def _inverse_inertias(description: Description) -> Array:
+    """The inverse of the mass matrix at the start, and in a few other poses, since a folded limb is lighter."""
+    model, random = description.model, np.random.default_rng(0)
+    data, joints = mujoco.MjData(model), scalar_joints(model)
+    ranges = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-math.pi, math.pi]).T
+    data.qpos[:] = description.start_qpos
+    inertias = np.empty((_POSES, model.nv, model.nv))
+    for inertia in inertias:
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_makeM(model, data)
+        mujoco.mj_fullM(model, data, inertia)
+        data.qpos[model.jnt_qposadr[joints]] = random.uniform(*ranges)
+    return np.linalg.inv(inertias)

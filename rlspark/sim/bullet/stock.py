@@ -1,0 +1,205 @@
+"""PyBullet itself, behind the calls of a `Simulation`."""
+
+import weakref
+from contextlib import ExitStack
+
+import numpy as np
+
+from rlspark.core.bullet import import_pybullet
+from rlspark.sim.bullet.camera import Camera
+from rlspark.sim.bullet.parts import Placement
+from rlspark.sim.bullet.world import Blueprint, Setup, World
+from rlspark.sim.description import Description
+from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
+
+_MID_AIR = 1000
+
+
+class StockBullet(Simulation):
+    """Each world has a client of its own. One that stops being finite reports NaN until it is started again."""
+
+    def __init__(self, description: Description, size: int, solver_iterations: int, setup: Setup | None) -> None:
+        self._description, self._setup = description, setup
+        self._open = ExitStack()
+        weakref.finalize(self, self._open.close)
+        self._blueprint = Blueprint(description, solver_iterations)
+        self._open.callback(self._blueprint.close)
+        self._worlds: list[_Episodes] = []
+        for _ in range(size):
+            self._worlds.append(_Episodes(self._blueprint, setup))
+            self._open.callback(self._worlds[-1].close)
+        self._camera: Camera | None = None
+        self._report_width = sum(Report.widths(description.sizes))
+
+    def start(self, rows: Array, poses: Array, variations: Array) -> Array:
+        self._blueprint.forces.check(variations)
+        reports, sizes = np.empty((len(rows), self._report_width), np.float32), self._description.sizes
+        for row, pose, variation, report in zip(rows, poses, variations, reports, strict=True):
+            pose, variation = np.array(pose, float), np.array(variation, float)
+            report[:] = self._worlds[row].start(
+                Pose(*split(pose, Pose.widths(sizes))), Variation(*split(variation, Variation.widths(sizes)))
+            )
+        return reports
+
+    def step(self, commands: Array) -> Array:
+        reports = np.empty((len(self._worlds), self._report_width), np.float32)
+        for world, command, report in zip(self._worlds, np.asarray(commands, float), reports, strict=True):
+            report[:] = world.step(command)
+        return reports
+
+    def push(self, rows: Array, velocities: Array) -> None:
+        for row, velocity in zip(rows, velocities, strict=True):
+            body = self._worlds[row].world.bodies[0]
+            linear, angular = body.getBaseVelocity()
+            body.resetBaseVelocity((linear + velocity).tolist(), angular)
+
+    def picture(self, row: int, description: Description | None = None) -> Array:
+        """One world from the side, with what `setup` added. `description` is the same scene with its visual geoms."""
+        if self._camera is None:
+            self._camera = Camera(description or self._description, self._setup)
+            self._open.callback(self._camera.close)
+        return self._camera.picture(self._worlds[row].world)
+
+    def close(self) -> None:
+        self._open.close()
+
+
+class _Episodes:
+    """Starts and steps one world."""
+
+    def __init__(self, blueprint: Blueprint, setup: Setup | None) -> None:
+        self._blueprint, self._setup, self._pybullet = blueprint, setup, import_pybullet()
+        self._links = [blueprint.bodies[body] for body in blueprint.description.links]
+        self._in_links = [place.part.body_placement for place in self._links]
+        self._in_links = [(each.position.tolist(), each.quaternion.tolist()) for each in self._in_links]
+        self._joints = [blueprint.joints[joint] for joint in blueprint.forces.joints]
+        self._open()
+
+    def _open(self) -> None:
+        blueprint = self._blueprint
+        self.world = World(blueprint, self._setup)
+        self._saved = self._pybullet.saveState(self.world.client)
+        self._is_finite = True
+        self._mass_scale = np.ones(len(self._links))
+        self._driven = []
+        for tree, body in enumerate(self.world.bodies):
+            if chosen := [number for number, place in enumerate(self._joints) if place.tree == tree]:
+                self._driven.append((body, [self._joints[number].link for number in chosen], chosen))
+        rows = {body: row for row, body in enumerate(blueprint.description.links)}
+        self._force_rows = {
+            (self.world.bodies[tree].number, link): rows.get(part.body, -1) for tree, link, part in blueprint.places
+        }
+
+    def close(self) -> None:
+        self.world.close()
+
+    def start(self, pose: Pose, variation: Variation) -> Array | float:
+        if not self._is_finite:
+            # Bullet takes a body that has diverged out of the simulation for good.
+            self.close()
+            self._open()
+        description, model, world = self._blueprint.description, self._blueprint.model, self.world
+        self._is_finite = bool(np.isfinite(np.concatenate([*pose, *variation])).all())
+        if not self._is_finite:
+            return np.nan
+        self._pybullet.restoreState(self._saved, physicsClientId=world.client)
+        # Otherwise a contact point of the last episode may be kept.
+        for number, body in enumerate(world.bodies, 1):
+            body.resetBasePositionAndOrientation((0, 0, _MID_AIR * number), (0, 0, 0, 1))
+        self._pybullet.performCollisionDetection(world.client)
+        self._vary(variation)
+
+        qpos, qvel = description.start_qpos.copy(), model.key_qvel[0].copy()
+        qpos[model.jnt_qposadr[list(description.joints)]] = pose.joint_positions
+        qvel[model.jnt_dofadr[list(description.joints)]] = pose.joint_velocities
+        if (joint := description.free_joint) is not None:
+            wxyz = np.roll(pose.base_orientation, 1) / np.linalg.norm(pose.base_orientation)
+            spin = pose.base_angular_velocity @ Placement.of(pose.base_position, wxyz).rotation
+            qpos[model.jnt_qposadr[joint] :][:7] = *pose.base_position, *wxyz
+            qvel[model.jnt_dofadr[joint] :][:6] = *pose.base_velocity, *spin
+        world.place(qpos, qvel)
+        self._carried = self._blueprint.forces.first_carried(self._joint_states()[1])
+        return self._report(np.zeros(len(self._joints)), np.zeros((len(self._links), 3)))
+
+    def step(self, commands: Array) -> Array | float:
+        self._is_finite = self._is_finite and bool(np.isfinite(commands).all())
+        if not self._is_finite:
+            return np.nan
+        pybullet, blueprint = self._pybullet, self._blueprint
+        for _ in range(blueprint.scene.substeps):
+            forces = blueprint.forces(commands, *self._joint_states(), self._carried, self._variation, _clip)
+            torques, self._carried = forces.motors + forces.passive, forces.carried
+            if self.world.rotors:
+                # The solver has less to move across each gear if both sides start out at about the same speed.
+                on_rotors = torques[blueprint.geared] * self._rotor_shares
+                torques[blueprint.geared] -= on_rotors
+                self.world.rotors.setJointMotorControlArray(
+                    range(len(on_rotors)), pybullet.TORQUE_CONTROL, forces=on_rotors.tolist()
+                )
+            for body, links, chosen in self._driven:
+                body.setJointMotorControlArray(links, pybullet.TORQUE_CONTROL, forces=torques[chosen].tolist())
+            pybullet.stepSimulation(self.world.client)
+        report = self._report(forces.motors, self._contact_forces())
+        self._is_finite = bool(np.isfinite(report).all())
+        return report
+
+    def _vary(self, variation: Variation) -> None:
+        """What stays as it was is not set, so that whatever `setup` has changed holds."""
+        blueprint, bodies, model = self._blueprint, self.world.bodies, self._blueprint.model
+        for (tree, link, part), scale, old in zip(self._links, variation.mass_scale, self._mass_scale, strict=True):
+            if scale != old and part.mass:
+                inertia = [moment * scale for moment in part.inertia]
+                bodies[tree].changeDynamics(link, mass=part.mass * scale, localInertiaDiagonal=inertia)
+        self.world.floor.changeDynamics(-1, lateralFriction=variation.friction.item())
+        forces, rotors = blueprint.forces, self.world.rotors
+        # Dry friction is a motor that wants no speed. It settles soonest on the heavier side of a gear.
+        brakes = [(bodies[tree], link) for tree, link, _ in self._joints]
+        if rotors:
+            armatures = (forces.armatures * forces.for_every_joint(variation.armature_scale))[blueprint.geared]
+            self._rotor_shares = armatures / (armatures + forces.bare_inertias[blueprint.geared])
+            for rotor, (joint, armature) in enumerate(zip(blueprint.geared, armatures, strict=True)):
+                rotors.changeDynamics(rotor, mass=max(armature, 1e-12), localInertiaDiagonal=(1, 1, 1))
+                brakes[joint] = (rotors, rotor) if forces.armatures[joint] > forces.bare_inertias[joint] else brakes[joint]
+        frictions = model.dof_frictionloss[model.jnt_dofadr[forces.joints]]
+        scales = forces.for_every_joint(variation.joint_friction_scale)
+        for (body, link), friction, scale in zip(brakes, frictions, scales, strict=True):
+            if friction:
+                body.setJointMotorControl2(link, self._pybullet.VELOCITY_CONTROL, force=friction * scale)
+        self._variation, self._mass_scale = variation, variation.mass_scale
+
+    def _joint_states(self) -> Array:
+        """The positions and the speeds."""
+        states = np.empty((len(self._joints), 2))
+        for body, links, chosen in self._driven:
+            states[chosen] = [state[:2] for state in body.getJointStates(links)]
+        return states.T
+
+    def _report(self, torques: Array, contact_forces: Array) -> Array:
+        frames, bodies, chosen = [], self.world.bodies, self._blueprint.forces.robot_joints
+        for (tree, link, _), in_link in zip(self._links, self._in_links, strict=True):
+            if link < 0:
+                state = *bodies[tree].getBasePositionAndOrientation(), *bodies[tree].getBaseVelocity()
+            else:
+                state = bodies[tree].getLinkState(link, computeLinkVelocity=not frames, computeForwardKinematics=1)
+            frames.append(self._pybullet.multiplyTransforms(*state[:2], *in_link))
+            if len(frames) == 1:
+                linear, angular = state[-2:]
+                linear = linear + np.cross(angular, np.subtract(frames[0][0], state[0]))
+        positions, speeds = self._joint_states()[:, chosen]
+        report = Report(positions, speeds, linear, angular, torques[chosen], *zip(*frames, strict=True), contact_forces)
+        return np.concatenate(report, axis=None)
+
+    def _contact_forces(self) -> Array:
+        # The last row takes the forces on all that is not the robot.
+        sums = np.zeros((len(self._links) + 1, 3))
+        for point in self._pybullet.getContactPoints(physicsClientId=self.world.client):
+            _, body, other, link, other_link, _, _, normal, _, push, first, along, second, across = point
+            force = np.dot((push, first, second), (normal, along, across))
+            sums[self._force_rows.get((body, link), -1)] += force
+            sums[self._force_rows.get((other, other_link), -1)] -= force
+        return sums[:-1]
+
+
+def _clip(values: Array, lowest: Array, highest: Array) -> Array:
+    """Several times quicker than `np.clip` on short arrays."""
+    return np.asarray(np.minimum(np.maximum(values, lowest), highest))
