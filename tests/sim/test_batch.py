@@ -155,12 +155,13 @@ def test_importing_without_llvmlite_is_an_import_error():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 7
 
 
-def test_contacts_past_the_limit_are_forgotten():
-    hopper = walker("Hopper")
-    batch = WalkerBatch(replace(hopper, model=replace(hopper.model, max_contacts=2)), 8)
-    batch.reset(range(8), range(8))
-    most = 0
+def test_a_world_with_more_contacts_than_its_snapshot_holds_stops_being_finite():
+    hopper, rows = walker("Hopper"), np.arange(8)
+    whole = started("Hopper", rows)
+    cramped = WalkerBatch(replace(hopper, model=replace(hopper.model, max_contacts=2)), 8)
+    cramped.reset(rows, rows)
     for actions in random_actions("Hopper", 150, 8):
-        assert np.isfinite(batch.step(actions)[1]).all()
-        most = max(most, batch.snapshot(range(8))[:, batch.layout.point_counts.span].sum(axis=1).max())
-    assert most == 2
+        rewards, expected = cramped.step(actions)[1], whole.step(actions)[1]
+        is_finite = np.isfinite(rewards)
+        assert np.array_equal(rewards[is_finite], expected[is_finite])
+    assert not is_finite.all()

@@ -151,6 +151,9 @@ class _Episodes:
                 inertia = [moment * scale for moment in part.inertia]
                 bodies[tree].changeDynamics(link, mass=part.mass * scale, localInertiaDiagonal=inertia)
         self.world.floor.changeDynamics(-1, lateralFriction=variation.friction.item())
+        for tree, link, part in blueprint.places:
+            if part.geoms and not model.body_weldid[part.body] and part.body not in blueprint.description.links:
+                bodies[tree].changeDynamics(link, lateralFriction=part.surface.friction * variation.friction.item())
         forces, rotors = blueprint.forces, self.world.rotors
         # Dry friction is a motor that wants no speed. It settles soonest on the heavier side of a gear.
         brakes = [(bodies[tree], link) for tree, link, _ in self._joints]
@@ -159,7 +162,9 @@ class _Episodes:
             self._rotor_shares = armatures / (armatures + forces.bare_inertias[blueprint.geared])
             for rotor, (joint, armature) in enumerate(zip(blueprint.geared, armatures, strict=True)):
                 rotors.changeDynamics(rotor, mass=max(armature, 1e-12), localInertiaDiagonal=(1, 1, 1))
-                brakes[joint] = (rotors, rotor) if forces.armatures[joint] > forces.bare_inertias[joint] else brakes[joint]
+                brakes[joint] = (
+                    (rotors, rotor) if forces.armatures[joint] > forces.bare_inertias[joint] else brakes[joint]
+                )
         frictions = model.dof_frictionloss[model.jnt_dofadr[forces.joints]]
         scales = forces.for_every_joint(variation.joint_friction_scale)
         for (body, link), friction, scale in zip(brakes, frictions, scales, strict=True):

@@ -5,7 +5,7 @@ from itertools import combinations, product
 import mujoco
 import numpy as np
 
-from rlspark.sim.bullet.model import THRESHOLD_SHARE, Joint, Link, Gear, Model, Scene, Shape, tidy
+from rlspark.sim.bullet.model import THRESHOLD_SHARE, Gear, Joint, Link, Model, Scene, Shape, tidy
 from rlspark.sim.bullet.parts import HINGE, Part, Placement, hull
 from rlspark.sim.bullet.surfaces import Surfaces
 from rlspark.sim.description import Description
@@ -69,9 +69,7 @@ def translate(
         shapes=tuple(shapes) or (Shape(len(parts) - 1, ((0.0, 0.0, 0.0),), 0.0, 0.0, meets_floor=False),),
         pairs=tuple((places[first], places[second]) for first, second in pairs),
         scene=scene(description, surfaces, pieces, solver_iterations),
-        gears=tuple(
-            each._replace(follower=joints[each.follower], leader=joints[each.leader]) for each in gears(model)
-        ),
+        gears=tuple(each._replace(follower=joints[each.follower], leader=joints[each.leader]) for each in gears(model)),
     )
 
 

@@ -6,13 +6,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from hashlib import sha256
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import llvmlite
 import numpy as np
-from blake3 import blake3
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
@@ -21,6 +21,7 @@ from rlspark.core.cache import WarmCache
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 2**20
+_CHECKSUM_BYTES = sha256().digest_size
 
 # What could not be saved serves this process at least.
 _unsaved = WarmCache()
@@ -43,7 +44,7 @@ def load(key: str) -> bytes | None:
     with suppress(OSError):
         # Entries are evicted in the order of their last use.
         os.utime(path)
-    checksum, entry = stored[: blake3.digest_size], stored[blake3.digest_size :]
+    checksum, entry = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return entry if checksum == _digest(key.encode(), entry) else None
 
 
@@ -51,7 +52,7 @@ def save(key: str, entry: bytes) -> None:
     """The entry appears whole or not at all, so processes that save the same one at once do no harm."""
     try:
         folder = _private_folder()
-        _make_room(folder, blake3.digest_size + len(entry))
+        _make_room(folder, _CHECKSUM_BYTES + len(entry))
         descriptor, unfinished = tempfile.mkstemp(dir=folder)
         with open(descriptor, "wb") as file:
             file.write(_digest(key.encode(), entry) + entry)
@@ -96,7 +97,7 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
 
 
 def _digest(*parts: bytes) -> bytes:
-    return blake3(b"".join(blake3(part).digest() for part in parts)).digest()
+    return sha256(b"".join(sha256(part).digest() for part in parts)).digest()
 
 
 # Read at import, since the files may be edited or upgraded while this process goes on with the code that it has.
