@@ -9,7 +9,7 @@ import numpy as np
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
-from rlspark.sim.scene.motors import effective_inertia
+from rlspark.sim.scene.inertia import effective_inertia
 from rlspark.sim.simulation import Array, Pose
 
 _EPISODE_STEPS = 100

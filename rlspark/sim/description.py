@@ -46,7 +46,7 @@ class Description:
     contacts: Mapping[int, Contact] = field(default_factory=dict)
     """By body, what a URDF tells PyBullet about its contacts."""
     mimics: tuple[Mimic, ...] = ()
-    """A joint that both follows and leads comes before its followers."""
+    """No leader is itself a follower."""
     repairs: tuple[str, ...] = ()
     """A sentence for each way in which the model departs from the file, or may surprise its author."""
 

@@ -23,7 +23,6 @@ class Walk(RobotTask):
         substeps=4,
         kp=30,
         kd=0.6,
-        armature=0,
         simulator="mujoco",
         solver_iterations=10,
     )

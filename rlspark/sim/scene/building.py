@@ -9,7 +9,8 @@ from rlspark.sim.files import RobotFiles
 from rlspark.sim.scene.collisions import filter_collisions
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.floor import stand
-from rlspark.sim.scene.motors import add_motors, set_armature, speed_limits, steady_servos
+from rlspark.sim.scene.inertia import set_armature, speed_limits, steady_servos
+from rlspark.sim.scene.motors import add_motors
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
 
@@ -72,13 +73,11 @@ def _set_options(draft: Draft, settings: SceneSettings) -> None:
 
 
 def _complete_urdf(draft: Draft) -> None:
-    """Gives MuJoCo what a URDF takes for granted: limits, dry friction and mimics that do not yield."""
+    """Gives MuJoCo what a URDF takes for granted: limits and dry friction that do not yield."""
     quickest = 2 * draft.spec.option.timestep, 1
     for joint in draft.spec.joints:
         joint.solref_limit = joint.solref_friction = quickest
         joint.solimp_limit[:2] = joint.solimp_friction[:2] = _HARD_IMPEDANCE
-    for equality in draft.spec.equalities:
-        equality.solref, equality.solimp[:2] = quickest, _HARD_IMPEDANCE
     for body in draft.spec.bodies[1:]:
         body.simple = False  # so that its centre of mass can be moved
         contact = draft.file.contacts.get(body.name)

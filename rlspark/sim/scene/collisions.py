@@ -19,6 +19,8 @@ Pair = tuple[int, int]
 def filter_collisions(draft: Draft, settings: SceneSettings, qpos: Array, was_floating: bool) -> None:
     excluded = list(_named_pairs(draft, settings.exclude_collisions))
     if not (draft.is_mjcf if settings.self_collision is None else settings.self_collision):
+        if excluded:
+            raise InputError(f"No links of {draft.name} collide, so none can be excluded. Give self_collision=True.")
         _turn_off(draft)
     elif draft.is_mjcf:
         # MuJoCo lets a link pass through its parent only if that parent moves.

@@ -84,9 +84,15 @@ def find_links(robot: str, names: Sequence[str], pattern: str) -> list[int]:
 
 
 def _robot_roots(model: mujoco.MjModel, likeliest: int) -> list[int]:
-    """The top bodies of the trees that an actuator drives, such as both arms of a pair."""
+    """The top bodies of the trees that an actuator drives, such as both arms of a pair.
+
+    Several trees may share a mount, as fingers do a palm. That is any fixed body that the file lists before them.
+    """
     driven = [body for actuator in range(model.nactuator) for body in _driven_bodies(model, actuator) if body]
-    return model.body_rootid[driven].tolist() or [likeliest]
+    roots = sorted(set(model.body_rootid[driven].tolist())) or [likeliest]
+    jointed = set(model.body_rootid[model.jnt_bodyid].tolist())
+    mounts = [body for body in range(1, roots[0]) if model.body_rootid[body] not in jointed and not model.body_weldid[body]]
+    return [*mounts, *roots] if len(roots) > 1 else roots
 
 
 def _driven_bodies(model: mujoco.MjModel, actuator: int) -> list[int]:

@@ -28,7 +28,7 @@ def stand(draft: Draft, settings: SceneSettings, start: Start) -> None:
             _clear_floor(draft, floor, data, gaps)
         return
     if not gaps and floor is not None:
-        draft.repairs.append("It has no collision shape that meets the floor, so it falls through.")
+        draft.repairs.append("None of its shapes collides, so it falls through the floor. If it has a scene, give that.")
     if not gaps or settings.base_position is not None:
         return
     gap, height = min(gaps.values()), model.jnt_qposadr[joint] + 2

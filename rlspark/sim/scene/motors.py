@@ -1,4 +1,4 @@
-"""Torque motors, position servos, and the inertia and speed limits that go with them."""
+"""Torque motors for a file that has no actuators, and position servos for `kp`."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,9 @@ from rlspark.core.errors import InputError
 from rlspark.sim.actuators import force_ranges, transmission
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.settings import SceneSettings
-from rlspark.sim.scene.start import joint_limits
 from rlspark.sim.simulation import Array
 
 _JOINT, _TENDON = mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_TENDON
-_SAMPLED_POSES = 16
-# How many times the least stable inertia a joint gets, since its neighbours shake along with it.
-_MARGIN = 2
 
 
 class _Drive(NamedTuple):
@@ -95,64 +91,3 @@ def _gains(draft: Draft, drives: list[_Drive], name: str, value: float | tuple[f
     if isinstance(value, tuple) and len(value) == len(drives):
         return np.array(value)
     return draft.for_joints(name, value)[[drive.place for drive in drives]]
-
-
-def set_armature(draft: Draft, armature: float | tuple[float, ...]) -> None:
-    for name, inertia in zip(draft.joint_names, draft.for_joints("armature", armature), strict=True):
-        draft.spec.joint(name).armature = inertia
-
-
-def steady_servos(draft: Draft, qpos: Array) -> None:
-    """Adds the armature that the gains need, which a real motor has and a URDF cannot state.
-
-    MuJoCo takes a servo's stiffness explicitly, and its damping too while it is at its force limit. That is stable
-    while kp h² / 4 + kd h / 2 is less than the joint's inertia.
-    """
-    model, step = draft.model, draft.model.opt.timestep
-    least = np.zeros(model.njnt)
-    for actuator, (_, stiffness, damping) in enumerate(-model.actuator_biasprm[:, :3]):
-        for joint, ratio in transmission(model, actuator).items():
-            least[joint] += ratio**2 * (stiffness * step**2 / 4 + damping * step / 2)
-    lacking = _rounded(_MARGIN * least[draft.joints] - effective_inertia(model, draft.joints, qpos))
-    added = {name: inertia for name, inertia in zip(draft.joint_names, lacking, strict=True) if inertia > 0}
-    for name, inertia in added.items():
-        draft.spec.joint(name).armature += inertia
-    if added:
-        amounts = ", ".join(f"{name} {inertia:.2g}" for name, inertia in added.items())
-        draft.repairs.append(f"These joints get armature, so that their gains are stable at this timestep: {amounts}.")
-        draft.compile()
-
-
-def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
-    """For each actuator, its limit and the slope that brings its joint to that limit in one substep."""
-    model, limits = draft.model, draft.file.velocity_limits
-    if not limits:
-        return np.full(model.nu, np.inf), np.zeros(model.nu)
-    joints = model.actuator_trnid[:, 0].tolist()
-    slopes = effective_inertia(model, joints, qpos) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]]
-    return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), _rounded(slopes)
-
-
-def effective_inertia(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Array:
-    """What each joint meets while all the others are free, in the poses in which that is least.
-
-    The very least is left out, since it is nothing where two axes line up.
-    """
-    data, rng = mujoco.MjData(model), np.random.default_rng(0)
-    addresses, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-    lower, upper = joint_limits(model, joints)
-    lower, upper = np.maximum(lower, qpos[addresses] - np.pi), np.minimum(upper, qpos[addresses] + np.pi)
-    forces, accelerations, inertias = np.eye(model.nv)[dofs], np.empty((len(joints), model.nv)), []
-    data.qpos[:] = qpos
-    for _ in range(_SAMPLED_POSES if joints else 0):
-        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_makeM, mujoco.mj_factorM):
-            stage(model, data)
-        mujoco.mj_solveM(model, data, accelerations, forces)
-        inertias.append(1 / accelerations[np.arange(len(joints)), dofs])
-        data.qpos[addresses] = lower + (upper - lower) * rng.random(len(joints))
-    return np.sort(inertias, axis=0)[1] if joints else np.zeros(0)
-
-
-def _rounded(values: Array) -> Array:
-    """To three digits, so that every kind of CPU builds the same model."""
-    return np.array([float(f"{value:.3g}") for value in values])

@@ -1,13 +1,13 @@
 """The base, fixed or free, and the state in which everything starts."""
 
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
 import mujoco
 import numpy as np
 
 from rlspark.core.errors import InputError
 from rlspark.sim.description import Mimic
+from rlspark.sim.files.urdf.building import WORLD_LINK
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.simulation import Array
@@ -36,10 +36,8 @@ def find_mimics(draft: Draft) -> tuple[Mimic, ...]:
     """An MJCF file's couplings are left to its equalities, as in MuJoCo."""
     if draft.is_mjcf:
         return ()
-    leaders, place = draft.file.mimics, draft.joint_names.index
-    terms = {each.name1: each.data[:2].tolist() for each in draft.spec.equalities}
-    order = TopologicalSorter({follower: [leader] for follower, leader in leaders.items()}).static_order()
-    return tuple(Mimic(place(name), place(leaders[name]), *terms[name]) for name in order if name in leaders)
+    place = draft.joint_names.index
+    return tuple(Mimic(place(each.name1), place(each.name2), *each.data[:2].tolist()) for each in draft.spec.equalities)
 
 
 def joint_limits(model: mujoco.MjModel, joints: list[int]) -> tuple[Array, Array]:
@@ -89,12 +87,14 @@ def fix_or_free_base(draft: Draft, is_fixed: bool | None, start: Start) -> None:
     earlier = np.flatnonzero(model.jnt_bodyid >= base)
     address = model.jnt_qposadr[earlier[0]] if earlier.size else model.nq
     dof = model.jnt_dofadr[earlier[0]] if earlier.size else model.nv
+    is_mounted = not model.body_jntnum[base]
+    has_mass = model.body_mass[(model.body_rootid == base) & (model.body_weldid == 0)].any()
     if is_fixed and joint is not None:
         draft.spec.delete(draft.body(base).joints[0])
         _mount(draft, base, pose)
         start.qpos = np.delete(start.qpos, np.s_[address : address + 7])
         start.qvel = np.delete(start.qvel, np.s_[dof : dof + 6])
-    elif is_fixed is False and not model.body_jntnum[base]:
+    elif is_fixed is False and is_mounted and has_mass:
         if draft.is_mjcf and len(set(model.body_rootid[draft.links])) > 1:
             raise InputError(f"{draft.name} stands on several bases, so it cannot float. Leave fixed_base out.")
         draft.body(base).add_freejoint().align = False
@@ -102,6 +102,9 @@ def fix_or_free_base(draft: Draft, is_fixed: bool | None, start: Start) -> None:
         start.qvel = np.insert(start.qvel, dof, np.zeros(6))
         start.is_keyframe = False
     else:
+        is_by_choice = is_fixed or (is_fixed is None and (draft.is_mjcf or draft.file.base == WORLD_LINK))
+        if is_mounted and not is_by_choice:
+            draft.repairs.append(f"Its base, {model.body(base).name}, has no mass, so it is fixed in place.")
         return
     draft.compile()
 

@@ -1,0 +1,88 @@
+"""The inertia that each joint meets, and what follows from it: armature for stiff gains, and speed limits."""
+
+import mujoco
+import numpy as np
+
+from rlspark.sim.actuators import transmission
+from rlspark.sim.scene.draft import Draft
+from rlspark.sim.scene.start import joint_limits
+from rlspark.sim.simulation import Array
+
+_SAMPLED_POSES = 16
+# A joint is given at most this many times the least inertia that is stable.
+_MARGIN = 1.25
+
+
+def set_armature(draft: Draft, armature: float | tuple[float, ...]) -> None:
+    for name, inertia in zip(draft.joint_names, draft.for_joints("armature", armature), strict=True):
+        draft.spec.joint(name).armature = inertia
+
+
+def steady_servos(draft: Draft, qpos: Array) -> None:
+    """Adds armature where the gains need it. A real motor has some, and a URDF cannot state it.
+
+    MuJoCo takes a servo's stiffness explicitly, and its damping too while it is at its force limit. That is stable
+    while the mass matrix exceeds kp h² / 4 + kd h / 2.
+    """
+    model, joints, step = draft.model, draft.joints, draft.model.opt.timestep
+    needed = np.zeros(model.njnt)
+    for actuator, (_, stiffness, damping) in enumerate(-model.actuator_biasprm[:, :3]):
+        for joint, ratio in transmission(model, actuator).items():
+            needed[joint] += _MARGIN * ratio**2 * (stiffness * step**2 / 4 + damping * step / 2)
+    needed = needed[joints]
+    if not needed.any():
+        return
+    inverses = _inverse_masses(model, joints, qpos)
+    if np.linalg.eigvalsh(inverses * np.sqrt(np.outer(needed, needed))).max() < 1:
+        return
+    # A joint that is stable alone may still shake with its neighbour, so it needs up to twice as much.
+    lacking = _rounded(np.clip(2 * needed - _least_inertia(inverses), 0, needed))
+    added = {name: inertia for name, inertia in zip(draft.joint_names, lacking, strict=True) if inertia}
+    for name, inertia in added.items():
+        draft.spec.joint(name).armature += inertia
+    if added:
+        amounts = ", ".join(f"{name} {inertia:.2g}" for name, inertia in added.items())
+        draft.repairs.append(f"These joints get armature, so that their gains are stable at this timestep: {amounts}.")
+        draft.compile()
+
+
+def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
+    """For each actuator, its limit and the slope that brings its joint to that limit in one substep."""
+    model, limits = draft.model, draft.file.velocity_limits
+    if not limits:
+        return np.full(model.nu, np.inf), np.zeros(model.nu)
+    joints = model.actuator_trnid[:, 0].tolist()
+    slopes = effective_inertia(model, joints, qpos) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]]
+    return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), _rounded(slopes)
+
+
+def effective_inertia(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Array:
+    """What each joint meets while all the others are free, in the poses in which that is least."""
+    return _least_inertia(_inverse_masses(model, joints, qpos))
+
+
+def _least_inertia(inverses: Array) -> Array:
+    """The very least is left out, since it is nothing in a pose where two axes line up."""
+    return np.asarray(np.sort(1 / np.diagonal(inverses, axis1=1, axis2=2), axis=0)[1])
+
+
+def _inverse_masses(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Array:
+    """These joints' part of the inverse mass matrix, at the start and in random poses within the limits."""
+    data, rng = mujoco.MjData(model), np.random.default_rng(0)
+    addresses, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+    lower, upper = np.clip(joint_limits(model, joints), qpos[addresses] - np.pi, qpos[addresses] + np.pi)
+    forces, accelerations = np.eye(model.nv)[dofs], np.empty((len(joints), model.nv))
+    inverses = np.empty((_SAMPLED_POSES, len(joints), len(joints)))
+    data.qpos[:] = qpos
+    for inverse in inverses:
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_makeM, mujoco.mj_factorM):
+            stage(model, data)
+        mujoco.mj_solveM(model, data, accelerations, forces)
+        inverse[:] = accelerations[:, dofs]
+        data.qpos[addresses] = lower + (upper - lower) * rng.random(len(joints))
+    return inverses
+
+
+def _rounded(values: Array) -> Array:
+    """To three digits, so that every kind of CPU builds the same model."""
+    return np.array([float(f"{value:.3g}") for value in values])
