@@ -15,7 +15,6 @@ from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
 
 URDF_TIMESTEP = 1 / 240
-URDF_FRICTION = 0.5
 
 _Integrator = mujoco.mjtIntegrator
 # MuJoCo's own impedance of 0.9 lets a light link sink a radian past its limit, and creep under dry friction.
@@ -73,17 +72,15 @@ def _set_options(draft: Draft, settings: SceneSettings) -> None:
 
 
 def _complete_urdf(draft: Draft) -> None:
-    """Gives MuJoCo what a URDF takes for granted: limits and dry friction that do not yield."""
+    """Gives MuJoCo what a URDF takes for granted: limits, dry friction and mimics that do not yield."""
     quickest = 2 * draft.spec.option.timestep, 1
     for joint in draft.spec.joints:
         joint.solref_limit = joint.solref_friction = quickest
         joint.solimp_limit[:2] = joint.solimp_friction[:2] = _HARD_IMPEDANCE
+    for equality in draft.spec.equalities:
+        equality.solref, equality.solimp[:2] = quickest, _HARD_IMPEDANCE
     for body in draft.spec.bodies[1:]:
         body.simple = False  # so that its centre of mass can be moved
-        contact = draft.file.contacts.get(body.name)
-        if contact is None or contact.lateral_friction is None:
-            for geom in body.geoms:
-                geom.friction[0] = URDF_FRICTION
 
 
 def _write_keyframe(model: mujoco.MjModel, original: mujoco.MjModel, settings: SceneSettings, start: Start) -> None:

@@ -91,7 +91,9 @@ def _robot_roots(model: mujoco.MjModel, likeliest: int) -> list[int]:
     driven = [body for actuator in range(model.nactuator) for body in _driven_bodies(model, actuator) if body]
     roots = sorted(set(model.body_rootid[driven].tolist())) or [likeliest]
     jointed = set(model.body_rootid[model.jnt_bodyid].tolist())
-    mounts = [body for body in range(1, roots[0]) if model.body_rootid[body] not in jointed and not model.body_weldid[body]]
+    mounts = [
+        body for body in range(1, roots[0]) if model.body_rootid[body] not in jointed and not model.body_weldid[body]
+    ]
     return [*mounts, *roots] if len(roots) > 1 else roots
 
 

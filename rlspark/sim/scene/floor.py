@@ -28,7 +28,9 @@ def stand(draft: Draft, settings: SceneSettings, start: Start) -> None:
             _clear_floor(draft, floor, data, gaps)
         return
     if not gaps and floor is not None:
-        draft.repairs.append("None of its shapes collides, so it falls through the floor. If it has a scene, give that.")
+        draft.repairs.append(
+            "None of its shapes collides, so it falls through the floor. If it has a scene, give that."
+        )
     if not gaps or settings.base_position is not None:
         return
     gap, height = min(gaps.values()), model.jnt_qposadr[joint] + 2
@@ -61,8 +63,6 @@ def _add_floor(draft: Draft) -> Any:
     floor.condim = max(floor.condim, 3)
     masks = int(np.bitwise_or.reduce((model.geom_contype | model.geom_conaffinity)[is_ours]))
     floor.contype = floor.conaffinity = 1 if masks & 1 or not masks else masks
-    if not draft.is_mjcf:
-        floor.priority = -1  # so that each link's own friction holds
     if draft.is_visual:
         _dress(draft.spec, floor, draft.body(draft.links[0]))
     draft.compile()

@@ -11,6 +11,8 @@ from rlspark.sim.simulation import Array
 _SAMPLED_POSES = 16
 # A joint is given at most this many times the least inertia that is stable.
 _MARGIN = 1.25
+# The engines' speed limit rings ever more if it corrects more than this multiple of an excess in one substep.
+_STABLE_GAIN = 4 / 3
 
 
 def set_armature(draft: Draft, armature: float | tuple[float, ...]) -> None:
@@ -47,12 +49,19 @@ def steady_servos(draft: Draft, qpos: Array) -> None:
 
 
 def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
-    """For each actuator, its limit and the slope that brings its joint to that limit in one substep."""
+    """For each actuator, its limit and the slope that brings its joint to that limit in one substep.
+
+    Joints that turn each other overshoot together, so theirs is as much gentler as keeps that stable.
+    """
     model, limits = draft.model, draft.file.velocity_limits
     if not limits:
         return np.full(model.nu, np.inf), np.zeros(model.nu)
     joints = model.actuator_trnid[:, 0].tolist()
-    slopes = effective_inertia(model, joints, qpos) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]]
+    inverses = _inverse_masses(model, joints, qpos)
+    roots = np.sqrt(np.diagonal(inverses, axis1=1, axis2=2))
+    coupling = np.median((np.abs(inverses) / roots[:, :, None] / roots[:, None]).sum(axis=2), axis=0)
+    inertia = _least_inertia(inverses) / np.maximum(coupling / _STABLE_GAIN, 1)
+    slopes = inertia / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]]
     return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), _rounded(slopes)
 
 
