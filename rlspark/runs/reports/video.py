@@ -21,6 +21,7 @@ from rlspark.core.storage import Location
 from rlspark.core.validation import Whole, checked
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
+from rlspark.robots.rendering import EGL_ADVICE
 from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.reports.media import Media, kind_of
 from rlspark.runs.run import as_policy
@@ -34,7 +35,14 @@ _NO_PICTURES = (
 
 
 def record_video(
-    env: Any, policy: Any, out: Location | None = None, *, seconds: float = 10, seed: int = 0, width: int | None = None
+    env: Any,
+    policy: Any,
+    out: Location | None = None,
+    *,
+    seconds: float = 10,
+    seed: int = 0,
+    width: int | None = None,
+    simulator: str | None = None,
 ) -> Media:
     """Films the policy in this process, at the environment's own speed. A notebook shows the result inline.
 
@@ -43,19 +51,20 @@ def record_video(
         out: A .gif or .mp4 file to write. Without it the result is a GIF.
         seconds: How long to film. When an episode ends, the next begins with the next seed.
         width: Scales the frames to this many pixels across.
+        simulator: "mujoco" or "pybullet", to film a `RobotTask` in another simulator than its own.
     """
     kind = "gif" if out is None else kind_of(out, ("gif", "mp4"))
     seconds = checked("seconds", seconds, Annotated[float, Meta(gt=0, le=MAX_SECONDS)])
     width = checked("width", width, Annotated[int, Meta(ge=16, le=4096)] | None)
-    simulator = as_simulator(env)
-    policy, seed = as_policy(policy, simulator), checked("seed", seed, Whole)
-    with closing(_with_camera(simulator)) as live, _without_a_display():
+    filmed = as_simulator(env).in_simulator(simulator)
+    policy, seed = as_policy(policy, filmed), checked("seed", seed, Whole)
+    with closing(_with_camera(filmed)) as live, _without_a_display():
         steps_a_second = live.metadata.get("render_fps") or 30
         stride = math.ceil(steps_a_second / MOST_FPS)
         fps = steps_a_second / stride
-        steps = (step for each in itertools.count(seed) for step in play(World(live, simulator.name), policy, each))
+        steps = (step for each in itertools.count(seed) for step in play(World(live, filmed.name), policy, each))
         moments = itertools.islice(steps, 0, math.ceil(seconds * steps_a_second), stride)
-        frames = (_frame(live, simulator.name, width) for _ in moments)
+        frames = (_frame(live, filmed.name, width) for _ in moments)
         video = Media(_gif(frames, fps) if kind == "gif" else _mp4(frames, fps), kind)
     if out is not None:
         video.save(out)
@@ -94,9 +103,7 @@ def _frame(env: gymnasium.Env[Any, Any], name: str, width: int | None) -> Image.
     except Exception as error:
         if not hasattr(env.unwrapped, "mujoco_renderer"):
             raise
-        raise InputError(
-            f"MuJoCo cannot draw {name} ({error}). With no display it needs EGL: apt install libegl1 libgl1-mesa-dri."
-        ) from error
+        raise InputError(f"MuJoCo cannot draw {name} ({error}). {EGL_ADVICE}") from error
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
         raise InputError(f"{name} {_NO_PICTURES}")
     frame = Image.fromarray(pixels[..., :3].astype(np.uint8))

@@ -60,8 +60,8 @@ def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
     inverses = _inverse_masses(model, joints, qpos)
     roots = np.sqrt(np.diagonal(inverses, axis1=1, axis2=2))
     coupling = np.median((np.abs(inverses) / roots[:, :, None] / roots[:, None]).sum(axis=2), axis=0)
-    inertia = _least_inertia(inverses) / np.maximum(coupling / _STABLE_GAIN, 1)
-    slopes = inertia / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]]
+    alone = _least_inertia(inverses) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]] / 2
+    slopes = alone / np.maximum(coupling / _STABLE_GAIN, 1)
     return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), _rounded(slopes)
 
 
