@@ -224,8 +224,6 @@ def _environment(arguments: argparse.Namespace, inherited: dict[str, Any], holdo
         trace = {"holdout": holdout} if trace is None else trace if isinstance(trace, dict) else {"path": trace}
         if arguments.trace is not None:
             trace = trace | {"path": os.path.abspath(os.path.expanduser(arguments.trace))}
-        if inherited.get("trace") and for_log.get("holdout", 0) > trace.get("holdout", 0.2):
-            log.warning("This --holdout is larger than the run's, so the test may include jobs that it trained on.")
         kwargs["trace"] = trace | for_log
     else:
         _refuse(arguments, _LOG_OPTIONS, "describes a job log. Name one with --trace")

@@ -9,6 +9,7 @@ from msgspec import Meta
 from rlspark.core.errors import InputError
 from rlspark.core.validation import Whole, checked
 from rlspark.deeprm.env import scenario_of
+from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.ticks import LogWorkload
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.reinforce import DeepRM
@@ -66,7 +67,7 @@ class Comparator:
             )
             for name in names
         }
-        self._weights = {}
+        self._weights, self._source = {}, policy
         if policy is not None:
             scheduler = _as_scheduler(policy, self.cluster)
             # The paper's network has no mask, so its best action can be to wait for ever. It samples, as in the paper.
@@ -76,6 +77,8 @@ class Comparator:
 
     def unseen(self, count: int | None = None, workload: Workload | None = None) -> Comparison:
         workload = workload or self.workload
+        if isinstance(workload, LogWorkload):
+            require_unseen(workload.trace, self._source)
         count = int(checked("jobsets", count, JobSetCount | None) or (1000 if self.on_log else 100))
         if count * workload.most_jobs > MAX_JOBS_COMPARED:
             raise InputError(

@@ -10,6 +10,7 @@ import numpy as np
 from rlspark.core.errors import InputError
 from rlspark.core.validation import Count, checked
 from rlspark.deeprm.comparison import TITLES
+from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.jobs import load_jobs
 from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.joblog.trace import Trace, as_trace
@@ -55,6 +56,8 @@ def replay(
     """
     log = load_jobs(trace := as_trace(trace))
     rows = log.part(checked("held_out", held_out, bool))
+    if held_out:
+        require_unseen(trace, policy)
     window = checked("window", window, Count | None) or len(rows)
     firsts = np.arange(0, len(rows), min(window, len(rows)))
     count = min(checked("jobsets", jobsets, Count | None) or len(firsts), len(firsts))

@@ -168,3 +168,16 @@ def test_a_damaged_cache_of_compiled_code_is_written_anew(tmp_path, monkeypatch)
         (file,) = tmp_path.rglob(pattern)
         os.truncate(file, int(share * file.stat().st_size))
         assert [hits_in_a_new_process(), hits_in_a_new_process()] == [0, 1]
+
+
+@pytest.mark.parametrize("form", [dict, Trace])
+def test_a_run_is_not_tested_on_jobs_that_it_trained_on(tmp_path, form):
+    for name, seconds in (("jobs.csv", 20), ("copy.csv", 20), ("other.csv", 30)):
+        (tmp_path / name).write_text("arrival,duration,cpu\n" + f"0,{seconds},1\n0,60,1\n" * 4)
+    env = rlspark.Simulator(ENV_ID, trace=form(path=str(tmp_path / "jobs.csv"), holdout=0.5))
+    run = rlspark.train(InlineContext(), env, BackfillES(window=2, jobsets=1, pairs=1), iterations=1, progress=False)
+    assert "learned" in replay(Trace(tmp_path / "jobs.csv", holdout=0.5), run)
+    assert "learned" in replay(Trace(tmp_path / "other.csv", holdout=1), run)
+    for name in ("jobs.csv", "copy.csv"):
+        with pytest.raises(InputError, match="jobs that it trained on"):
+            replay(Trace(tmp_path / name, holdout=0.75), run)
