@@ -37,3 +37,7 @@ def test_a_forked_child_is_refused_if_its_parent_had_a_jvm(monkeypatch, gateway,
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def test_a_local_spark_of_ours_asks_its_clients_to_authenticate(spark_context):
+    assert spark_context.getConf().get("spark.authenticate") == "true"

@@ -1,6 +1,8 @@
 """What the launcher needs from Spark. Classic Spark and Spark Connect each provide it."""
 
+import logging
 import math
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
@@ -8,6 +10,13 @@ from rlspark.driver.scheduler.capacity import Demand
 from rlspark.node.entry import NodeConfig
 
 T = TypeVar("T")
+LAUNCHER_THREAD = "rlspark-launcher"
+"""Starts the name of each thread that hands a node's task to Spark."""
+
+
+def shows_no_task(record: logging.LogRecord) -> bool:
+    """A log filter. At DEBUG level Spark's clients log all that they send, and a node's task holds the run's secret."""
+    return record.levelno > logging.DEBUG or not threading.current_thread().name.startswith(LAUNCHER_THREAD)
 
 
 class NodeJob(Protocol):

@@ -1,5 +1,6 @@
 """The backend for a SparkContext. It uses Spark's private interface."""
 
+import logging
 import os
 import pickle
 import re
@@ -10,7 +11,7 @@ from typing import IO, Any
 
 from rlspark.core.jvm import forget_jvm, reason_for
 from rlspark.driver.scheduler.capacity import Demand
-from rlspark.driver.spark.backend import Backend, T
+from rlspark.driver.spark.backend import Backend, T, shows_no_task
 from rlspark.driver.spark.settings import is_on_this_machine
 from rlspark.driver.spark.task import node_task
 from rlspark.node.entry import NodeConfig
@@ -96,6 +97,8 @@ class RddJobs:
     def __init__(self, spark_context: Any, config: NodeConfig, bundle: bytes, pool: str | None) -> None:
         self._spark_context, self._pool = spark_context, pool
         self._config = pickle.dumps(config)
+        for name in ("py4j.clientserver", "py4j.java_gateway"):
+            logging.getLogger(name).addFilter(shows_no_task)
         self._bundle = spark_context.broadcast(bundle) if bundle else None
         idle_timeout = spark_context._jsc.sc().conf().getTimeAsSeconds("spark.python.worker.idleTimeoutSeconds", "0")
         self._writer = _result_writer(idle_timeout / 3 or None)

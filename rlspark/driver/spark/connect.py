@@ -17,7 +17,7 @@ from rlspark.core.errors import InputError, RLSparkError
 from rlspark.core.jvm import environment_defaults, reason_for
 from rlspark.core.secrets import without_credentials
 from rlspark.driver.scheduler.capacity import Demand
-from rlspark.driver.spark.backend import Backend, T
+from rlspark.driver.spark.backend import LAUNCHER_THREAD, Backend, T, shows_no_task
 from rlspark.driver.spark.settings import workers_per_node
 from rlspark.driver.spark.task import node_task
 from rlspark.node.entry import NodeConfig
@@ -115,6 +115,9 @@ class ConnectBackend(Backend):
 
 class QueryJobs:
     def __init__(self, session: Any, config: NodeConfig, bundle: bytes) -> None:
+        from pyspark.sql.connect.logging import logger
+
+        logger.addFilter(shows_no_task)
         self._session, self._config = session, pickle.dumps(config)
         self._read_bundle = _upload(session, bundle) if bundle else bytes
 
@@ -131,7 +134,7 @@ class QueryJob(threading.Thread):
     """A thread, because a query blocks its caller, and takes the tag that cancels it from the calling thread."""
 
     def __init__(self, session: Any, task: Callable[[], str]) -> None:
-        super().__init__(name=f"rlspark-node-{uuid.uuid4().hex}", daemon=True)
+        super().__init__(name=f"{LAUNCHER_THREAD}-{uuid.uuid4().hex}", daemon=True)
         self.session, self._task = session, task
         self._exit_reason = "", False
 

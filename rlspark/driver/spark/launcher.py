@@ -14,7 +14,7 @@ from rlspark.core.errors import NoWorkersError
 from rlspark.core.jvm import reason_for
 from rlspark.driver.scheduler.capacity import Capacity, Usage
 from rlspark.driver.scheduler.events import NodeLost, Tick
-from rlspark.driver.spark.backend import Backend, NodeJob, NodeJobs
+from rlspark.driver.spark.backend import LAUNCHER_THREAD, Backend, NodeJob, NodeJobs
 from rlspark.driver.spark.settings import is_on_this_machine, workers_per_node
 from rlspark.driver.spark.task import node_name, parse_node_name
 from rlspark.node.entry import NodeConfig
@@ -69,7 +69,7 @@ class Launcher:
         self._problem = ""
         self._failures_in_a_row = 0
         self._launch_at = 0.0
-        self._thread = threading.Thread(target=self._run, name="rlspark-launcher", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=LAUNCHER_THREAD, daemon=True)
 
     def start(self) -> None:
         self._thread.start()

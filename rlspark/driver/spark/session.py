@@ -93,6 +93,9 @@ def _start(master: str | None, default_master: str) -> Any:
         if master == "yarn":
             # It makes YARN send PySpark to the executors. spark-submit sets it only if it is told the master itself.
             conf.set("spark.yarn.isPython", "true")
+        if is_on_this_machine(conf.get("spark.master", "")):
+            # Spark's ports on loopback would otherwise serve any local user, and its tasks hold the run's secret.
+            conf.setIfMissing("spark.authenticate", "true")
         if not jvm.is_submitted():
             conf.setIfMissing("spark.ui.enabled", "false").setIfMissing("spark.log.level", "WARN")
             conf.setIfMissing("spark.master.rest.enabled", "false")
