@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import rlspark
+from rlspark.core.inline import InlineContext
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]
@@ -29,3 +30,5 @@ def test_the_readmes_program_runs(spark_context, tmp_path, monkeypatch, capsys):
     # The shared Spark has two slots to spare.
     exec(program.replace("RLContext() as", "RLContext(max_workers=2) as"), {"__name__": "__main__"})
     assert re.fullmatch(r"\[0, 1, 4, 9, 16, 25, 36, 49\]\n[01]\n", capsys.readouterr().out)
+    # Doing nothing lasts 9 steps.
+    assert rlspark.evaluate(InlineContext(), "CartPole-v1", "runs/cartpole", episodes=3).mean_return > 100
