@@ -7,7 +7,7 @@ from rlspark.core.errors import InputError
 from rlspark.sim.batch import Batch, Kernels
 from rlspark.sim.compiler import Kernel, native_width
 from rlspark.sim.description import Description
-from rlspark.sim.mujoco.contacts import MAX_BODY_CONTACTS
+from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS
 from rlspark.sim.mujoco.kernels import World
 from rlspark.sim.simulation import Array, Simulation
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from rlspark.sim.algebra import IDENTITY, cross, join, quaternion_rotation, turn
 from rlspark.sim.compiler import Value, Vector, vector
-from rlspark.sim.dynamics import add_outer, joint_space
-from rlspark.sim.mujoco.kinematics import Kinematics, rate
+from rlspark.sim.dynamics import add_outer
+from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics, rate
 from rlspark.sim.mujoco.model import BALL, FREE, addresses, is_implicit
+from rlspark.sim.mujoco.quadratic import Quadratic
 from rlspark.sim.mujoco.smooth import Smooth
-from rlspark.sim.tiles import factorise
 
 
 def next_speeds(smooth: Smooth, accelerations: Vector) -> Vector:
@@ -23,20 +23,18 @@ def next_speeds(smooth: Smooth, accelerations: Vector) -> Vector:
 
 def _lost_to_dampers(smooth: Smooth, accelerations: Vector) -> Vector:
     """With (M + h B) a = M x, this is x - a. It is small, so it keeps more digits than a would."""
-    tree, seconds = smooth.kinematics.tree, smooth.model.opt.timestep
-    matrix, impulses = joint_space(tree, smooth.kinematics.motions, smooth.inertias), accelerations * 0.0
-    for dof in range(len(accelerations)):
-        matrix[dof, dof] += smooth.parameters.armature(dof)
+    kinematics, seconds = smooth.kinematics, smooth.model.opt.timestep
+    hessian = {(dof, dof): smooth.parameters.armature(dof) for dof in range(len(accelerations))}
+    impulses = accelerations * 0.0
     for coefficient, jacobian in smooth.implicit_dampers:
+        *others, last = sorted(jacobian) or [0]
+        is_damper = isinstance(coefficient, Value) or coefficient != 0
         # MuJoCo leaves explicit a damper that joins two branches.
-        if all((max(jacobian), dof) in matrix for dof in jacobian):
-            add_outer(matrix, coefficient * seconds, jacobian)
+        if is_damper and set(others) <= set(kinematics.tree.dof_ancestors[last]):
+            add_outer(hessian, coefficient * seconds, jacobian)
             for dof, entry in jacobian.items():
                 impulses[dof] += entry * (coefficient * seconds * rate(jacobian, accelerations))
-    if not any(isinstance(impulse, Value) for impulse in impulses):
-        return impulses
-    factor = factorise(matrix)
-    return factor.solve(factor.solve_transposed(impulses))
+    return Quadratic(kinematics, lambda body: (AT_REST, smooth.inertias[body].matrix), -impulses, hessian).minimum()[0]
 
 
 def _tumbling(smooth: Smooth, body: int, accelerations: Vector) -> Vector:

@@ -8,6 +8,7 @@ from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rot
 from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.actuators import next_loads
+from rlspark.sim.mujoco.collision.convex import NOTE_SIZE
 from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
 from rlspark.sim.mujoco.collision.search import Search
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
@@ -33,7 +34,7 @@ class World:
         self._loads = worlds.reserve(model.nu if np.isfinite(description.speed_limits).any() else 0)
         self._parameters = Parameters(description, worlds)
         self.state_size = worlds.size
-        self._separating = worlds.reserve(3, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
+        self._gaps = worlds.reserve(NOTE_SIZE, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
         self._pose = [inputs.reserve(width) for width in Pose.widths(sizes)]
         self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]
         self._commands = Memory(inputs, 0, model.nu, 1)
@@ -65,7 +66,7 @@ class World:
             smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
             origin = kinematics.frames[self._description.links[0]].origin
-            contacts = Search(kinematics, self._pairs, origin, self._parameters.memory["friction"][0], self._separating)
+            contacts = Search(kinematics, self._pairs, origin, self._parameters.memory["friction"][0], self._gaps)
             for each in contacts.between:
                 self._overflow[0] = maximum(self._overflow[0], each.count - each.capacity)
             if self._model.nv:

@@ -1,38 +1,24 @@
 """Finds the accelerations x that minimise the smooth dynamics' quadratic plus the constraints' costs.
 
 It is Newton's method with a line search, started from the last substep's answer. A contact with the floor adds a
-6 by 6 stiffness to its body's inertia, so the Hessian is as sparse as the mass matrix and no Jacobian is formed. Only
-a world with contacts between bodies needs the dense factor.
+6 by 6 stiffness to its body's inertia, so a step costs as little as forward dynamics, and no Jacobian is formed. Only
+a world with contacts between bodies needs a dense factor.
 """
 
 from collections.abc import Iterator
 from itertools import chain
 
-import numpy as np
-
-from rlspark.sim.algebra import dot, join, symmetric
-from rlspark.sim.compiler import (
-    Condition,
-    Scalar,
-    Vector,
-    lookup,
-    maximum,
-    scratch,
-    select,
-    variable,
-    vector,
-    when,
-    while_any,
-)
-from rlspark.sim.dynamics import LowerTriangle, add_outer, joint_forces, joint_space
-from rlspark.sim.factor import Factor
+from rlspark.sim.algebra import dot, join
+from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, scratch, select, variable, vector, when, while_any
+from rlspark.sim.dynamics import add_outer
 from rlspark.sim.mujoco.collision.search import Search
 from rlspark.sim.mujoco.constraints import Constraint, Motion
 from rlspark.sim.mujoco.costs import Response
+from rlspark.sim.mujoco.floor_contacts import FloorSums
 from rlspark.sim.mujoco.joints import JointConstraint
-from rlspark.sim.mujoco.kinematics import AT_REST
+from rlspark.sim.mujoco.quadratic import Quadratic, minimum_by
 from rlspark.sim.mujoco.smooth import Smooth
-from rlspark.sim.tiles import TiledFactor, TiledMatrix, factorise, tiled_vector, untiled_vector
+from rlspark.sim.tiles import TiledFactor, TiledMatrix, tiled_vector, untiled_vector
 
 MOST_ITERATIONS = 50
 
@@ -41,7 +27,6 @@ _TOLERANCE = 1e-4
 _MOST_TRIALS = 20
 # The search along a step ends where the slope is down to this share of the first.
 _FLAT_ENOUGH = 0.1
-_UPPER = np.triu_indices(6)
 
 
 class Newton:
@@ -50,6 +35,7 @@ class Newton:
         self._kinematics, self._model = smooth.kinematics, smooth.model
         self._moving = [body for body, dofs in enumerate(self._kinematics.tree.own_dofs) if dofs]
         self._x, self._length = variable(*guess), variable(0.0)
+        self._floor = FloorSums(self._model, contacts.floor)
         # The force that each body needs for its acceleration at x.
         self._needed = scratch(6, self._model.nbody)
         acceleration, velocity = self._motion(guess), self._motion(self._kinematics.speeds)
@@ -100,50 +86,40 @@ class Newton:
 
     def _direction(self, is_running: Condition) -> tuple[Vector, Scalar]:
         """Newton's step, and how fast the cost falls along it."""
-        gradient, hessian = self._sparse_terms()
+        quadratic = self._sparse_terms()
         if not self._contacts.between:
-            return _solved(factorise(hessian), gradient)
-        result = variable(*[0.0] * (len(gradient) + 1))
+            return quadratic.minimum()
+        result = variable(*[0.0] * (self._model.nv + 1))
         is_dense = sum(contacts.count for contacts in self._contacts.between) > 0
-        with when(is_running & is_dense, masked=False):
-            tiled_gradient, tiled_hessian = tiled_vector(gradient), TiledMatrix(hessian)
-            for contact in chain(*self._contacts.between):
-                contact.add_to(tiled_gradient, tiled_hessian, self.response(contact))
-            result.store(join(*_solved(TiledFactor(tiled_hessian), untiled_vector(tiled_gradient, len(gradient)))))
         with when(is_running & ~is_dense, masked=False):
-            result.store(select(is_dense, result.load(), join(*_solved(factorise(hessian), gradient))))
-        return result.load()[:-1], result[len(gradient)]
+            result.store(join(*quadratic.minimum()))
+        with when(is_running & is_dense, masked=False):
+            result.store(select(is_dense, join(*self._dense_direction(quadratic)), result.load()))
+        return result.load()[:-1], result[self._model.nv]
 
-    def _sparse_terms(self) -> tuple[Vector, LowerTriangle]:
-        """The gradient and the Hessian, apart from those of contacts between bodies."""
-        tree, motions, armatures = self._kinematics.tree, self._kinematics.motions, self._armatures()
-        forces, inertias = self._with_floor()
-        gradient = joint_forces(tree, motions, forces) + armatures * self._x.load() - self._smooth.forces
-        hessian = joint_space(tree, motions, inertias)
-        for dof, armature in enumerate(armatures):
-            hessian[dof, dof] += armature
+    def _dense_direction(self, quadratic: Quadratic) -> tuple[Vector, Scalar]:
+        gradient, hessian = quadratic.assembled()
+        tiled_gradient, tiled_hessian = tiled_vector(gradient), TiledMatrix(hessian)
+        for contact in chain(*self._contacts.between):
+            contact.add_to(tiled_gradient, tiled_hessian, self.response(contact))
+        return minimum_by(TiledFactor(tiled_hessian), untiled_vector(tiled_gradient, len(gradient)))
+
+    def _sparse_terms(self) -> Quadratic:
+        """The cost near x, apart from that of contacts between bodies."""
+        self._floor.add_up(self.response)
+        armatures = self._armatures()
+        gradient = armatures * self._x.load() - self._smooth.forces
+        hessian = {(dof, dof): armature for dof, armature in enumerate(armatures)}
         for constraint in self._joints:
             response = self.response(constraint)
             for dof, entry in constraint.jacobian.items():
                 gradient[dof] += entry * response.slope[0]
             add_outer(hessian, response.hessian[0, 0], constraint.jacobian)
-        return gradient, hessian
+        return Quadratic(self._kinematics, self._body_terms, gradient, hessian)
 
-    def _with_floor(self) -> tuple[list[Vector], list[Vector]]:
-        """Each body's force and inertia, with the slopes and the stiffnesses of its contacts with the floor."""
-        sums = scratch(27, self._model.nbody)
-        for body in self._moving:
-            sums.store(join(self._needed.load(body), self._smooth.inertias[body].matrix[_UPPER]), body)
-        for contact in chain(*self._contacts.floor):
-            response, wrenches = self.response(contact), contact.wrenches
-            own = join(response.slope @ wrenches, (wrenches.T @ (response.hessian @ wrenches))[_UPPER])
-            sums.store(sums.load(carrier := lookup(self._model.body_weldid.tolist(), contact.body)) + own, carrier)
-        forces, inertias = [AT_REST] * self._model.nbody, [np.outer(AT_REST, AT_REST)] * self._model.nbody
-        for body in self._moving:
-            forces[body], inertias[body] = sums.load(body)[:6], np.zeros((6, 6), object)
-            inertias[body][_UPPER] = sums.load(body)[6:]
-            inertias[body] = symmetric(inertias[body])
-        return forces, inertias
+    def _body_terms(self, body: int) -> tuple[Vector, Vector]:
+        slope, stiffness = self._floor.on(body)
+        return self._needed.load(body) + slope, self._smooth.inertias[body].matrix + stiffness
 
     def _try_full_step(self, step: Motion) -> tuple[Scalar, Scalar, Vector]:
         """How far the constraints' forces miss their forecast, their slope before it, and their derivatives after."""
@@ -181,8 +157,3 @@ class Newton:
                     totals.store(
                         totals.load() + constraint.cost(constraint.residual.load() + move * better).along(move)
                     )
-
-
-def _solved(factor: Factor | TiledFactor, gradient: Vector) -> tuple[Vector, Scalar]:
-    half = factor.solve_transposed(-gradient)
-    return factor.solve(half), dot(half, half)

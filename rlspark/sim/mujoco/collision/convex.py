@@ -19,6 +19,7 @@ from rlspark.sim.compiler import (
     lookup,
     loop,
     maximum,
+    minimum,
     select,
     variable,
     vector,
@@ -35,6 +36,8 @@ _MOST_RAYS = 4
 _MOST_REFINEMENTS = 40
 _TOLERANCE_METRES = 1e-6
 _UNROLLED_VERTICES = 8
+
+NOTE_SIZE = 7
 
 
 class Supports:
@@ -87,36 +90,42 @@ class _Differences:
         self.offset, self._turn = (second.centre - first.centre) @ first.axes, first.axes.T @ second.axes
         self._widening = first.radius + second.radius + margin
 
-    def reach_at_most(self, direction: Vector) -> Scalar:
-        halves = abs(direction) @ self._first.half + abs(direction @ self._turn) @ self._second.half
-        return halves + self._widening - direction @ self.offset
-
     def farthest(self, direction: Vector) -> tuple[Vector, Vector]:
         """The farthest difference along a unit vector, and the point of the first shape that gives it."""
         own = self._supports.farthest(self._first, direction)
         other = self._turn @ self._supports.farthest(self._second, -(direction @ self._turn)) + self.offset
         return own - other + direction * self._widening, own
 
+    def note(self, direction: Vector, reach: Scalar) -> Vector:
+        """What `reach_at_most` needs to know of a direction, and of how far the differences now reach along it."""
+        return join(direction, direction @ self._turn, reach + direction @ self.offset)
 
-def convex_convex(touches: Touches, first: Shape, second: Shape, supports: Supports, separating: Slot) -> None:
-    """`separating` remembers a direction in which the shapes were apart. It only saves time, and may be zeros."""
+    def reach_at_most(self, note: Vector) -> Scalar:
+        """Along the noted direction. Since then, the second shape's turning has added no more than that of its box."""
+        direction, in_second, extents = note[:3], note[3:6], note[6]
+        return extents - direction @ self.offset + abs(direction @ self._turn - in_second) @ self._second.half
+
+
+def convex_convex(touches: Touches, first: Shape, second: Shape, supports: Supports, gap: Slot) -> None:
+    """`gap` holds a note of a direction in which the shapes were last apart. It only saves time, and may be zeros."""
     differences = _Differences(supports, first, second, touches.margin)
-    bound = first.bound + second.bound + touches.margin
-    remembered, is_near = separating.load(), differences.offset @ differences.offset < bound * bound
-    is_unknown = remembered @ remembered < 0.5
-    with when(is_near & (is_unknown | (differences.reach_at_most(remembered) > -SLACK_METRES)), masked=False):
-        is_open = is_near & (is_unknown | (differences.farthest(remembered)[0] @ remembered > -SLACK_METRES))
+    bound, note = first.bound + second.bound + touches.margin, gap.load()
+    is_near = differences.offset @ differences.offset < bound * bound
+    with when(is_near & (differences.reach_at_most(note) > -SLACK_METRES), masked=False):
+        reach = differences.farthest(note[:3])[0] @ note[:3]
+        gap.store(select(is_near, differences.note(note[:3], reach), note))
+        is_open = is_near & (reach > -SLACK_METRES)
         with when(is_open, masked=False):
             portal = _Portal(differences, is_open, first.bound + second.bound)
-            is_touching = is_open & (portal.depth > 0)
-            separating.store(select(is_open, portal.normal, remembered))
+            gap.store(select(is_open & (portal.reach < 0), differences.note(portal.normal, portal.reach), gap.load()))
             distance = touches.margin - portal.depth
             point = portal.witness() + portal.normal * (first.radius + distance * 0.5)
-            touches.add(distance, first.centre + first.axes @ point, first.axes @ portal.normal, valid=is_touching)
+            valid = is_open & (portal.depth > 0)
+            touches.add(distance, first.centre + first.axes @ point, first.axes @ portal.normal, valid=valid)
 
 
 class _Portal:
-    """Ends with a `normal` and the `depth` of the origin behind it, which is below zero if the shapes are apart."""
+    """Ends with a `normal`, along which the portal is at `depth` and the differences go as far as `reach`."""
 
     def __init__(self, differences: _Differences, wanted: Condition, size: Scalar) -> None:
         self._differences = differences
@@ -124,12 +133,15 @@ class _Portal:
         self._corners = [variable(*[0.0] * 6) for _ in range(3)]
         apart = norm(differences.offset)
         self._normal = variable(*select(apart > 1e-6, differences.offset * (1 / maximum(apart, 1e-6)), UP))
-        self._ray, self._depth, aiming = variable(*UP), variable(-1.0), variable(select(wanted, 1.0, 0.0))
+        self._depth, self._reach, aiming = variable(-1.0), variable(1.0), variable(select(wanted, 1.0, 0.0))
         with while_any(lambda _: aiming[0] > 0, _MOST_RAYS):
-            self._ray.store(self.normal)
-            self._start_behind(size)
-            self._refine()
-            aiming[0] = select((self.depth > 0) & (self.normal @ self._ray.load() < 0.99995), 1.0, 0.0)
+            ray = self.normal
+            self._start_behind(ray, size)
+            self._refine(ray)
+            a, b, c = self._shares()
+            misses = (minimum(minimum(a, b), c) < 0) & (self.normal @ ray < 0.99995)
+            aiming[0] = select((self.depth > 0) & misses, 1.0, 0.0)
+        self.reach = self._reach[0]
 
     @property
     def normal(self) -> Vector:
@@ -140,22 +152,25 @@ class _Portal:
         return self._depth[0]
 
     def witness(self) -> Vector:
-        """The first shape's point where the ray goes through the portal."""
-        corners, ray = [corner.load() for corner in self._corners], self._ray.load()
-        flat = [corner[:3] - ray * (ray @ corner[:3]) for corner in corners]
-        areas = [maximum(ray @ cross(flat[k - 2], flat[k - 1]), 1e-20) for k in range(3)]
-        return join(sum(corner[3:] * area for corner, area in zip(corners, areas, strict=True)) * (1 / sum(areas)))
+        """The first shape's point where the normal from the origin meets the portal."""
+        shares = [maximum(share, 1e-20) for share in self._shares()]
+        points = (corner.load()[3:] * share for corner, share in zip(self._corners, shares, strict=True))
+        return join(sum(points) * (1 / sum(shares)))
 
-    def _start_behind(self, size: Scalar) -> None:
+    def _shares(self) -> list[Scalar]:
+        """A multiple of that point's barycentric coordinates."""
+        flat = [corner.load()[:3] - self.normal * self.depth for corner in self._corners]
+        return [self.normal @ cross(flat[k - 2], flat[k - 1]) for k in range(3)]
+
+    def _start_behind(self, ray: Vector, size: Scalar) -> None:
         """A small triangle round the ray, so far back that real differences soon take the place of its corners."""
-        ray = self._ray.load()
         across = perpendicular(ray) * (size * 0.01)
         other = cross(ray, across)
         for corner, side in zip(self._corners, (across, other, -across - other), strict=True):
             corner.store(join(side - ray * size, 0.0, 0.0, 0.0))
 
-    def _refine(self) -> None:
-        refining, ray = variable(1.0), self._ray.load()
+    def _refine(self, ray: Vector) -> None:
+        refining = variable(1.0)
         with while_any(lambda _: refining[0] > 0, _MOST_REFINEMENTS):
             a, b, c = (corner.load()[:3] for corner in self._corners)
             area = cross(b - a, c - a)
@@ -163,7 +178,7 @@ class _Portal:
             point, own = self._differences.farthest(normal)
             self._normal.store(normal)
             self._depth[0] = depth = normal @ a
-            reach = normal @ point
+            self._reach[0] = reach = normal @ point
             # Shapes that are apart are known to be so early. Half of the gap makes a direction that lasts.
             goes_on = (reach - depth > _TOLERANCE_METRES) & (reach > depth * 0.5 - SLACK_METRES)
             refining[0] = select(goes_on, 1.0, 0.0)

@@ -21,6 +21,7 @@ from rlspark.sim.compiler import (
     when,
     when_equal,
 )
+from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS, BodyContacts
 from rlspark.sim.mujoco.collision import boxes, planes
 from rlspark.sim.mujoco.collision.convex import Supports, convex_convex
 from rlspark.sim.mujoco.collision.pairs import (
@@ -38,7 +39,7 @@ from rlspark.sim.mujoco.collision.planes import Plane, PlaneColliders
 from rlspark.sim.mujoco.collision.rounded import capsule_box, capsule_capsule, sphere_cylinder
 from rlspark.sim.mujoco.collision.shapes import SLACK_METRES, Shape, Shapes, Touches
 from rlspark.sim.mujoco.constraints import Slot
-from rlspark.sim.mujoco.contacts import MAX_BODY_CONTACTS, BodyContacts, FloorContacts
+from rlspark.sim.mujoco.floor_contacts import FloorContacts
 from rlspark.sim.mujoco.kinematics import Kinematics
 from rlspark.sim.mujoco.model import known, known_rotation
 
@@ -61,10 +62,10 @@ def types_of(model: mujoco.MjModel, pair: Pair) -> tuple[int, int]:
 
 
 class Search:
-    """`separating` has a row for each pair without a plane. Contacts are in one list for each condim."""
+    """`gaps` has a row for each pair without a plane, for `convex_convex`. Contacts are in one list for each condim."""
 
     def __init__(
-        self, kinematics: Kinematics, pairs: list[Pair], origin: Vector, friction: Scalar, separating: Memory
+        self, kinematics: Kinematics, pairs: list[Pair], origin: Vector, friction: Scalar, gaps: Memory
     ) -> None:
         self._kinematics, self._model, self._origin, self._friction = kinematics, kinematics.model, origin, friction
         self.floor: list[FloorContacts] = []
@@ -76,7 +77,7 @@ class Search:
         if on_floor := [pair for pair in pairs if self._model.geom_type[pair.first] == PLANE]:
             self._search_floor(_Groups(self._model, on_floor))
         if others := [pair for pair in pairs if self._model.geom_type[pair.first] != PLANE]:
-            self._search_between(_Groups(self._model, others), separating)
+            self._search_between(_Groups(self._model, others), gaps)
 
     def _search_floor(self, groups: "_Groups") -> None:
         model, shapes, geoms = self._model, self._shapes, [pair.second for pair in groups.pairs]
@@ -106,7 +107,7 @@ class Search:
                             for touch in touches:
                                 contacts.add(touch._replace(point=touch.point - offsets(group)), surface)
 
-    def _search_between(self, groups: "_Groups", separating: Memory) -> None:
+    def _search_between(self, groups: "_Groups", gaps: Memory) -> None:
         model, shapes, pairs = self._model, self._shapes, groups.pairs
         capacities = Counter(groups.condims)
         self.between = [
@@ -127,7 +128,7 @@ class Search:
                     surface = groups.surface(number, self._friction)
                     with when(_are_near(first.centre, first.bound, second.centre, second.bound, surface.margin), False):
                         touches = Touches(surface.margin)
-                        general = partial(convex_convex, supports=supports, separating=Slot(separating, number))
+                        general = partial(convex_convex, supports=supports, gap=Slot(gaps, number))
                         for kind, collider in enumerate(used):
                             with when_equal(lookup([used.index(each) for each in exact], number), kind):
                                 (collider or general)(touches, first, second)

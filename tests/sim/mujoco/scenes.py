@@ -1,0 +1,40 @@
+import mujoco
+import numpy as np
+
+from rlspark.sim.description import Description
+from scripts.bench.mujoco_states import States
+
+
+def described(xml, substeps=1, **settings):
+    """The first tree is the robot."""
+    model = mujoco.MjModel.from_xml_string(f"<mujoco>{xml}</mujoco>")
+    links = tuple(np.flatnonzero(model.body_rootid == 1).tolist())
+    joints = tuple(np.flatnonzero((model.jnt_type >= 2) & np.isin(model.jnt_bodyid, links)).tolist())
+    settings = {"speed_limits": np.full(model.nu, np.inf), "speed_slopes": np.zeros(model.nu)} | settings
+    return Description(model, substeps, links, joints, model.qpos0.copy(), **settings)
+
+
+def wandered(model, episodes=8, steps=160, spread=1.0, spin=3.0):
+    """States along MuJoCo's own trajectories, from random starts and under random controls."""
+    random, data, states = np.random.default_rng(0), mujoco.MjData(model), []
+    for _ in range(episodes):
+        mujoco.mj_resetData(model, data)
+        turns = np.array([kind != 2 and not (kind == 0 and dof - model.jnt_dofadr[joint] < 3)
+                          for dof, joint in enumerate(model.dof_jntid) for kind in [model.jnt_type[joint]]])  # fmt: skip
+        mujoco.mj_integratePos(model, data.qpos, random.uniform(-spread, spread, model.nv) * turns, 1)
+        data.qvel = random.normal(size=model.nv) * np.where(turns, spin, 0.1)
+        for step in range(steps):
+            if step % 20 == 0:
+                data.ctrl = random.normal(size=model.nu)
+            if step % 4 == 3:
+                states.append([getattr(data, name).copy() for name in States._fields])
+            mujoco.mj_step(model, data)
+    return States(*map(np.array, zip(*states, strict=True)))
+
+
+def contact_counts(model, states):
+    data, counts = mujoco.MjData(model), []
+    for data.qpos in states.qpos:
+        mujoco.mj_forward(model, data)
+        counts.append(data.ncon)
+    return np.array(counts)

@@ -1,0 +1,155 @@
+"""One compiled step against one of MuJoCo itself, along MuJoCo's own trajectories."""
+
+import numpy as np
+import pytest
+
+from rlspark.sim.mujoco.support import why_not_compiled
+from scripts.bench.mujoco_states import one_step_errors
+from tests.sim.mujoco.scenes import contact_counts, described, wandered
+
+LIMB = '<geom type="capsule" fromto="0 0 0 .2 .03 0" size=".03" contype="0" conaffinity="0"/>'
+
+ARM = f"""
+<worldbody>
+  <site name="post" pos=".1 .2 .9"/>
+  <body name="upper" pos="0 0 1" euler="10 20 30" gravcomp=".7">
+    <joint name="slide" type="slide" axis="1 1 0" stiffness="40" springref=".02" range="-.03 .03" actuatorgravcomp="true"
+           actuatorfrcrange="-4 4"/>
+    <joint name="shoulder" axis="0 1 0" pos="0 0 .05" ref="10" damping=".3" armature=".01" frictionloss=".2"/>{LIMB}
+    <body pos=".2 0 0">{LIMB}
+      <body name="lower" pos=".2 0 0">
+        <joint name="elbow" axis="0 0 1" range="-20 40" margin=".02" solimplimit=".8 .99 .05 .3 1.5"/>{LIMB}
+        <site name="tip" pos=".2 0 .02" euler="0 30 0"/>
+        <body pos=".2 0 0">
+          <joint name="wrist" type="ball" pos=".01 0 0" damping=".02" stiffness=".3" range="0 40" armature=".002"/>{LIMB}
+        </body>
+      </body>
+    </body>
+    <body pos="0 .1 0"><joint name="thumb" axis="1 0 1" damping=".05" armature=".005"/>{LIMB}</body>
+    <body pos="0 -.1 0"><joint name="finger" axis="0 1 1" damping=".05" armature=".005"/>{LIMB}</body>
+  </body>
+</worldbody>
+<tendon>
+  <fixed name="along" range="-.5 .5" stiffness="2" springlength="-.1 .1" damping=".1" frictionloss=".05">
+    <joint joint="shoulder" coef=".5"/><joint joint="elbow" coef="-1"/>
+  </fixed>
+  <fixed name="across" damping=".05"><joint joint="thumb" coef="1"/><joint joint="elbow" coef=".5"/></fixed>
+  <spatial name="rope" stiffness="5" range="0 .8"><site site="post"/><site site="tip"/></spatial>
+</tendon>
+<equality><joint joint1="finger" joint2="thumb" polycoef=".1 -.8 .2 0 0" solref="-2000 -60"/></equality>
+<actuator>
+  <motor joint="slide" gear="3" ctrlrange="-.8 .8"/>
+  <position joint="shoulder" kp="30" kv="1" forcerange="-12 12" gear="1.5" armature=".01" damping=".1"/>
+  <velocity joint="elbow" kv=".4"/>
+  <general tendon="along" gaintype="affine" gainprm="1 .3 -.05" biastype="affine" biasprm=".1 -1 -.2"/>
+  <position tendon="across" kp="1" kv=".1"/>
+  <motor joint="wrist" gear=".1 .2 -.1"/>
+  <motor site="tip" gear="1 0 .5 0 .1 0"/>
+</actuator>"""
+
+LOOPS = f"""
+<option integrator="implicitfast"/>
+<worldbody>
+  <site name="hook" pos=".2 0 1"/>
+  <body name="crank" pos="0 0 1"><freejoint/>{LIMB}<site name="end" pos=".2 0 0"/>
+    <body name="left" pos=".2 0 0"><joint axis="0 1 0"/>{LIMB}</body>
+    <body name="right" pos="0 .05 0"><joint type="ball"/>{LIMB}</body>
+  </body>
+  <body pos="5 0 1"><freejoint/><geom type="box" size=".02 .05 .1" pos=".03 .01 0"/></body>
+</worldbody>
+<equality><connect body1="left" body2="right" anchor=".1 0 .1"/><connect site1="end" site2="hook"/></equality>"""
+
+DRONE = f"""
+<option density="1.2" viscosity=".01" wind="1 0 .5"/>
+<worldbody><body pos="0 0 1"><freejoint/>{LIMB}<body pos="0 .1 0" euler="0 40 0">{LIMB}</body></body></worldbody>"""
+
+ROCK = np.random.default_rng(1).normal(size=(60, 3))
+ROCK = ROCK / np.linalg.norm(ROCK, axis=1, keepdims=True) * (0.07, 0.05, 0.04)
+PRISM = [(0.06 * np.cos(a), 0.045 * np.sin(a), z) for a in np.linspace(0, 5.7, 9) ** 1.03 for z in (-0.02, 0.02)]
+ASSETS = "<asset>{}</asset>".format(
+    "".join(
+        f'<mesh name="{name}" vertex="{" ".join(map(str, np.ravel(points)))}"/>'
+        for name, points in {"rock": ROCK, "prism": PRISM}.items()
+    )
+)
+SHAPES = {
+    "sphere": 'size=".05"',
+    "capsule": 'type="capsule" size=".03 .05"',
+    "box": 'type="box" size=".06 .05 .03"',
+    "cylinder": 'type="cylinder" size=".05 .03"',
+    "ellipsoid": 'type="ellipsoid" size=".07 .05 .03"',
+    "rock": 'type="mesh" mesh="rock"',
+    "prism": 'type="mesh" mesh="prism"',
+}
+
+
+def errors_of(xml, **wandering):
+    description = described(xml)
+    assert why_not_compiled(description) is None
+    states = wandered(description.model, **wandering)
+    return *one_step_errors(description, states), contact_counts(description.model, states)
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [ARM, '<option integrator="implicitfast"/>' + ARM, LOOPS, DRONE],
+    ids=["euler", "implicitfast", "loops and a tumbling body", "drag"],
+)
+def test_joints_tendons_and_actuators(xml):
+    speeds, positions, _ = errors_of(xml, spread=0.3)
+    assert np.median(speeds) < 2e-5
+    assert speeds.max() < 1e-3
+    assert positions.max() < 1e-5
+
+
+@pytest.mark.parametrize("options", ['cone="pyramidal" impratio="2"', 'cone="elliptic" impratio="10"'])
+def test_every_shape_on_a_sloping_floor_with_every_condim(options):
+    surfaces = ['condim="1" priority="1"', 'condim="3" friction="1.5"', 'condim="4" margin=".004"', 'condim="6"']
+    bodies = "".join(
+        f'<body pos="{number * 0.3} 0 .08"><freejoint/><geom name="{name}" {shape} contype="0" {surfaces[number % 4]}/></body>'
+        for number, (name, shape) in enumerate(SHAPES.items())
+    )
+    speeds, _, contacts = errors_of(
+        f"""<option {options} timestep=".004"/>{ASSETS}
+        <worldbody><geom name="floor" type="plane" size="0 0 1" euler="8 0 0" friction=".7 .02 .01" solref=".03 .8"/>
+        {bodies}</worldbody>
+        <contact><pair geom1="box" geom2="floor" friction=".9 .4 .01 .002 .004" condim="6"/></contact>"""
+    )
+    assert np.median(contacts) > 7
+    assert np.median(speeds) < 1e-4
+    assert np.quantile(speeds, 0.98) < 3e-3
+
+
+def dropped_on(lower, uppers):
+    """Each of the `uppers` falls on a free `lower` of its own, which a spring holds up."""
+    bodies = "".join(
+        f"""<body pos="{number * 0.5} 0 0"><joint type="slide" stiffness="3000" damping="30"/>
+              <joint type="ball" stiffness="5" damping=".1"/><geom {SHAPES[lower]}/></body>
+            <body pos="{number * 0.5 + 0.01} .005 .15"><joint type="slide"/><joint type="ball" damping=".002"/>
+              <geom {SHAPES[upper]}/></body>"""
+        for number, upper in enumerate(uppers)
+    )
+    return f"{ASSETS}<worldbody>{bodies}</worldbody>"
+
+
+@pytest.mark.parametrize(
+    ("lower", "uppers"),
+    [("box", ["sphere", "capsule", "box"]), ("capsule", ["sphere", "capsule"]), ("cylinder", ["sphere"])],
+)
+def test_primitives_against_each_other(lower, uppers):
+    speeds, _, contacts = errors_of(dropped_on(lower, uppers), steps=320)
+    assert np.mean(contacts >= len(uppers)) > 0.3
+    assert np.median(speeds[contacts > 0]) < 1e-4
+    assert np.quantile(speeds, 0.95) < 3e-3
+
+
+def test_other_convex_shapes_touch_at_mujocos_deepest_point():
+    """MuJoCo finds a curved shape's normal only to about 1e-3 itself."""
+    one_point = '<option><flag multiccd="disable"/></option>'
+    speeds, _, contacts = errors_of(
+        one_point + dropped_on("rock", ["sphere", "ellipsoid", "cylinder", "rock"]), steps=320
+    )
+    assert np.mean(contacts == 4) > 0.2
+    assert np.median(speeds[contacts > 0]) < 5e-3
+    assert np.quantile(speeds, 0.95) < 3e-2
+    assert speeds[contacts == 0].max() < 1e-4
