@@ -24,6 +24,8 @@ MOST_ITERATIONS = 50
 
 # A world is done when the forces after a full step miss their forecast by less than would change a speed by this.
 _TOLERANCE = 1e-4
+# This share of a force is not counted as a miss. Where links jam, float32 would never get nearer.
+_ROUNDING = 4e-6
 _MOST_TRIALS = 20
 # The search along a step ends where the slope is down to this share of the first.
 _FLAT_ENOUGH = 0.1
@@ -129,6 +131,7 @@ class Newton:
             constraint.move.store(move)
             before, after = constraint.cost(residual), constraint.cost(residual + move)
             miss = abs(after.slope - before.slope - before.change(move)) @ constraint.invweights
+            miss -= abs(after.slope[0]) * (constraint.invweights[0] * _ROUNDING)
             totals.store(totals.load() + join(miss, before.slope @ move, after.along(move)))
         return totals[0], totals[1], totals.load()[2:]
 
