@@ -56,7 +56,7 @@ def numbers_of(column: Any, part: Part, bounds: tuple[Array, Array] | None = Non
     size = math.prod(part.shape)
     column = _as_lists(column)
     lengths = column.value_lengths().fill_null(-1).to_numpy()
-    for row in np.flatnonzero(lengths != size):
+    for row in np.flatnonzero(lengths != size).tolist():
         return Fault(row, "is null" if lengths[row] < 0 else f"has {lengths[row]} numbers, and needs {size}")
     flat = column.flatten()
     values: Array = flat.to_numpy(zero_copy_only=False).reshape(len(column), size)

@@ -31,7 +31,7 @@ class PolicyRandomness:
         own = [each for each in reached if isinstance(each, _GENERATORS) and not isinstance(each, random.SystemRandom)]
         # A generator's own seed still matters. The global ones come last, as their state differs between workers.
         self._generators = [(each, zlib.crc32(repr(_state_of(each)).encode())) for each in own]
-        self._generators += [] if isinstance(policy, Policy) else [(np.random.mtrand._rand, 0), (random._inst, 1)]  # type: ignore[attr-defined]
+        self._generators += [] if isinstance(policy, Policy) else [(np.random.mtrand._rand, 0), (random._inst, 1)]
         self._jax_keys = _jax_keys(reached)
 
     @contextmanager
