@@ -9,6 +9,7 @@ from rlspark import ARS, ES, PPO, LocalAveraging, Simulator
 from rlspark.core.errors import InputError, NotFiniteError
 from rlspark.core.inline import InlineContext
 from rlspark.policy.normaliser import Normaliser
+from rlspark.policy.parameters import flatten
 
 CARTPOLE = "CartPole-v1"
 SMALL_PPO = PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
@@ -37,11 +38,15 @@ class Drift:
         return None
 
 
-def rounds(algorithm, count):
-    rl, state = InlineContext(), algorithm.init(Simulator(CARTPOLE), 0)
+def rounds(algorithm, count, rl=None):
+    rl, state = rl or InlineContext(), algorithm.init(Simulator(CARTPOLE), 0)
     for _ in range(count):
         state, metrics = algorithm.step(rl, state)
     return state, metrics
+
+
+def exact(state):
+    return flatten(state["inner"]["model"])
 
 
 def trained(rl, algorithm, **options):
@@ -62,16 +67,13 @@ def test_the_model_is_the_mean_of_the_replicas_and_the_normaliser_their_union():
 def test_rounding_error_is_carried_and_does_not_pile_up():
     algorithm = LocalAveraging(Drift([]), replicas=1, iterations=1, prune=0, bits=4)
     early, late = (rounds(algorithm, count)[0] for count in (1, 100))
-    errors = [np.std(state["exact"] - state["inner"]["model"]["weights"].ravel()) for state in (early, late)]
+    errors = [np.std(exact(state) - state["sent"]["vector"]) for state in (early, late)]
     assert 0 < errors[1] < 0.2  # a level is about 0.4, and 100 lost errors would come to about 1.2
     assert errors[0] < 0.2
 
 
 @pytest.mark.parametrize(("breaks_at", "pruned"), [(1, 0), (5, 4), (99, 8)])
 def test_pruning_stops_where_the_return_falls(monkeypatch, breaks_at, pruned):
-    def zeros(policy):
-        return int((policy.layers[0][0] == 0).sum())
-
     def play_or_judge(self, rl, policy, players, count, horizon, observed=0):
         played = play(self, rl, policy, players, count, horizon, observed)
         if observed:
@@ -81,23 +83,60 @@ def test_pruning_stops_where_the_return_falls(monkeypatch, breaks_at, pruned):
 
     play = rlspark.Collector.play
     monkeypatch.setattr(rlspark.Collector, "play", play_or_judge)
-    algorithm = LocalAveraging(ES(pairs=2, hidden=(25,)), replicas=2, iterations=1)  # 100 weights in the first layer
+    algorithm = LocalAveraging(ES(pairs=2, hidden=(25,)), replicas=2, iterations=1, prune=0.08)
     state, metrics = rounds(algorithm, 2)
-    assert zeros(algorithm.policy(state)) == pruned
+    assert (state["sent"]["vector"][:100] == 0).sum() == pruned  # the first layer has 100 weights
     assert (metrics["pruned"] > 0) == (pruned > 0)
-    assert state["exact"][:100].all()
+    assert algorithm.policy(state).layers[0][0].all()
 
 
-def test_judging_sends_little_more_than_one_policy(monkeypatch):
-    def measure(self, rl, policy, players, count, horizon, observed=0):
-        if not observed:
-            sizes.append(len(pickle.dumps((policy, players))) / len(pickle.dumps(policy)))
-        return play(self, rl, policy, players, count, horizon, observed)
+@pytest.mark.parametrize("bits", [32, 4])
+def test_by_default_nothing_is_pruned_and_the_policy_is_the_exact_average(bits):
+    algorithm = LocalAveraging(ES(pairs=2), replicas=2, iterations=1, bits=bits)
+    state, metrics = rounds(algorithm, 2)
+    assert metrics["pruned"] == 0
+    assert flatten(algorithm.policy(state).parameters).tobytes() == exact(state).tobytes()
+    assert (exact(state) == state["sent"]["vector"]).all() == (bits == 32)
 
-    sizes, play = [], rlspark.Collector.play
-    monkeypatch.setattr(rlspark.Collector, "play", measure)
-    rounds(LocalAveraging(ES(pairs=2, hidden=(64, 64)), replicas=1, iterations=1, prune_tolerance=1e9), 1)
-    assert 1 < max(sizes) < 1.3
+
+@pytest.mark.parametrize(
+    ("inner", "limit", "iterations"), [(PPO(), 500, 4), (PPO(horizon=24), 500, 21), (PPO(), 5000, 20), (ES(), 5000, 4)]
+)
+def test_by_default_a_round_reaches_the_end_of_an_episode(inner, limit, iterations):
+    assert LocalAveraging(inner).resolve(Simulator(CARTPOLE, max_episode_steps=limit)).iterations == iterations
+
+
+class Metered(InlineContext):
+    """Counts the bytes that would travel down and up."""
+
+    down = up = 0
+
+    def put(self, value):
+        self.down += len(pickle.dumps(value))
+        return super().put(value)
+
+    def submit(self, *args):
+        future = super().submit(*args)
+        self.up += len(pickle.dumps(self.sync(future)))
+        return future
+
+
+@pytest.mark.parametrize("bits", [32, 8, 4, 2])
+def test_pruning_saves_bytes_in_both_directions(bits):
+    inner, whole, pruned = ES(pairs=2, hidden=(128, 128), horizon=5), Metered(), Metered()
+    for rl, prune in ((whole, 0), (pruned, 0.08)):
+        settings = {"bits": bits, "prune": prune, "prune_tolerance": 1e9, "prune_episodes": 1}
+        rounds(LocalAveraging(inner, replicas=1, iterations=1, **settings), 20, rl)
+    assert pruned.down < 0.99 * whole.down
+    assert pruned.up < 0.95 * whole.up
+
+
+def test_a_pruned_weight_is_trained_again():
+    algorithm = LocalAveraging(ES(pairs=2, horizon=5), replicas=1, iterations=1, prune=0.08, prune_tolerance=1e9)
+    first, held, later = (rounds(algorithm, count)[0] for count in (1, 10, 11))
+    pruned = ~first["sent"]["kept"]
+    assert pruned.any() and (exact(held) == exact(first))[pruned].all()
+    assert (exact(later) != exact(first))[pruned].all()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +145,7 @@ def test_judging_sends_little_more_than_one_policy(monkeypatch):
     ids=lambda x: repr(x)[:3],
 )
 def test_a_resume_with_cold_workers_changes_nothing(inner, bits, tmp_path):
-    algorithm = LocalAveraging(inner, replicas=2, iterations=2, bits=bits, prune_episodes=1)
+    algorithm = LocalAveraging(inner, replicas=2, iterations=2, bits=bits, prune=0.08, prune_episodes=1)
     first = trained(InlineContext(), algorithm, iterations=2, out=tmp_path)
     resumed = trained(InlineContext(), algorithm, out=tmp_path, resume=True)
     assert first.policy.to_bytes() != resumed.policy.to_bytes() == trained(InlineContext(), algorithm).policy.to_bytes()
@@ -142,7 +181,7 @@ def test_an_algorithm_that_cannot_be_averaged_or_judged_is_refused():
     with pytest.raises(InputError, match=r'state\["model"\]'):
         LocalAveraging(Shapeless([])).check(Simulator(CARTPOLE))
     with pytest.raises(InputError, match="Set prune=0"):
-        LocalAveraging(Drift([])).check(Simulator(CARTPOLE))
+        LocalAveraging(Drift([]), prune=0.08).check(Simulator(CARTPOLE))
 
 
 @pytest.mark.parametrize(

@@ -1,33 +1,46 @@
 """Local training with model averaging (McMahan et al., 2017), with the pruning of Fang et al. (2019)."""
 
 import math
+from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from numbers import Real
 from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
 
-from rlspark.algorithms.averaging.compression import FULL_PRECISION, Encoded, decode, encode, largest, prunable_percent
-from rlspark.algorithms.averaging.replica import NORMALISERS, Report, Round, fingerprint, shared_part, train_replica
+from rlspark.algorithms.averaging.compression import (
+    FULL_PRECISION,
+    decode,
+    encode,
+    largest,
+    pack_mask,
+    prunable_percent,
+)
+from rlspark.algorithms.averaging.replica import NORMALISERS, Report, Round, SharedModel, shared_part, train_replica
 from rlspark.algorithms.evolution.noise import pair_seeds
 from rlspark.algorithms.ppo.algorithm import PPO
 from rlspark.algorithms.protocol import Algorithm, Metrics, State, has_method
 from rlspark.core import validation
 from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError
+from rlspark.core.inline import InlineContext
 from rlspark.core.options import remote
 from rlspark.core.validation import Count, NonNegative, Settings, setting
 from rlspark.envs.collector.collector import Collector
 from rlspark.envs.collector.placement import WarmTasks
 from rlspark.envs.guard import error_metrics
+from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 
-_JUDGED_STEPS = 10_000
+_USUAL_ITERATIONS, _USUAL_EPISODE, _LONGEST_EPISODE = 4, 1000, 10_000
+# A mask costs about as much as it saves in one round, so it lasts for several. The first of so many rounds sends
+# everything, which lets a pruned weight grow back.
+_ROUNDS_OF_A_MASK = 10
 
 
 @dataclass(frozen=True)
@@ -42,8 +55,8 @@ class LocalAveraging(Settings):
     algorithm: Algorithm = field(default_factory=PPO)
     _: KW_ONLY
     replicas: Annotated[int, Meta(ge=1, le=1024)] = setting(4, "Tasks in a round, and so the most busy workers.")
-    iterations: Count = setting(4, "Iterations of each replica in a round.")
-    prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(0.08, "The largest share of each matrix that is not sent.")
+    iterations: Count | None = setting(None, "Of each replica in a round. By default 4, or for PPO a whole episode.")
+    prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(0.0, "The largest share of each matrix that is not sent.")
     prune_tolerance: NonNegative = setting(0.05, "The share of its return that the pruned model may lose.")
     prune_episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Episodes on which each share is judged.")
     bits: int = setting(FULL_PRECISION, "32 sends float32. From 2 to 8, updates travel with that many bits a value.")
@@ -59,7 +72,14 @@ class LocalAveraging(Settings):
         inner: Any = self.algorithm
         if isinstance(inner, PPO) and inner.overlap is None:  # a replica is one process, with no wait to overlap
             inner = validation.replace(inner, overlap=False)
-        return validation.replace(self, algorithm=inner.resolve(env)) if has_method(inner, "resolve") else self
+        inner = inner.resolve(env) if has_method(inner, "resolve") else inner
+        return validation.replace(self, algorithm=inner, iterations=self.iterations or _iterations_for(inner, env))
+
+    def for_budget(self, env: Simulator, steps: int) -> Self:
+        """A schedule counts the steps of one replica."""
+        if not has_method(self.algorithm, "for_budget"):
+            return self
+        return validation.replace(self, algorithm=self.algorithm.for_budget(env, max(steps // self.replicas, 1)))
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self.replicas, "replicas"
@@ -78,33 +98,31 @@ class LocalAveraging(Settings):
         return self._around(self.algorithm.init_from(state["inner"], policy), state["env"], state["seed"])
 
     def policy(self, state: State) -> Policy:
+        """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state["sent"]`."""
         return self.algorithm.policy(state["inner"])
 
     def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        inner = state["inner"]
-        shapes = shapes_of(inner["model"])
-        sent = flatten(inner["model"], shapes)
-        reports = self._train_replicas(rl, state, sent)
+        inner, exact = state["inner"], flatten(state["inner"]["model"])
+        sent = state.get("sent") or {"vector": exact, "kept": np.ones(exact.size, bool), "change": {}}
+        held = SharedModel(sent["vector"], sent["kept"])
+        reports = self._train_replicas(rl, state, held, sent["change"])
 
         # What pruning and rounding keep from the replicas stays in `exact`, and so is carried into the next round.
-        exact = state["exact"] + sum(decode(report.update) for report in reports) / np.float32(self.replicas)
+        exact = exact + sum(decode(report.update, held.kept) for report in reports) / np.float32(self.replicas)
         inner = inner | reports[0].shared | _merged_normalisers(inner, reports)
-        percent, judging_steps = self._choose_pruning(rl, state, inner | {"model": unflatten(exact, shapes)})
-        kept = self._kept(unflatten(exact, shapes), percent)
-        if self.bits == FULL_PRECISION:
-            change, following = None, np.where(kept, exact, np.float32(0))
-        else:
-            encoded = encode(exact - sent, self.bits, kept)
-            change, following = {"model": encoded, "base": fingerprint(sent)}, decode(encoded, sent)
+        state = state | {"inner": _with_model(inner, exact)}
+        percent, kept, judging_steps = self._next_mask(state, held.kept)
 
         metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean())}
         metrics["steps"] = sum(report.metrics["steps"] for report in reports) + judging_steps
         texts = (report.metrics["env_error"] for report in reports if report.metrics.get("env_errors"))
         errors = sum(int(report.metrics.get("env_errors", 0)) for report in reports)
         metrics |= error_metrics(state["env"], errors, next(map(str, texts), None))
-        inner["model"] = unflatten(following, shapes)
-        changes = {"inner": inner, "exact": exact, "change": change, "percent": percent, "round": state["round"] + 1}
-        return state | changes, metrics
+        return state | {
+            "sent": self._to_send(held, exact, kept),
+            "percent": percent,
+            "round": state["round"] + 1,
+        }, metrics
 
     def _around(self, inner: State, env: Simulator, seed: int) -> State:
         name = type(self.algorithm).__name__
@@ -113,69 +131,87 @@ class LocalAveraging(Settings):
             raise InputError(f'To be averaged, {name} must keep its trainable arrays in a flat dict, state["model"].')
         if self.prune and not isinstance(self.algorithm.policy(inner), Policy):
             raise InputError(f"Pruning needs an rlspark.Policy to judge, and {name} gives another kind. Set prune=0.")
-        exact = flatten(model)
-        return {"env": env, "seed": seed, "round": 0, "inner": inner, "exact": exact, "change": None, "percent": 0}
+        return {"env": env, "seed": seed, "round": 0, "inner": inner, "percent": 0}
 
-    def _train_replicas(self, rl: Tasks, state: State, model: Array) -> list[Report]:
+    def _train_replicas(self, rl: Tasks, state: State, model: SharedModel, change: State) -> list[Report]:
         whole = Round(
             algorithm=self.algorithm,
             env=state["env"],
             seed=state["seed"],
             number=state["round"],
-            iterations=self.iterations,
+            iterations=self.iterations or _iterations_for(self.algorithm, state["env"]),
             bits=self.bits,
             shared=shared_part(state["inner"]),
             shapes=shapes_of(state["inner"]["model"]),
-            fingerprint=fingerprint(model),
-            model=encode(model, FULL_PRECISION, kept=(model != 0) | np.signbit(model) if state["percent"] else None),
+            fingerprint=model.fingerprint,
+            model=encode(model.vector, FULL_PRECISION, model.kept),
+            mask=pack_mask(model.kept),
             base=None,
         )
 
         # The whole model goes only to workers that turn out to lack the one before it.
-        rounds = cache(lambda cold: rl.put(whole if cold else replace(whole, **(state["change"] or {}))))
+        rounds = cache(lambda cold: rl.put(whole if cold else replace(whole, **change)))
 
         def submit(index: int, cold: bool) -> Any:
             return rl.submit(remote(train_replica, affinity=(whole.env.key, whole.seed, index)), rounds(cold), index)
 
         return WarmTasks(rl, submit, [False] * self.replicas).results()
 
-    def _choose_pruning(self, rl: Tasks, state: State, inner: State) -> tuple[int, int]:
-        """The percentage to prune from `inner`, and the environment steps spent on choosing it."""
-        if not self.prune:
-            return 0, 0
-        seeds = pair_seeds(state["seed"], state["round"], 0, self.prune_episodes)
-        limit, policy = math.ceil(round(100 * self.prune, 6)), self.algorithm.policy(inner)
-        returns, steps = dict[int, float](), []
+    def _to_send(self, held: SharedModel, exact: Array, kept: Array) -> State:
+        """What the replicas are to hold next, and as `change` the fields of a `Round` for those that have `held`."""
+        if self.bits == FULL_PRECISION:
+            return {"vector": np.where(kept, exact, np.float32(0)), "kept": kept, "change": {}}
+        encoded = encode(exact - held.vector, self.bits, kept)
+        mask = None if np.array_equal(kept, held.kept) else pack_mask(kept)
+        change = {"model": encoded, "mask": mask, "base": held.fingerprint}
+        return {"vector": decode(encoded, kept, held.vector), "kept": kept, "change": change}
 
+    def _next_mask(self, state: State, kept: Array) -> tuple[int, Array, int]:
+        """The percentage last chosen, the weights that the next round keeps, and the steps spent on choosing them."""
+        turn = state["round"] % _ROUNDS_OF_A_MASK
+        if turn == _ROUNDS_OF_A_MASK - 1 or not self.prune:
+            return state["percent"], np.ones_like(kept), 0
+        if turn:
+            return state["percent"], kept, 0
+        percent, steps = self._choose_pruning(state)
+        return percent, self._kept(state["inner"]["model"], percent), steps
+
+    def _choose_pruning(self, state: State) -> tuple[int, int]:
+        """Plays on the driver, because sending the candidates to workers would cost more than pruning saves."""
+        seeds = pair_seeds(state["seed"], state["round"], 0, self.prune_episodes)
+        local, steps, model = InlineContext(), [], state["inner"]["model"]
+
+        @cache
         def quality(percent: int) -> float:
-            if percent not in returns:
-                # With those that the search may ask for next, so that several workers have episodes to play.
-                wanted = [each for each in (0, *range(percent, percent + 2)) if each not in returns and each <= limit]
-                vectors = np.array([flatten(self._pruned_policy(inner, each).parameters) for each in wanted])
-                # The policy travels anyway, so only what differs from it is added.
-                changes = [encode(each, FULL_PRECISION, each != 0) for each in vectors - flatten(policy.parameters)]
-                players = partial(_players, policy.parameters, changes, seeds)
-                played = Collector(state["env"]).play(rl, policy, players, len(wanted), _JUDGED_STEPS)
-                returns.update(zip(wanted, played.returns.reshape(len(wanted), -1).mean(axis=1), strict=True))
-                steps.append(int(played.lengths.sum()))
-            return float(returns[percent])
+            policy = self.algorithm.policy(_with_model(state["inner"], flatten(model) * self._kept(model, percent)))
+            player = flatten(policy.parameters)[None], seeds.reshape(1, -1)
+            played = Collector(state["env"]).play(local, policy, lambda _: player, 1, _LONGEST_EPISODE)
+            steps.append(int(played.lengths.sum()))
+            return float(played.returns.mean())
 
         def holds(percent: int) -> bool:
             return quality(percent) >= quality(0) - self.prune_tolerance * abs(quality(0))
 
-        return prunable_percent(holds, state["percent"], limit), sum(steps)
-
-    def _pruned_policy(self, inner: State, percent: int) -> Policy:
-        vector = flatten(inner["model"]) * self._kept(inner["model"], percent)
-        return self.algorithm.policy(inner | {"model": unflatten(vector, shapes_of(inner["model"]))})
+        with closing(world_pool(local.cache)):
+            return prunable_percent(holds, state["percent"], math.ceil(round(100 * self.prune, 6))), sum(steps)
 
     def _kept(self, model: Parameters, percent: int) -> Array:
         share = min(percent / 100, self.prune)
         return np.concatenate([largest(array, share).ravel() for array in model.values()])
 
 
-def _players(whole: Parameters, changes: list[Encoded], seeds: Array, indices: range) -> tuple[Array, Array]:
-    return flatten(whole) + np.array([decode(changes[index]) for index in indices]), np.tile(seeds, (len(indices), 1))
+def _with_model(inner: State, vector: Array) -> State:
+    return inner | {"model": unflatten(vector, shapes_of(inner["model"]))}
+
+
+def _iterations_for(algorithm: Algorithm, env: Simulator) -> int:
+    """Episodes start afresh in each round, so a round that is shorter would never train on their later steps."""
+    if not isinstance(algorithm, PPO):
+        return _USUAL_ITERATIONS
+    with closing(env.make()) as live:
+        limit = getattr(getattr(live.unwrapped, "task", None), "max_episode_steps", _USUAL_EPISODE)
+        limit = live.get_wrapper_attr("_max_episode_steps") if live.has_wrapper_attr("_max_episode_steps") else limit
+    return max(math.ceil(min(limit, _LONGEST_EPISODE) / algorithm.horizon), _USUAL_ITERATIONS)
 
 
 def _merged_normalisers(inner: State, reports: list[Report]) -> State:

@@ -33,35 +33,39 @@ def prunable_percent(holds: Callable[[int], bool], start: int, limit: int) -> in
     return next((lower for lower in range(percent - 1, 0, -1) if holds(lower)), 0)
 
 
-def encode(values: Array, bits: int, kept: Array | None = None, rng: np.random.Generator | None = None) -> Encoded:
-    """Packs a float32 vector, or those of its values that the mask `kept` selects.
+def pack_mask(kept: Array) -> bytes:
+    packed = np.packbits(kept)
+    return min(_deflate(packed), zlib.compress(packed.tobytes()), key=len)  # the second, if nearly all is kept
+
+
+def unpack_mask(mask: bytes, size: int) -> Array:
+    return np.unpackbits(np.frombuffer(zlib.decompress(mask), np.uint8), count=size) > 0
+
+
+def encode(values: Array, bits: int, kept: Array, rng: np.random.Generator | None = None) -> Encoded:
+    """Packs those values of a float32 vector that the mask `kept` selects. The receiver must know the mask.
 
     Below 32 bits, each block of values shares a scale and each value becomes one of `2**bits - 1` levels. With `rng`
     it is rounded up or down at random, so that the error has no bias, and without to the nearest level.
     """
-    encoded: Encoded = {"size": values.size, "mask": None, "scales": None}
-    if kept is not None and not kept.all():
-        encoded["mask"], values = _deflate(np.packbits(kept)), values[kept]
+    values = values[kept]
     if bits == FULL_PRECISION:
-        return encoded | {"values": values.astype("<f4").tobytes()}
+        return {"scales": None, "values": values.astype("<f4").tobytes()}
     top = 2 ** (bits - 1) - 1
     scales = (np.maximum.reduceat(np.abs(values), range(0, values.size, BLOCK)) / top).astype("<f4")
     exact = values / np.repeat(np.where(scales > 0, scales, 1), BLOCK)[: values.size]
     levels = np.rint(exact) if rng is None else np.floor(exact + rng.random(values.size))
-    return encoded | {"scales": scales.tobytes(), "values": _deflate(levels.clip(-top, top).astype(np.int8))}
+    return {"scales": scales.tobytes(), "values": _deflate(levels.clip(-top, top).astype(np.int8))}
 
 
-def decode(encoded: Encoded, base: Array | None = None) -> Array:
+def decode(encoded: Encoded, kept: Array, base: Array | None = None) -> Array:
     """The float32 vector, added to `base` if there is one. What the mask leaves out is zero."""
     if encoded["scales"] is None:
         values = np.frombuffer(encoded["values"], "<f4")
     else:
         levels = np.frombuffer(zlib.decompress(encoded["values"]), np.int8)
         values = levels * np.repeat(np.frombuffer(encoded["scales"], "<f4"), BLOCK)[: levels.size]
-    kept: Array | slice = slice(None)
-    if encoded["mask"] is not None:
-        kept = np.unpackbits(np.frombuffer(zlib.decompress(encoded["mask"]), np.uint8), count=encoded["size"]) > 0
-    vector = np.zeros(encoded["size"], np.float32)
+    vector = np.zeros(kept.size, np.float32)
     vector[kept] = values if base is None else base[kept] + values
     return vector
 

@@ -1,13 +1,14 @@
 """The workers' side of `LocalAveraging`: one replica's training in one round."""
 
 import hashlib
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlspark.algorithms.averaging.compression import FULL_PRECISION, Encoded, decode, encode
+from rlspark.algorithms.averaging.compression import FULL_PRECISION, Encoded, decode, encode, unpack_mask
 from rlspark.algorithms.protocol import Metrics, State, has_method
 from rlspark.core.current import current
 from rlspark.core.errors import NotFiniteError
@@ -19,6 +20,17 @@ NORMALISERS = {"normaliser", "critic_normaliser"}
 _CACHE_KEY = "rlspark.shared_model"
 
 
+class SharedModel(NamedTuple):
+    """The model as the replicas hold it. What the mask `kept` leaves out is zero, and travels in neither direction."""
+
+    vector: Array
+    kept: Array
+
+    @property
+    def fingerprint(self) -> bytes:
+        return hashlib.blake2b(self.vector.tobytes() + self.kept.tobytes(), digest_size=16).digest()
+
+
 @dataclass(frozen=True)
 class Round:
     """What all replicas start from.
@@ -26,6 +38,7 @@ class Round:
     Attributes:
         shared: The normaliser and the top-level plain values of the algorithm's state.
         model: The model or, if `base` is set, its change from the model with that fingerprint.
+        mask: Which weights are kept, or None for the same as in `base`.
     """
 
     algorithm: Any
@@ -38,6 +51,7 @@ class Round:
     shapes: Shapes
     fingerprint: bytes
     model: Encoded
+    mask: bytes | None
     base: bytes | None
 
 
@@ -51,10 +65,9 @@ class Report(NamedTuple):
 
 def train_replica(start: Round, index: int) -> Report | None:
     """Trains on this worker. Returns None at once if the round holds a change to a model that is not here."""
-    vector = _shared_model(start)
-    if vector is None:
+    if (model := _shared_model(start)) is None:
         return None
-    algorithm = start.algorithm
+    algorithm, vector = start.algorithm, model.vector
     rng = np.random.default_rng([start.seed, start.number, index])
     fresh = algorithm.init(start.env, int(rng.integers(2**32)))
     state = fresh | start.shared | {"model": unflatten(vector.copy(), start.shapes)}
@@ -70,20 +83,22 @@ def train_replica(start: Round, index: int) -> Report | None:
     update = flatten(state["model"], start.shapes) - vector
     if not np.isfinite(update).all():
         raise NotFiniteError(f"The model of replica {index} became NaN or infinite in round {start.number + 1}.")
-    return Report(encode(update, start.bits, rng=rng), shared_part(state), {**metrics, **totals})
+    return Report(encode(update, start.bits, model.kept, rng), shared_part(state), {**metrics, **totals})
 
 
-def _shared_model(start: Round) -> Array | None:
-    cache = current().cache
+def _shared_model(start: Round) -> SharedModel | None:
+    cache, size = current().cache, sum(map(math.prod, start.shapes.values()))
     if (_CACHE_KEY, start.fingerprint) not in cache:
-        base = cache.pop((_CACHE_KEY, start.base), None)
-        if start.base is not None and base is None:
+        vector, kept = cache.pop((_CACHE_KEY, start.base), (None, None))
+        if start.base is not None and vector is None:
             return None
+        kept = kept if start.mask is None else unpack_mask(start.mask, size)
+        model = SharedModel(decode(start.model, kept, vector), kept)
         if start.bits == FULL_PRECISION:  # every round brings the whole model
-            return decode(start.model)
-        cache[_CACHE_KEY, start.fingerprint] = decode(start.model, base)
-    vector: Array = cache[_CACHE_KEY, start.fingerprint]
-    return vector
+            return model
+        cache[_CACHE_KEY, start.fingerprint] = model
+    cached: SharedModel = cache[_CACHE_KEY, start.fingerprint]
+    return cached
 
 
 def shared_part(state: State) -> State:
@@ -93,7 +108,3 @@ def shared_part(state: State) -> State:
         for name, value in state.items()
         if name in (*NORMALISERS, "actor_obs") or (name != "seed" and isinstance(value, int | float | str | np.generic))
     }
-
-
-def fingerprint(vector: Array) -> bytes:
-    return hashlib.blake2b(vector.tobytes(), digest_size=16).digest()
