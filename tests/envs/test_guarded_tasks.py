@@ -14,6 +14,8 @@ from rlspark.envs.guard import Guard
 from tests.robots.balance import Balance
 from tests.simulated_cluster import SimulatedCluster
 
+SMALL = PPO(num_envs=64, horizon=8, epochs=1, hidden=(4,))
+
 
 class Faulty(Balance):
     """Fails at a step in the worlds whose goal is past `beyond`. The goal of seed 0, the trial's, is below 0.8."""
@@ -54,6 +56,15 @@ def test_only_the_worlds_at_fault_lose_their_step(fault, guards, message):
     guarded.close()
 
 
+@pytest.mark.slow
+def test_a_step_that_hangs_stops_the_run_and_an_evaluation():
+    env = Simulator(Faulty, fault="hang", beyond=-2).with_stepping(step_timeout=0.5)
+    with pytest.raises(rlspark.RLSparkError, match="longer than step_timeout"):
+        rlspark.train(InlineContext(), env, ARS(pairs=2), iterations=1, step_timeout=0.5, progress=False)
+    with pytest.raises(rlspark.RLSparkError, match="longer than step_timeout"):
+        rlspark.evaluate(InlineContext(), env.with_stepping(engine="compiled"), lambda _: [0.0], episodes=1)
+
+
 def test_a_reset_that_fails_takes_the_next_seed():
     guard = Guard(worlds_of(Simulator(Faulty, fault="raise", step=0), 32, on_env_error="reset", isolate=False))
     observations, seeds = guard.reset(np.arange(32), 10 * np.arange(32), None)
@@ -61,7 +72,7 @@ def test_a_reset_that_fails_takes_the_next_seed():
 
 
 @pytest.mark.parametrize(
-    "algorithm", [PPO(num_envs=64, horizon=8, epochs=1, hidden=(4,)), ARS(pairs=2, episodes=12)], ids=type
+    "algorithm", [pytest.param(SMALL, marks=pytest.mark.slow), ARS(pairs=2, episodes=12)], ids=type
 )
 def test_a_run_survives_with_the_same_weights_on_any_workers(algorithm):
     env, options = Simulator(Faulty, fault="raise", max_episode_steps=9), {"iterations": 1, "progress": False}
