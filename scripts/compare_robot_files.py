@@ -2,7 +2,8 @@
 
     python -m scripts.compare_robot_files FILE...
 
-Pinocchio comes from `pip install pin`. It prints a row for each file, and exits with 1 if a file that both read differs by more than 1%.
+It prints a row for each file, and exits with 1 if a file that both read differs by more than 1%. Pinocchio comes from
+`pip install pin`.
 """
 
 import argparse

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from rlspark.core.errors import InputError
 
-# How many folders deep a package may lie in a workspace.
+# How many folders deep a package may lie in a workspace's src, or in ROS_PACKAGE_PATH.
 MAX_DEPTH = 4
 
 _SEARCH_PATHS = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH")
@@ -42,6 +42,10 @@ class Packages:
         for place in places:
             if os.path.isfile(place):
                 return place
+        # Windows and macOS, where many files are written, do not tell BASE.STL from base.stl.
+        for place in places:
+            if len(alike := [each for each in place.parent.glob("*") if each.name.lower() == place.name.lower()]) == 1:
+                return alike[0]
         raise InputError(f"There is no file {places[0]}.")
 
     def folder(self, name: str) -> Path:
@@ -70,18 +74,16 @@ class Packages:
         for variable in _SEARCH_PATHS:
             for entry in map(Path, filter(None, os.environ.get(variable, "").split(os.pathsep))):
                 yield from ([entry], [entry / name], [entry / "share" / name])
-                yield from _levels_below(entry) if variable == "ROS_PACKAGE_PATH" else ()
+                yield from _levels_below(entry, MAX_DEPTH) if variable == "ROS_PACKAGE_PATH" else ()
         yield from ([folder / name] for folder in self._above)
-        yield from _levels_below(self._workspace) if self._workspace else ()
+        if workspace := next((folder for folder in self._above if folder.name == "src"), None):
+            yield from _levels_below(workspace, MAX_DEPTH)
+        if self._package:
+            yield from _levels_below(self._package.parent, 2)
 
     @cached_property
     def _package(self) -> Path | None:
         return next((folder for folder in self._above if os.path.isfile(folder / "package.xml")), None)
-
-    @cached_property
-    def _workspace(self) -> Path | None:
-        sources = (folder for folder in self._above if folder.name == "src")
-        return next(sources, self._package and self._package.parent)
 
     def _own_folders(self, name: str) -> list[Path]:
         """Where the robot's own package may start, if the robot was copied out of it without `package.xml`.
@@ -97,16 +99,18 @@ class Packages:
 
 def _is_package(folder: Path, name: str) -> bool:
     """By its `package.xml`, or else by its own name, to which a downloaded archive adds that of a branch."""
+    if os.path.isfile(folder / name / "package.xml"):  # A repository that is called after one of its packages.
+        return False
     try:
         return ElementTree.parse(folder / "package.xml").findtext("{*}name", "").strip() == name or folder.name == name
     except (OSError, ElementTree.ParseError):
         return folder.name.removesuffix("-master").removesuffix("-main") == name and os.path.isdir(folder)
 
 
-def _levels_below(workspace: Path) -> Iterator[list[Path]]:
+def _levels_below(workspace: Path, depth: int) -> Iterator[list[Path]]:
     """The folders with a `package.xml`, level by level. As in ROS, no package lies inside another."""
     level = [workspace]
-    for _ in range(MAX_DEPTH):
+    for _ in range(depth):
         level = [child for folder in level for child in folder.glob("[!.]*/")]
         packages = {folder for folder in level if os.path.isfile(folder / "package.xml")}
         yield sorted({folder.resolve() for folder in packages})

@@ -113,7 +113,12 @@ def size_of(folder, reference):
 
 @pytest.mark.parametrize(
     ("folder", "name"),
-    [("src/vendor/hand-1.2", "gripper"), ("src/gripper", None), ("install/share/gripper", "gripper")],
+    [
+        ("src/vendor/hand-1.2", "gripper"),
+        ("src/gripper", None),
+        ("src/gripper/gripper", "gripper"),
+        ("install/share/gripper", "gripper"),
+    ],
 )
 def test_a_package_is_its_own_and_never_anothers(folder, name, tmp_path, monkeypatch):
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "install"))
@@ -137,6 +142,6 @@ def test_two_copies_of_a_package_are_refused_until_one_is_chosen(tmp_path, monke
 def test_a_robot_that_was_copied_out_of_its_package(tmp_path):
     package(tmp_path, None, 0.5)
     ways = "package://toy_description/meshes/base.stl", "..\\meshes\\base.stl", f"file://{tmp_path}/meshes/base.stl"
-    assert [size_of(tmp_path, way) for way in (*ways, "meshes/base.stl")] == [0.5] * 4
+    assert [size_of(tmp_path, way) for way in (*ways, "meshes/base.stl", "../meshes/BASE.STL")] == [0.5] * 5
     with pytest.raises(InputError, match="The package gripper is not"):
         size_of(tmp_path, "package://gripper/meshes/base.stl")

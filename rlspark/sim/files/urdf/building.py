@@ -21,7 +21,6 @@ WORLD_LINK = "world_link"
 
 _HINGE, _SLIDE, _BALL = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE, mujoco.mjtJoint.mjJNT_BALL
 
-_ANCHOR = "This base has no mass and holds one joint, which could not push against it, so it is fixed in place"
 _SOFT = "MuJoCo has its own soft contacts, so <contact> stiffness and damping act only in PyBullet for these links"
 
 
@@ -34,8 +33,6 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
     shapes = Shapes(spec, files)
     changes = list(inertia.repair(links, floats, shapes.extent, files.path))
     changes += [(_SOFT, link.name) for link in links if link.contact.stiffness is not None]
-    if not floats and links[0].name != "world":
-        changes.append((_ANCHOR, links[0].name))
     bodies: dict[str, Any] = {}
     for link in links:
         name = WORLD_LINK if link.name == "world" else link.name
@@ -69,7 +66,8 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
 def _find_base(links: list[Link]) -> tuple[list[Link], Pose, bool]:
     """The links from the base on, where the base starts, and whether it floats.
 
-    Empty frames that lead to a floating joint stand for the world, and are left out.
+    Empty frames that lead to a floating joint stand for the world, and are left out. A base with no mass that holds
+    just one joint is fixed, since that joint would have nothing to push against.
     """
     pose = Pose.identity()
     for number, link in enumerate(links):

@@ -31,7 +31,8 @@ def nearest_possible(moments: Array, shares: Array) -> Array:
     excess = max(moments[2] - moments[1] - moments[0], 0)
     possible = moments + excess * shares / shares.sum() * (1, 1, -1)
     if possible.min() <= 0:  # Nearest is a thin rod, or a point.
-        return np.array([0, 1, 1]) * max(float(moments[1] + moments[2]) / 2, 0)
+        across = max((moments[1] + moments[2]) / 2, 0)
+        return np.array([0, across, across])
     return np.asarray(np.minimum(possible, np.roll(possible, 1) + np.roll(possible, 2)))  # against rounding
 
 

@@ -67,7 +67,7 @@ class Shapes:
         """The name and the colour of each surface. There are none if the file is missing or broken."""
         path = self._files.visuals.get(shape.keys[0])
         if (key := (path, *shape.size)) not in self._surfaces:
-            self._surfaces[key] = found = []
+            found = self._surfaces.setdefault(key, [])
             with suppress(InputError):
                 for surface in read_surfaces(Path(path), with_colours=True) if path else ():
                     faces = surface.faces if shape.size.prod() > 0 else surface.faces[:, ::-1]
