@@ -6,7 +6,6 @@ import math
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -153,6 +152,14 @@ def add_env_arg_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_simulator_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--simulator",
+        metavar="NAME",
+        help="mujoco or pybullet, for a task's robot (default: the run's, or the robot's)",
+    )
+
+
 def add_log_info_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--log-info",
@@ -171,10 +178,10 @@ def arguments_on_trial(names: Iterable[str]) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, RLSparkError) or not (listed := ", ".join(names)):
             raise
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        from rlspark.envs.shipping import with_own_line
+
         raise InputError(
-            f"The environment failed with {type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
-            f"Check its arguments: {listed}."
+            f"The environment failed with {with_own_line(error)}. Check its arguments: {listed}."
         ) from error
 
 

@@ -215,8 +215,8 @@ def _named_items(items: Sequence[Any], name: str) -> Iterator[tuple[str, Any]]:
     """Each item, with the one before it if that is its name: a flag, or the first of a pair such as a header."""
     is_pair = len(items) == 2 and not name.endswith(_LISTS_OF_NAMES)
     for before, item in pairwise([None, *items]):
-        text = before.decode("latin-1") if isinstance(before, bytes) else before
-        is_name = isinstance(text, str) and "=" not in text and (is_pair or text.startswith("-"))
+        text = os.fsdecode(before) if isinstance(before, str | bytes) else ""
+        is_name = "=" not in text and (is_pair or text.startswith("-"))
         yield text if is_name else "", item
 
 

@@ -11,6 +11,7 @@ import re
 import site
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -39,11 +40,16 @@ class Module(NamedTuple):
         return self.path.endswith("__init__.py")
 
 
+def is_installed(path: Path) -> bool:
+    """Whether it belongs to this Python's own libraries, or to rlspark."""
+    return any(map(path.resolve().is_relative_to, _LIBRARIES))
+
+
 def is_own(path: str | None) -> bool:
     if not path or not path.endswith(".py"):
         return False
     real = Path(path).resolve()
-    if _LIBRARY_FOLDER.search(str(real)) or any(map(real.is_relative_to, _LIBRARIES)):
+    if _LIBRARY_FOLDER.search(str(real)) or is_installed(real):
         return False
     file = Path(os.path.abspath(path))
     for folder in file.parents:
@@ -51,6 +57,14 @@ def is_own(path: str | None) -> bool:
             if str(file.relative_to(folder)) in _installed_files(folder, folder.stat().st_mtime_ns):
                 return False
     return True
+
+
+def with_own_line(error: BaseException) -> str:
+    """The error, with the last line of the user's own code that led to it, or else the line that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next((frame for frame in reversed(frames) if is_own(frame.filename)), frames[-1])
+    where = "" if isinstance(error, SyntaxError) else f" ({place.filename}, line {place.lineno})"  # that names its own
+    return f"{type(error).__name__}: {error}{where}"
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -21,7 +21,7 @@ from rlspark.core.errors import InputError, SerializationError
 from rlspark.core.json_values import as_shown, decode_each, encode
 from rlspark.core.secrets import without_credentials
 from rlspark.core.validation import checked
-from rlspark.envs import building, shipping, sources
+from rlspark.envs import building, shipping, sources, trust
 from rlspark.envs.bullet import stock
 from rlspark.envs.isolation import IsolatedWorld
 from rlspark.envs.pool import world_pool
@@ -32,6 +32,7 @@ from rlspark.envs.world import Options, Stepping, World
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
 from rlspark.robots.env import TaskEnv, simulated_in
+from rlspark.sim.files import travel
 
 log = logging.getLogger(__name__)
 
@@ -54,15 +55,14 @@ class Simulator(Borrowed):
 
     Attributes:
         name: What to call it in messages.
-        key: Equal for simulators with the same code and arguments.
         reset_options: The `options` of the resets that the collector makes. A curriculum sets them.
+        robot_simulator: What `in_simulator` chose, or None.
     """
 
     name: str
-    key: str
     stepping = Stepping()
     reset_options: Options = None
-    _robot_simulator: str | None = None
+    robot_simulator: str | None = None
     _must_be_task = False
 
     def __init__(self, env: Any, /, **kwargs: Any) -> None:
@@ -83,21 +83,37 @@ class Simulator(Borrowed):
 
     def _capture(self, files: dict[str, shipping.Module]) -> None:
         self._code, imports = _pickled((self._creator, self._live.mentioned), f"The environment {self.name}")
-        self._code_modules = sources.with_robot_files(shipping.own_modules(imports - files.keys()) | files)
+        self._code_modules = sources.with_robot_digests(shipping.own_modules(imports - files.keys()) | files)
+        self._robots = travel.packed(sources.robots_read_by(self._code_modules))
 
     def _bind(self, kwargs: dict[str, Any]) -> None:
         self._live = self._live._replace(kwargs=dict(sorted(kwargs.items())))
         self._arguments, imports = _pickled(self.kwargs, f"An argument of {self.name}")
         self._modules = {**shipping.own_modules(imports - self._code_modules.keys()), **self._code_modules}
-        content = self._code + self._arguments + repr((self._modules, self._robot_simulator)).encode()
-        self.key = hashlib.sha256(content).hexdigest()[:32]
-        for derived in ("_spaces", "observations", "actions", "_trial"):
+        for derived in ("key", "_spaces", "observations", "actions", "_trial"):
             vars(self).pop(derived, None)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for simulators with the same code, arguments and robots' files."""
+        digests = sorted({files.digest for files in self._gather_robots().values()})
+        content = self._code + self._arguments + repr((self._modules, self.robot_simulator, digests)).encode()
+        return hashlib.sha256(content).hexdigest()[:32]
+
+    def _gather_robots(self) -> travel.FilesByPath:
+        """Builds it once to see which robots' files that reads, and keeps them to travel along."""
+        code = b"".join([self._code, *(module.source for module in self._modules.values())])
+        with travel.recording() as read, suppress(Exception):  # whatever needs the environment reports the fault
+            if sources.may_make_robots(self._creator, code):
+                self._build(self.kwargs).close()
+        self._robots = self._robots | travel.packed(read)
+        return read
 
     @cached_property
     def _live(self) -> _Live:
         """They travel inside `_code` and `_arguments`, which can be loaded only after `_modules`."""
-        with sources.installed(self._modules):
+        shipping.install(self._modules)
+        with travel.providing(self._robots):
             (creator, mentioned), kwargs = pickle.loads(self._code), pickle.loads(self._arguments)
         sources.register(mentioned)
         return _Live(creator, mentioned, kwargs)
@@ -126,7 +142,7 @@ class Simulator(Borrowed):
         if name is None:
             return self
         other = self.with_kwargs()
-        other._robot_simulator = checked("simulator", name, Literal["mujoco", "pybullet"])
+        other.robot_simulator = checked("simulator", name, Literal["mujoco", "pybullet"])
         other._must_be_task = not if_task
         other._bind(self.kwargs)
         return other
@@ -158,13 +174,13 @@ class Simulator(Borrowed):
     def _build(self, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
         if any(map(stock.is_stock, [self.spec, *self._live.mentioned])):
             import_pybullet()
-        with simulated_in(self._robot_simulator):
+        with simulated_in(self.robot_simulator), travel.providing(self._robots):
             env = building.build(self.name, self._creator, kwargs)
         if self._must_be_task and not isinstance(env.unwrapped, TaskEnv):
             env.close()
             raise InputError(
                 f"Only a RobotTask can change its simulator, and {self.name} is none. "
-                f"Leave out simulator={self._robot_simulator!r} (--simulator)."
+                f"Leave out simulator={self.robot_simulator!r} (--simulator)."
             )
         return env
 
@@ -271,7 +287,10 @@ class Simulator(Borrowed):
     def from_description(
         cls, description: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
     ) -> "Simulator":
-        """Rebuilds a simulator. This imports the module or runs the file that the description names."""
+        """Rebuilds a simulator from an id, the class of an environment or a task, or a function in your own files.
+
+        Any other function is refused, and so is code that lies in a run folder.
+        """
         name, registered = description["name"], decode_each(dict(description)).get("registered")
         kwargs = {**decode_each(description["kwargs"]), **(overrides or {})}
         if withheld := [key for key in description["kwargs"] if key not in kwargs]:
@@ -283,19 +302,21 @@ class Simulator(Borrowed):
             if description["source"] is None:
                 raise InputError("Its code exists only in the program that defined it.")
             try:
-                simulator = cls(description["source"], **kwargs)
+                simulator = cls(trust.trusted(description["source"]), **kwargs)
             except InputError:
                 if not registered:
                     raise
-                simulator = cls(registered["source"], **{**registered["kwargs"], **kwargs})
+                simulator = cls(trust.trusted(registered["source"]), **{**registered["kwargs"], **kwargs})
         except InputError as error:
             raise InputError(
-                f"Cannot rebuild the environment {name}. {error} Name it with --env file.py:factory, or env= in Python."
+                f"Cannot rebuild the environment {name}. {error} Name the environment yourself: "
+                "with --env file.py:factory, as ENV of `rlspark train`, or as env in Python."
             ) from None
         simulator.name = name
         return simulator
 
     def __getstate__(self) -> dict[str, Any]:
+        _ = self.key
         return {name: value for name, value in vars(self).items() if name not in ("_live", "_spaces")}
 
     def __deepcopy__(self, memo: Any) -> "Simulator":

@@ -3,11 +3,10 @@
 import hashlib
 import importlib
 import importlib.util
-import pickle
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,7 @@ from rlspark.core.errors import InputError, unknown_name
 from rlspark.envs import shipping
 from rlspark.envs.shipping import Module
 from rlspark.robots.task import RobotTask
-from rlspark.sim.files import reading
+from rlspark.sim.files import read_files, travel
 
 Creator: TypeAlias = EnvSpec | Callable[..., Any]
 
@@ -87,23 +86,21 @@ def registered_ids_in(code: bytes) -> list[EnvSpec]:
     return [_portable(spec) for name, spec in sorted(gymnasium.registry.items()) if name.encode() in code]
 
 
-def with_robot_files(modules: dict[str, Module]) -> dict[str, Module]:
-    """`modules` and the robots' files that they name, as if those were modules, so that a change reloads them all."""
-    sources = b"".join(each.source for each in modules.values())
-    named = (path for path in sorted(reading.loaded) if Path(path).name.encode() in sources)
-    return modules | {_ROBOT + path: Module(path, pickle.dumps(reading.loaded[path])) for path in named}
+def robots_read_by(modules: dict[str, Module]) -> travel.FilesByPath:
+    """The robots' files that these modules read as they were imported."""
+    return {typed: files for name in modules for typed, files in travel.read_on_import.get(name, {}).items()}
 
 
-@contextmanager
-def installed(modules: dict[str, Module]) -> Iterator[None]:
-    """Makes `modules` importable. Those that are imported in the block get the robots' files that came with them."""
-    shipping.install(modules)
-    robots = {each.path: pickle.loads(each.source) for name, each in modules.items() if name.startswith(_ROBOT)}
-    token = reading.received.set(robots)
-    try:
-        yield
-    finally:
-        reading.received.reset(token)
+def with_robot_digests(modules: dict[str, Module]) -> dict[str, Module]:
+    """`modules` with a stand-in for each robot that they read, so that a worker loads them afresh if that changes."""
+    robots = sorted(robots_read_by(modules).items())
+    return modules | {_ROBOT + typed: Module(typed, files.digest.encode()) for typed, files in robots}
+
+
+def may_make_robots(creator: Creator, code: bytes) -> bool:
+    """Whether building the environment may read a robot's file. `code` is all of the user's behind it."""
+    inner = creator.func if isinstance(creator, partial) else creator
+    return b"Robot" in code or (isinstance(inner, type) and issubclass(inner, RobotTask))
 
 
 def register(specs: list[EnvSpec]) -> None:
@@ -178,10 +175,21 @@ def _run_file(path: Path) -> tuple[ModuleType, dict[str, Module]]:
     name = _FILE_MODULE + hashlib.sha256(repr((main, modules)).encode()).hexdigest()[:16]
     modules[name] = main
     shipping.install(modules)
+    if _has_edited_robot(modules):
+        for stale in modules:
+            sys.modules.pop(stale, None)
+            travel.read_on_import.pop(stale, None)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Overriding environment")
             return importlib.import_module(name), modules
     except Exception as error:
         hint = " rlspark runs Gymnasium: `import gymnasium as gym`." if getattr(error, "name", "") == "gym" else ""
-        raise InputError(f"Loading {path} failed with {type(error).__name__}: {error}.{hint}") from error
+        raise InputError(f"Loading {path} failed with {shipping.with_own_line(error)}.{hint}") from error
+
+
+def _has_edited_robot(modules: dict[str, Module]) -> bool:
+    try:
+        return any(read_files(typed).digest != files.digest for typed, files in robots_read_by(modules).items())
+    except InputError:
+        return True

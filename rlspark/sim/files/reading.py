@@ -2,19 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
-from contextvars import ContextVar
 from importlib.util import find_spec
 from pathlib import Path
 
 from rlspark.core.errors import InputError
+from rlspark.sim.files import travel
 from rlspark.sim.files.bundle import RobotFiles, RobotSpec
 from rlspark.sim.files.documents import parse, read_bytes
-
-# By the path as it was typed. A module that makes a robot as it is imported does so again on a worker, which may lack
-# the file or have another of that name.
-loaded: dict[str, RobotFiles] = {}
-received: ContextVar[Mapping[str, RobotFiles]] = ContextVar("received")
 
 
 def read_files(path: str | os.PathLike[str]) -> RobotFiles:
@@ -22,11 +16,15 @@ def read_files(path: str | os.PathLike[str]) -> RobotFiles:
 
     xacro's arguments may follow the path, as on its command line: `"ur.urdf.xacro ur_type:=ur5e"`.
     """
+    typed = os.fspath(path)
+    files = travel.received(typed) or _from_disk(typed)
+    travel.note(typed, files)
+    return files
+
+
+def _from_disk(typed: str) -> RobotFiles:
     from rlspark.sim.files import macros, mjcf, urdf
 
-    typed = os.fspath(path)
-    if typed in received.get({}):
-        return received.get()[typed]
     name, *arguments = re.split(r" +(?=\w+:=)", typed)
     file = _locate(name)
     root = parse(read_bytes(file), file)
@@ -36,8 +34,7 @@ def read_files(path: str | os.PathLike[str]) -> RobotFiles:
         raise InputError(f"{file} has no xacro macros, so it takes no {arguments[0]}.")
     if root.tag not in ("robot", "mujoco"):
         raise InputError(f"{file} starts with <{root.tag}>. A URDF file starts with <robot>, and MJCF with <mujoco>.")
-    loaded[typed] = mjcf.gather(root, file) if root.tag == "mujoco" else urdf.gather(root, file)
-    return loaded[typed]
+    return mjcf.gather(root, file) if root.tag == "mujoco" else urdf.gather(root, file)
 
 
 def build_spec(files: RobotFiles, visual: bool = False) -> RobotSpec:
