@@ -170,14 +170,9 @@ class PresetSettings(Settings):
     def resolve(self, env: Simulator) -> Self:
         """The same with every setting filled in for this environment."""
         if (key := (env.key, env.stepping.engine)) not in self._resolved:
-            # A default that a subclass has changed is a choice too.
-            built_in = self._built_in()
-            asked = given(self) | {
-                k: v for k, v in vars(self).items() if getattr(built_in, k, v) != getattr(type(self), k, v)
-            }
-            chosen = {name for name, value in asked.items() if value not in (None, "auto")}
+            chosen = self._chosen
             # What any family sets counts as settled, so that the result stays the same in another environment.
-            families = PRESETS[self.preset_name][built_in.__name__].values()
+            families = PRESETS[self.preset_name][self._built_in().__name__].values()
             values = {name: getattr(self, name) for family in families for name in family if name != "steps"}
             values |= {name: value for name, value in self._preset_for(env).items() if name not in {*chosen, "steps"}}
             self._resolved[key] = replace(self, **values)._derived(env, chosen)
@@ -192,6 +187,22 @@ class PresetSettings(Settings):
     def budget(self, env: Simulator) -> int | None:
         """The steps that the preset was tuned for, if it has a budget of its own."""
         return self._preset_for(env).get("steps")
+
+    def for_budget(self, env: Simulator, steps: int) -> Self:
+        """The same with the schedules that the caller left open stretched or shrunk to a run of so many steps."""
+        preset = self._preset_for(env)
+        lengths = {"anneal_steps": steps} if hasattr(self, "anneal_steps") else {}
+        if "shaped_steps" in preset:
+            lengths["shaped_steps"] = max(preset["shaped_steps"] * steps // preset["steps"], 1)
+        lengths = {name: length for name, length in lengths.items() if name not in self._chosen}
+        return replace(self, **lengths) if lengths else self
+
+    @property
+    def _chosen(self) -> set[str]:
+        """The settings that the caller gave. A default that a subclass has changed is a choice too."""
+        built_in = self._built_in()
+        changed = {k: v for k, v in vars(self).items() if getattr(built_in, k, v) != getattr(type(self), k, v)}
+        return {name for name, value in (given(self) | changed).items() if value not in (None, "auto")}
 
     def _preset_for(self, env: Simulator) -> dict[str, Any]:
         families = PRESETS[self.preset_name][self._built_in().__name__]

@@ -39,6 +39,8 @@ class Algorithm(Protocol):
     - `for_workers(env, workers)` comes before that, and returns it with what is "auto" fitted to so many workers.
     - `parallelism(env)` returns the most workers that it keeps busy, and the setting that raises that.
     - `budget(env)` returns the steps of a run that is given none, or None.
+    - `for_budget(env, steps)` comes before `resolve` too, and returns it with its open schedules so many steps long.
+    - `steps_per_iteration(env)` gives those steps to a run whose budget is in iterations.
     - `check(env)` raises `InputError` before Spark starts.
     - `init_from(state, policy)` returns the state that starts from a trained policy.
     - `init_critic(state, earlier)` follows that, and takes the critic and the optimiser from that run's state.

@@ -8,11 +8,21 @@ _MOST_MINIBATCHES = 32
 # A gradient of so many multiplications takes about 40 ms, which is many round trips.
 _WORTH_SHARING = 10**9
 _GROUP_ROWS = 512
+# PPO's clip bounds what one iteration can learn, however many steps it has.
+_LEAST_ITERATIONS = 120
 
 
 def worlds_for(workers: int, least: int, block: int) -> int:
     """At least `least` worlds, and the same for each worker: one, or four blocks where they step in blocks."""
     return workers * block * max(math.ceil(least / (workers * block)), 1 if block == 1 else 4)
+
+
+def worlds_within(steps: int, usual: int, horizon: int, block: int) -> int:
+    """`usual` worlds, halved until a run of `steps` has enough iterations or only one block is left."""
+    worlds = usual
+    while worlds // 2 >= block and steps < _LEAST_ITERATIONS * worlds * horizon:
+        worlds //= 2
+    return worlds
 
 
 def horizon_for(worlds: int, usual_worlds: int, usual_horizon: int) -> int:

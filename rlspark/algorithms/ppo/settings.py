@@ -36,7 +36,7 @@ class PPOSettings(ActorSettings):
     log_std: LogStd = setting(-0.7, "The log of the noise on continuous actions at the start, with bounds of ±1.")
     final_log_std: LogStd = setting(-1.6, "The same after `anneal_steps`.")
     learn_std: bool = setting(False, "Learns the noise on each action, from `log_std` on, in place of its schedule.")
-    anneal_steps: Count = setting(1_000_000, "The steps over which the learning rate and the noise fall.")
+    anneal_steps: Count = setting(1_000_000, "The steps over which both fall. `train` takes the run's budget.")
     entropy: NonNegative = setting(0.01, "The weight of the entropy bonus, for discrete actions and learned noise.")
     max_grad_norm: Positive = setting(0.5, "Each network's gradient is scaled down to this norm.")
     sequence: Count = setting(32, "For a network with memory, the steps through which a gradient goes back.")
@@ -62,6 +62,20 @@ class PPOSettings(ActorSettings):
     def for_workers(self, env: Simulator, workers: int) -> Self:
         worlds = sizing.worlds_for(workers, self.resolve(env)._worlds, Collector(env).block)
         return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
+
+    def for_budget(self, env: Simulator, steps: int) -> Self:
+        """A short run of a task gets fewer worlds too, since it could not learn in the few iterations of the usual."""
+        preset, sizes = self._preset_for(env), {"num_envs", "shards", "envs_per_shard", "horizon"}
+        fitted = super().for_budget(env, steps)
+        if env.task is None or "num_envs" not in preset or self._chosen & sizes:
+            return fitted
+        usual = preset["num_envs"]
+        worlds = sizing.worlds_within(steps, usual, preset["horizon"], Collector(env).block)
+        minibatch = self.minibatch if "minibatch" in self._chosen else preset["minibatch"] * worlds // usual
+        return fitted if worlds == usual else replace(fitted, num_envs=worlds, minibatch=minibatch)
+
+    def steps_per_iteration(self, env: Simulator) -> int:
+        return self.resolve(env)._batch
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self._worlds // (self._group(env) or math.gcd(self._worlds, Collector(env).block)), "num_envs"
