@@ -110,8 +110,8 @@ def run_train(arguments: argparse.Namespace) -> int:
         from rlspark.deeprm.learning.reinforce import preset
         from rlspark.runs.options import Options
         from rlspark.runs.spec import RunRequest
+        from rlspark.runs.store.environment import rebuild_environment
         from rlspark.runs.store.folder import RunFolder
-        from rlspark.runs.store.manifest import rebuild_environment
         from rlspark.runs.training import Training
 
         stored = RunFolder(arguments.out).started_run() if arguments.resume else None
@@ -132,9 +132,7 @@ def run_train(arguments: argparse.Namespace) -> int:
         options = Options(
             **_given(arguments, ("iterations", "steps", "max_seconds", "seed", "out", "resume", "init_from"))
         )
-        training = Training(RunRequest(env, algorithm, settings), options)
-        if options.steps is None and options.iterations is None:
-            options.iterations = training.algorithm.iterations
+        training = Training(RunRequest(env, algorithm, settings, counts_iterations=True), options)
         with training:
             if training.complete:
                 run = training.run(None)

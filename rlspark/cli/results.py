@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import math
 from contextlib import nullcontext
 from pathlib import PurePath
 from typing import Any
@@ -54,7 +55,14 @@ def _run_eval(arguments: argparse.Namespace) -> int:
                 log_info=arguments.log_info,
             )
     summary = {name: getattr(result, name) for name in ("mean_return", "std_return", "mean_distance", "mean_length")}
-    print(json.dumps({**summary, **result.info, "episodes": len(result)}) if arguments.json else result)
+    summary |= {
+        **result.info,
+        "episodes": len(result),
+        **({"env_errors": result.env_errors} if result.env_errors else {}),
+    }
+    # JSON has no NaN, which is the mean if no episode was whole.
+    summary = {name: value if value is None or math.isfinite(value) else None for name, value in summary.items()}
+    print(json.dumps(summary) if arguments.json else result)
     return 0
 
 
@@ -124,6 +132,8 @@ def _add_playing_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=shared.whole, default=0, metavar="S", help="of the first episode (default: 0)")
     parser.add_argument("--env", metavar="ENV", help="another environment than the run's own")
     shared.add_env_arg_flag(parser)
+    shared.add_simulator_flag(parser)
+    parser.add_argument("--trust", action="store_true", help="run a network of your own that has loops or native calls")
 
 
 def _add_policy_flags(parser: argparse.ArgumentParser) -> None:
@@ -140,16 +150,16 @@ def _output_path(arguments: argparse.Namespace, default_name: str) -> str:
     return str(arguments.out or f"{_run_folder(arguments).rstrip('/')}/{default_name}")
 
 
-def _read_policy(arguments: argparse.Namespace) -> Any:
+def _read_policy(arguments: argparse.Namespace, trust: bool = False) -> Any:
     from rlspark.policy.files import load_policy
     from rlspark.runs.store.folder import BEST_POLICY, RunFolder
 
     if arguments.folder.endswith(".npz") and not arguments.best:
-        return load_policy(arguments.folder)
+        return load_policy(arguments.folder, trust=trust)
     folder = RunFolder(_run_folder(arguments))
     if folder.read_manifest() and arguments.best and folder.read(BEST_POLICY) is None:
         raise InputError(f"{folder.name} has no {BEST_POLICY}. Train with --eval-every to keep one.")
-    return load_policy(inside(_run_folder(arguments), BEST_POLICY) if arguments.best else arguments.folder)
+    return load_policy(inside(_run_folder(arguments), BEST_POLICY) if arguments.best else arguments.folder, trust=trust)
 
 
 def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple[Any, Any]:
@@ -157,27 +167,27 @@ def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple[Any, An
     from rlspark.runs.run import as_policy
 
     shared.py_files(arguments)
-    policy, overrides = _read_policy(arguments), shared.assignments("--env-arg", arguments.env_arg)
-    env = _read_environment(arguments, overrides)
-    if overrides:
-        with shared.arguments_on_trial(overrides):
+    policy, overrides = _read_policy(arguments, arguments.trust), shared.assignments("--env-arg", arguments.env_arg)
+    with shared.arguments_on_trial(overrides):
+        env = _read_environment(arguments, overrides)
+        if overrides:
             env.check()
     return as_policy(policy, env), env
 
 
 def _read_environment(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
     from rlspark.envs.simulator import Simulator
+    from rlspark.runs.store import environment
     from rlspark.runs.store.folder import MANIFEST, RunFolder
-    from rlspark.runs.store.manifest import rebuild_environment
 
-    if arguments.env is not None and arguments.folder.endswith(".npz"):
-        return Simulator(arguments.env, **overrides)
     folder = RunFolder(_run_folder(arguments))
-    manifest = folder.read_manifest()
-    if arguments.env is not None:
-        if manifest and (dropped := sorted(manifest["environment"]["kwargs"].keys() - overrides.keys())):
-            log.warning("--env leaves out the run's arguments %s. Give them with --env-arg.", ", ".join(dropped))
-        return Simulator(arguments.env, **overrides)
-    if manifest is None:
-        raise InputError(f"{folder.name} has no {MANIFEST} that names the environment. Name it with --env.")
-    return rebuild_environment(manifest, overrides)
+    if arguments.env is None:
+        if (manifest := folder.read_manifest()) is None:
+            raise InputError(f"{folder.name} has no {MANIFEST} that names the environment. Name it with --env.")
+        return environment.environment_to_play(manifest, overrides, arguments.simulator)
+    env = Simulator(arguments.env, **overrides).in_simulator(arguments.simulator)
+    if arguments.folder.endswith(".npz") or (manifest := folder.read_manifest()) is None:
+        return env
+    if dropped := sorted(manifest["environment"]["kwargs"].keys() - env.kwargs.keys()):
+        log.warning("--env leaves out the run's arguments %s. Give them with --env-arg.", ", ".join(dropped))
+    return environment.as_trained(env, manifest)

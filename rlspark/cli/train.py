@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _OPTIONS = (
     *("steps", "seed", "out", "resume", "init_from", "target_return", "max_seconds"),
     *("eval_every", "eval_episodes", "checkpoint_seconds", "tensorboard", "mlflow", "buffer_from", "engine", "isolate"),
+    "simulator",
     *("log_info", "best_by", "keep_every", "init_critic", "on_env_error", "max_env_errors", "step_timeout"),
 )
 
@@ -40,7 +41,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
         "--steps",
         type=shared.count,
         metavar="N",
-        help="environment steps in total (default: the preset's, or 1,000,000)",
+        help="environment steps in total (default: the resumed run's, the preset's, or 1,000,000)",
     )
     add("--out", metavar="DIR", help="a folder, or a URL such as s3://bucket/run (default: under runs/)")
     add("--resume", action="store_true", default=None, help="continue what is in --out, or start if there is nothing")
@@ -63,6 +64,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add("--mlflow", nargs="?", const=True, metavar="EXPERIMENT", help="log to the server of MLFLOW_TRACKING_URI")
     add("--buffer-from", metavar="DIR", help="with sac: Parquet files of steps that the replay buffer starts with")
     add("--engine", metavar="NAME", help="auto (default), compiled or stock")
+    shared.add_simulator_flag(parser)
     add("--isolate", action=argparse.BooleanOptionalAction, help="a process for each world (default: where needed)")
     add("--on-env-error", metavar="WHAT", help="raise (default), or reset: drop a step that fails, and go on")
     add("--max-env-errors", type=shared.whole, metavar="N", help="the most errors that reset survives (default: 100)")

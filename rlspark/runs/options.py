@@ -1,20 +1,26 @@
 """The options of a run, and the rule for when it stops."""
 
 import math
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from rlspark.core.errors import InputError, unknown_name
+from rlspark.core.json_values import decode_each
 from rlspark.core.storage import Location, inside
-from rlspark.core.validation import Count, Positive, Settings, Whole, setting
+from rlspark.core.validation import Count, Positive, Settings, Whole, replace, setting
 from rlspark.runs.store.metrics import Record
 
-DEFAULT_STEPS = 1_000_000
-_RECORDED = ("isolate", "log_info", "on_env_error", "max_env_errors", "step_timeout", "best_by", "keep_every")
+_BUDGET = ("steps", "iterations")
+# What run.json keeps, for a resume that leaves it out.
+_RECORDED = (
+    *(*_BUDGET, "target_return", "eval_every", "eval_episodes", "best_by", "keep_every", "checkpoint_seconds"),
+    *("tensorboard", "mlflow", "isolate", "log_info", "on_env_error", "max_env_errors", "step_timeout"),
+)
 
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Seconds = Annotated[float, Meta(ge=0)]
@@ -22,7 +28,7 @@ Seconds = Annotated[float, Meta(ge=0)]
 
 @dataclass
 class Options(Settings):
-    """The keywords of `train`, checked."""
+    """The keywords of `train`, checked. None leaves one open, for the run that is resumed or the default to fill."""
 
     steps: Count | None = setting(None, "Environment steps in total.")
     iterations: Count | None = setting(None, "Iterations in total.")
@@ -34,13 +40,14 @@ class Options(Settings):
     max_seconds: Seconds | None = setting(None, "Stop after training for this long.")
     callback: Callable[[Record], object] | None = None
     eval_every: Count | None = setting(None, "Steps between evaluations.")
-    eval_episodes: Count = setting(10, "Episodes in each evaluation.")
+    eval_episodes: Count | None = setting(None, "Episodes in each evaluation.")
     checkpoint_seconds: Seconds | None = setting(None, "Time between checkpoints.")
-    tensorboard: bool | Location = False
-    mlflow: bool | str = setting(False, "Logs to MLflow. Text names the experiment.")
+    tensorboard: bool | Location | None = None
+    mlflow: bool | str | None = setting(None, "Logs to MLflow. Text names the experiment.")
     buffer_from: Any = None
     progress: bool = setting(True, "Show progress on stderr.")
     engine: Literal["auto", "compiled", "stock"] = setting("auto", "What steps the worlds in training.")
+    simulator: Literal["mujoco", "pybullet"] | None = setting(None, "What simulates a task's robot.")
     isolate: bool | None = setting(None, "A process for each world. By default, where copies disturb each other.")
     log_info: tuple[str, ...] | None = setting(None, "The keys of `info` that become columns.")
     eval_env: Any = None
@@ -66,27 +73,36 @@ class Options(Settings):
             raise InputError("init_critic needs init_from (--init-from), the run whose critic is kept.")
         if self.step_timeout is not None and self.isolate is False:
             raise InputError("step_timeout needs a process for each world, which it can end. Leave out isolate=False.")
-        evaluates = self.eval_env is not None or (
-            (self.best_by or "").startswith("eval_") and self.best_by != "eval_return"
-        )
-        if evaluates and self.eval_every is None:
-            raise InputError(
-                'eval_env and best_by="eval_..." need eval_every (--eval-every), the steps between evaluations.'
-            )
         if self.out is None and (self.resume or self.tensorboard is True):
             raise InputError(f"{'resume' if self.resume else 'tensorboard'}=True needs a run folder. Give one as out=.")
 
     def _title(self, name: str) -> str:
         return name
 
+    def continuing(self, stored: Mapping[str, Any]) -> "Options":
+        """The same with what is open taken from the run.json `stored`."""
+        kept = decode_each(stored["options"])
+        is_open = {name for name in _RECORDED if getattr(self, name) is None}
+        if self.has_budget:
+            # A new budget replaces the whole of the old one, and carries a run on past a target that it has reached.
+            is_open -= {*_BUDGET, "target_return"} if stored.get("stop_reason") == "target_return" else {*_BUDGET}
+        if isinstance(logs := kept.get("tensorboard"), str) and not os.path.isdir(os.path.expanduser(logs)):
+            is_open -= {"tensorboard"}  # run.json alone does not make folders outside the run's
+        return replace(self, **{name: kept[name] for name in is_open & kept.keys()})
+
+    @property
+    def has_budget(self) -> bool:
+        return self.steps is not None or self.iterations is not None
+
+    @property
+    def needs_evaluations(self) -> bool:
+        by_evaluation = (self.best_by or "").startswith("eval_") and self.best_by != "eval_return"
+        return self.eval_env is not None or by_evaluation
+
     @property
     def budget(self) -> tuple[str, int]:
         """The column that progress is measured in, and its value at the end."""
-        return (
-            ("iteration", self.iterations)
-            if self.iterations and not self.steps
-            else ("steps", self.steps or DEFAULT_STEPS)
-        )
+        return ("steps", self.steps) if self.steps else ("iteration", self.iterations or 0)
 
     @property
     def log_folder(self) -> Location | None:
@@ -95,15 +111,15 @@ class Options(Settings):
     def goal_reached(self, record: Record) -> str | None:
         """Why a run whose latest iteration is `record` is complete, or None."""
         score = record.get("mean_return" if self.eval_every is None else "eval_return", math.nan)
-        if self.target_return is not None and score >= self.target_return:
+        if self.target_return is not None and score >= self.target_return and not record.get("eval_env_errors", 0) > 0:
             return "target_return"
-        if record["steps"] >= (self.steps or (math.inf if self.iterations else DEFAULT_STEPS)):
+        if record["steps"] >= (self.steps or math.inf):
             return "steps"
         return "iterations" if record["iteration"] >= (self.iterations or math.inf) else None
 
     @property
     def recorded(self) -> dict[str, Any]:
-        """Those that are set and that run.json keeps, for a resume that leaves them out."""
+        """Those that are set and that run.json keeps."""
         return {name: value for name in _RECORDED if (value := getattr(self, name)) is not None}
 
 

@@ -13,8 +13,9 @@ from rlspark.policy.files import load_policy, policy_from_bytes
 from rlspark.policy.policy import Policy
 from rlspark.runs.reports.curves import draw_curves
 from rlspark.runs.reports.media import Media
+from rlspark.runs.store.environment import as_trained, environment_to_play
 from rlspark.runs.store.folder import BEST_POLICY, MANIFEST, METRICS, POLICY, RunFolder
-from rlspark.runs.store.manifest import Manifest, rebuild_environment
+from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record, parse_metrics
 
 
@@ -43,8 +44,8 @@ class Run:
 
     @property
     def env(self) -> Simulator:
-        """The environment that the run trained on."""
-        return self._env or rebuild_environment(self.manifest, {})
+        """The environment that the run trained on. Raises `InputError` if its robot has been edited since."""
+        return self._env or environment_to_play(self.manifest, {})
 
     def __repr__(self) -> str:
         return f"<Run {self}>"
@@ -97,6 +98,16 @@ def learned_state(source: Any, env: Simulator) -> Any:
         if manifest := folder.read_manifest():
             return folder.read_checkpoint(manifest, env, with_rings=False).state
     raise InputError(f"init_critic needs a run or a run folder as init_from, and a policy has no critic: {source!r}.")
+
+
+def env_for(source: Any, env: Any, simulator: str | None = None) -> Simulator:
+    """`env`, for the policy `source` to play in. Without `simulator`, a run plays its task where it was trained."""
+    named = (env if isinstance(env, Simulator) else Simulator(env)).in_simulator(simulator)
+    if isinstance(source, Run):
+        return named if named is source._env else as_trained(named, source.manifest)
+    is_folder = isinstance(source, str | os.PathLike) and not str(source).endswith(".npz")
+    manifest = RunFolder(source).read_manifest() if is_folder else None
+    return named if manifest is None else as_trained(named, manifest)
 
 
 def as_policy(source: Any, env: Simulator | None = None) -> Any:

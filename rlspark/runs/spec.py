@@ -7,22 +7,16 @@ from typing import Any, NamedTuple
 from rlspark.algorithms.protocol import has_method
 from rlspark.core.errors import InputError
 from rlspark.core.json_values import NOT_SET, changes, decode_each
+from rlspark.core.validation import replace
 from rlspark.envs.engines import with_engine, with_guards
 from rlspark.envs.simulator import Simulator
+from rlspark.runs import budget
 from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.options import Options
 from rlspark.runs.reports.tracking import new_keys
 from rlspark.runs.settings import as_algorithm, built_in, settings_of, with_settings
-from rlspark.runs.store.manifest import (
-    Manifest,
-    describe_algorithm,
-    encode_settings,
-    environment_name,
-    new_manifest,
-    rebuild_environment,
-    setting_label,
-    stepping_of,
-)
+from rlspark.runs.store import environment as stored_env
+from rlspark.runs.store.manifest import Manifest, describe_algorithm, encode_settings, new_manifest, setting_label
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,7 @@ class RunRequest:
         settings: Changes to the algorithm, by the keys of `with_settings`.
         env_args: Arguments on top of the environment's own.
         sweep_keys: What the runs of a sweep find their parent in MLflow by.
+        counts_iterations: Without a budget, the run lasts for the algorithm's own setting `iterations`.
     """
 
     env: Any = None
@@ -40,11 +35,15 @@ class RunRequest:
     settings: Mapping[str, Any] = field(default_factory=dict)
     env_args: Mapping[str, Any] = field(default_factory=dict)
     sweep_keys: dict[str, Any] | None = None
+    counts_iterations: bool = False
 
 
 class RunSpec(NamedTuple):
+    """`options` have a budget. `unresolved` is the algorithm with its open settings still open."""
+
     env: Simulator
     algorithm: Any
+    options: Options
     manifest: Manifest
     unresolved: Any
 
@@ -52,60 +51,90 @@ class RunSpec(NamedTuple):
         """The same with whatever is "auto" fitted to so many workers."""
         if not has_method(self.unresolved, "for_workers"):
             return self
-        algorithm = _resolved(self.unresolved.for_workers(self.env, workers), self.env)
+        algorithm = _checked(self.unresolved.for_workers(self.env, workers), self.env, self.options)
         manifest = self.manifest | {"algorithm": describe_algorithm(algorithm, self.unresolved)}
         return self if algorithm == self.algorithm else self._replace(algorithm=algorithm, manifest=manifest)
 
 
-def resolve_run(request: RunRequest, options: Options, stored: Manifest | None, resuming: str | None = None) -> RunSpec:
+def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, resuming: str | None = None) -> RunSpec:
     """The checked run, with what is open taken from `stored`. With `resuming`, a folder's name, it must be that run."""
-    env = _environment(request, stored)
+    options = given if stored is None else given.continuing(stored)
+    if given.needs_evaluations and options.eval_every is None:
+        raise InputError(
+            'eval_env and best_by="eval_..." need eval_every (--eval-every), the steps between evaluations.'
+        )
+    env = _environment(request, stored).in_simulator(options.simulator)
     environment = env.describe()  # before any of its code has run and changed what it holds
     seed = options.seed if options.seed is not None else stored["seed"] if stored else 0
     algorithm = _algorithm(request, stored)
     engine = stored["engine"] if stored and resuming and options.engine == "auto" else options.engine
-    recorded = (stored.get("options", {}) if stored and resuming else {}) | options.recorded
     if stored and resuming:
-        other = [*changes("seed", stored["seed"], seed), *_environment_changes(stored["environment"], environment)]
-        _refuse(
-            resuming,
-            [*other, *changes("engine", stored["engine"], engine), *_algorithm_changes(stored["algorithm"], algorithm)],
-        )
+        chosen = env.robot_simulator
+        found = [
+            *changes("seed", stored["seed"], seed),
+            *_environment_changes(stored["environment"], env, environment),
+            *(changes("simulator", stored["simulator"], chosen) if stored["simulator"] and chosen else ()),
+            *changes("engine", stored["engine"], engine),
+            *_algorithm_changes(stored["algorithm"], algorithm),
+        ]
+        _refuse(resuming, found)
         # A setting that is newer than the run now counts as set too, so that no preset changes it in mid-run.
         algorithm = with_settings(algorithm, {}, settings_of(algorithm))
-    env = with_engine(env.with_stepping(**vars(stepping_of(recorded))).checked(), engine)
-    env = env if recorded.get("isolate") is False else with_guards(env)
-    resolved = _resolved(algorithm, env)
+    env = env.with_stepping(**vars(stored_env.stepping_of(options.recorded))).checked()
+    if stored and resuming:
+        _refuse(resuming, stored_env.edits(stored, env))
+    env = with_engine(env, engine)
+    env = env if options.isolate is False else with_guards(env)
+
+    if not options.has_budget and request.counts_iterations:
+        options = replace(options, iterations=budget.resolved(algorithm, env).iterations)
+    elif not options.has_budget:
+        options = replace(options, steps=budget.usual_steps(algorithm, env))
+    resolved = _checked(algorithm, env, options)
     described = describe_algorithm(resolved, algorithm)
     if stored and resuming and "unresolved" in stored["algorithm"]:
         described["unresolved"] = described.get("unresolved", {}) | stored["algorithm"]["unresolved"]
-    manifest = new_manifest(environment, described, seed, env.stepping.engine, recorded)
-    if options.eval_env is not None:
-        manifest["eval_environment"] = as_simulator(options.eval_env).describe()
-    elif stored and resuming and "eval_environment" in stored:
-        manifest["eval_environment"] = stored["eval_environment"]
+    manifest = new_manifest(
+        environment=environment,
+        algorithm=described,
+        seed=seed,
+        engine=env.stepping.engine,
+        **stored_env.describe_task(env),
+        options=encode_settings(options.recorded),
+    )
+    if evaluation := _evaluation(options, stored.get("eval_environment", {}) if stored else {}):
+        manifest["eval_environment"] = evaluation
     if stored and resuming and "mlflow" in stored:
         manifest["mlflow"] = stored["mlflow"]
     elif options.mlflow:
         manifest["mlflow"] = new_keys(options.mlflow, request.sweep_keys)
     if options.buffer_from is not None and not has_method(resolved, "init_buffer"):
         raise InputError(f"{type(resolved).__name__} has no replay buffer for buffer_from. Use SAC, or rlspark.clone.")
-    return RunSpec(env, resolved, manifest, algorithm)
+    return RunSpec(env, resolved, options, manifest, algorithm)
 
 
-def evaluation_env(spec: RunSpec, options: Options) -> Simulator:
+def evaluation_env(spec: RunSpec) -> Simulator:
     """Where the periodic evaluation plays."""
-    if "eval_environment" not in spec.manifest or options.eval_every is None:
+    given, recorded = spec.options.eval_env, spec.manifest.get("eval_environment")
+    if recorded is None or spec.options.eval_every is None:
         return spec.env
-    given = options.eval_env
-    env = Simulator.from_description(spec.manifest["eval_environment"]) if given is None else as_simulator(given)
+    env = stored_env.from_description(recorded, {}) if given is None else as_simulator(given)
+    env = env.in_simulator(recorded["simulator"], if_task=True)
     if (env.observations, env.actions) != (spec.env.observations, spec.env.actions):
         raise InputError(f"eval_env must have the observations and actions of {spec.env.name}, and {env!r} does not.")
     return env.with_stepping(**vars(spec.env.stepping))
 
 
-def _resolved(algorithm: Any, env: Simulator) -> Any:
-    resolved = algorithm.resolve(env) if has_method(algorithm, "resolve") else algorithm
+def _evaluation(options: Options, recorded: dict[str, Any]) -> dict[str, Any]:
+    """The description of `eval_env`. A task that has not chosen a simulator follows the run's option."""
+    if options.eval_env is None:
+        return recorded
+    env = as_simulator(options.eval_env)
+    return env.describe() | {"simulator": env.robot_simulator or options.simulator or recorded.get("simulator")}
+
+
+def _checked(algorithm: Any, env: Simulator, options: Options) -> Any:
+    resolved = budget.scheduled(algorithm, env, options)
     if has_method(resolved, "check"):
         resolved.check(env)
     return resolved
@@ -115,12 +144,13 @@ def _environment(request: RunRequest, stored: Manifest | None) -> Simulator:
     if request.env is None:
         if stored is None:
             raise InputError("Name an environment, as in: rlspark train Walker2DBulletEnv-v0")
-        return rebuild_environment(stored, request.env_args)
+        return stored_env.rebuild_environment(stored, request.env_args)
     env = as_simulator(request.env).with_kwargs(**request.env_args)
-    if stored is None or environment_name(stored["environment"]["name"]) != environment_name(env.name):
+    if stored is None or not stored_env.is_named(env, stored["environment"]):
         return env
     arguments = decode_each(stored["environment"]["kwargs"])
-    return env.with_kwargs(**{name: value for name, value in arguments.items() if name not in env.kwargs})
+    env = env.with_kwargs(**{name: value for name, value in arguments.items() if name not in env.kwargs})
+    return env.in_simulator(None if env.robot_simulator else stored["simulator"], if_task=True)
 
 
 def _algorithm(request: RunRequest, stored: Manifest | None) -> Any:
@@ -136,9 +166,9 @@ def _algorithm(request: RunRequest, stored: Manifest | None) -> Any:
     return with_settings(algorithm, {name: settings[name] for name in again if name in settings})
 
 
-def _environment_changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    if (was := environment_name(before["name"])) != (is_now := environment_name(now["name"])):
-        yield f"environment was {was} and is now {is_now}"
+def _environment_changes(before: dict[str, Any], env: Simulator, now: dict[str, Any]) -> Iterator[str]:
+    if not stored_env.is_named(env, before):
+        yield f"environment was {before['name']} and is now {now['name']}"
     elif "factory" in before and "factory" in now:
         yield from changes("environment", before["factory"], now["factory"])
     for name in before["kwargs"] | now["kwargs"]:

@@ -28,13 +28,14 @@ def train(
     max_seconds: float | None = None,
     callback: Callable[[Record], object] | None = None,
     eval_every: int | None = None,
-    eval_episodes: int = 10,
+    eval_episodes: int | None = None,
     checkpoint_seconds: float | None = None,
-    tensorboard: bool | Location = False,
-    mlflow: bool | str = False,
+    tensorboard: bool | Location | None = None,
+    mlflow: bool | str | None = None,
     buffer_from: Any = None,
     progress: bool = True,
     engine: str = "auto",
+    simulator: str | None = None,
     isolate: bool | None = None,
     log_info: Sequence[str] | None = None,
     eval_env: Any = None,
@@ -53,22 +54,24 @@ def train(
         algorithm: Such as `rlspark.PPO()`, its name, or any object with `init`, `step` and `policy`.
             The default is PPO.
         steps: Environment steps in total, counting those before a resume. The last iteration is not cut short.
-            The default is the preset's budget or else 1,000,000, unless `iterations` is given.
+            The default is the preset's budget or else 1,000,000, unless `iterations` is given. Schedules, such
+            as the learning rate's, last for the budget that the run starts with.
         iterations: Iterations in total. With `steps` too, the first to be reached stops the run.
         seed: One seed gives one result. The default is 0.
         out: The run folder, as a path or an fsspec URL. Without it nothing is written.
-        resume: Continue the run in `out`, if there is one. It supplies the algorithm, seed, settings and environment
-            arguments that this call leaves out. Without `resume`, a used folder is refused.
+        resume: Continue the run in `out`, if there is one. It supplies the budget, options, algorithm, seed,
+            settings and environment arguments that this call leaves out. Without `resume`, a used folder is refused.
         init_from: A policy, a `Run` or a run folder whose weights a new run starts from.
         target_return: Stop once `mean_return` reaches this, or `eval_return` where `eval_every` is set.
         max_seconds: Stop after the iteration in which this call has trained for so long.
         callback: Gets each iteration's record, and stops the run by returning False.
-        eval_every: Steps between evaluations of `eval_episodes` episodes. The best policy is kept.
+        eval_every: Steps between evaluations of `eval_episodes` episodes, by default 10. The best policy is kept.
         checkpoint_seconds: Time between checkpoints. By default 100 times what one takes, within 2 to 60 s.
         tensorboard: True to log to `out`/tensorboard, or another local folder.
         mlflow: True, or an experiment's name, to log the settings, the metrics, the curve and the policy to MLflow.
         buffer_from: For SAC, a DataFrame or a Parquet folder of steps, with which a new run's replay buffer starts.
         engine: "compiled" or "stock". "auto" compiles tasks and the stock PyBullet walkers. Evaluation is always stock.
+        simulator: "mujoco" or "pybullet", for a task's robot. The default is the robot's own.
         isolate: Gives each world a process of its own. By default that is done where two copies of the environment
             are found to disturb each other, and where `on_env_error` or `step_timeout` needs it.
         log_info: Keys of `info`, with `*` for any text. Each gives the columns `final_KEY` and `total_KEY`.

@@ -14,13 +14,12 @@ from rlspark.core.current import Tasks
 from rlspark.core.errors import InputError, RLSparkError, TaskFailedError
 from rlspark.core.storage import inside
 from rlspark.core.trees import replace_leaves
-from rlspark.core.validation import replace
 from rlspark.data.demonstrations import read_steps
 from rlspark.envs import guard
 from rlspark.envs.collector.placement import workers_of
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.files import policy_from_bytes
-from rlspark.runs import curriculum, selection
+from rlspark.runs import budget, curriculum, selection
 from rlspark.runs.options import Options, is_due
 from rlspark.runs.reports.curves import draw_curves
 from rlspark.runs.reports.progress import Progress, UsageMeter
@@ -37,6 +36,7 @@ from rlspark.runs.store.metrics import MetricsTable, Record, numbers_in, parse_m
 log = logging.getLogger(__name__)
 
 MAX_IDLE_ITERATIONS = 1000
+EVAL_EPISODES = 10
 _START: Record = {"iteration": 0, "steps": 0, "seconds": 0.0, "mean_return": math.nan}
 
 
@@ -49,19 +49,21 @@ class Training:
 
     _env: Simulator
     _algorithm: Any
+    _options: Options
     _manifest: Manifest
 
     def __init__(self, request: RunRequest, options: Options, label: str = "", like: Manifest | None = None) -> None:
         """`label` is for a run that shares the context and the screen. A new run takes what is open from `like`."""
-        self._request, self._options, self._label, self._like = request, options, label, like
+        self._request, self._given, self._label, self._like = request, options, label, like
         self._tracker: MlflowLog | None = None
         self._folder = None if options.out is None else RunFolder(options.out)
         self._resolve(self._folder.started_run() if self._folder is not None and options.resume else None)
-        self._board = None if options.log_folder is None else TensorBoardLog(options.log_folder)
+        self._board = None if (logs := self._options.log_folder) is None else TensorBoardLog(logs)
         self._state: Any = None
         self._table = MetricsTable()
         self._best_policy: bytes | None = None
         self._best_rating = selection.UNRATED
+        self._made_best = False  # one from the checkpoint is not trusted
         self._reset_options: dict[str, Any] | None = None
         self._first_policy: Any = None
         self._first_state: Any = None
@@ -145,7 +147,7 @@ class Training:
                 if self._tracker is not None:
                     policy = self._policy_bytes(self._state) if self._table.records else None
                     self._tracker.finish(reason, policy, self._curve() if self._table.records else b"")
-        best = None if self._best_policy is None else policy_from_bytes(self._best_policy, BEST_POLICY)
+        best = None if self._best_policy is None else policy_from_bytes(self._best_policy, BEST_POLICY, self._made_best)
         out = None if self._folder is None else self._folder.name
         policy = self._algorithm.policy(self._state)
         return Run(self._table.records, policy, best, reason, out, self._manifest, self._env, self._state)
@@ -187,7 +189,7 @@ class Training:
                 if progress is not None:
                     progress.update(record)
                 guard.check_count(self._env, record.get("env_errors", 0), env_error)
-                selection.check_best_by(record, self._best_by)
+                selection.check_best_by(record, self._options.best_by)
                 answer = None if options.callback is None else options.callback(dict(record))
                 if reason := options.goal_reached(record):
                     return reason
@@ -262,14 +264,14 @@ class Training:
         if math.isnan(last["mean_return"]) and not math.isnan(record["mean_return"]):
             selection.warn_of_unmatched(record, self._env.stepping.log_info)
         if is_due(self._options.eval_every, last["steps"], steps):
-            policy = self._algorithm.policy(state)
-            record |= selection.evaluation_columns(rl, self._eval_env, policy, self._options.eval_episodes)
+            policy, episodes = self._algorithm.policy(state), self._options.eval_episodes or EVAL_EPISODES
+            record |= selection.evaluation_columns(rl, self._eval_env, policy, episodes)
         return state, record, str(metrics.get("env_error"))
 
     def _accept(self, state: Any, record: Record, last: Record) -> None:
-        if (rating := selection.rating(record, self._best_by)) > self._best_rating:
-            self._best_policy, self._best_rating = self._policy_bytes(state), rating
-        is_kept = is_due(self._keep_every, last["steps"], record["steps"])
+        if (rating := selection.rating(record, self._options.best_by)) > self._best_rating:
+            self._best_policy, self._best_rating, self._made_best = self._policy_bytes(state), rating, True
+        is_kept = is_due(self._options.keep_every, last["steps"], record["steps"])
         if self._folder is not None and is_kept and (policy := self._policy_bytes(state)):
             self._folder.write(KEPT_POLICY.format(steps=record["steps"]), policy)
         self._state = state
@@ -320,12 +322,9 @@ class Training:
     def _resolve(self, stored: Manifest | None) -> None:
         self._stored = stored
         resuming = self._folder.name if self._folder is not None and stored is not None else None
-        self._spec = resolve_run(self._request, self._options, stored or self._like, resuming)
-        self._env, self._algorithm, self._manifest, _ = self._spec
-        self._eval_env = evaluation_env(self._spec, self._options)
-        self._best_by, self._keep_every = map(self._manifest["options"].get, ("best_by", "keep_every"))
-        if self._options.steps is self._options.iterations is None and has_method(self._algorithm, "budget"):
-            self._options = replace(self._options, steps=self._algorithm.budget(self._env))
+        self._spec = resolve_run(self._request, self._given, stored or self._like, resuming)
+        self._env, self._algorithm, self._options, self._manifest, _ = self._spec
+        self._eval_env = evaluation_env(self._spec)
 
     def _read_folder(self) -> None:
         if self._folder is not None and (stored := self._folder.started_run()) is not None:
@@ -336,19 +335,21 @@ class Training:
                 )
             if stored != self._stored:  # another run wrote before this one had the lock
                 self._resolve(stored)
-            self._restore(self._folder.read_checkpoint(stored, self._env), self._folder.name)
+            self._restore(self._folder.read_checkpoint(stored, self._env), stored, self._folder.name)
         if self._options.init_from is not None and not self._table.records:
             self._first_policy = self._checked_first_policy()
             if self._options.init_critic:
                 self._first_state = learned_state(self._options.init_from, self._env)
 
-    def _restore(self, checkpoint: Checkpoint, folder: str) -> None:
+    def _restore(self, checkpoint: Checkpoint, stored: Manifest, folder: str) -> None:
         self._state, _, self._best_policy, self._reset_options = checkpoint
         self._algorithm.policy(self._state)  # lets it refuse the state before Spark starts or a file is written
         self._table = MetricsTable(parse_metrics(checkpoint.metrics, inside(folder, METRICS)))
-        if self._stored and self._stored.get("options", {}).get("best_by") == self._best_by:
-            self._best_rating = max(selection.rating(record, self._best_by) for record in self._table.records)
+        if stored["options"].get("best_by") == self._options.best_by:
+            self._best_rating = max(selection.rating(record, self._options.best_by) for record in self._table.records)
         self._saved_iterations = len(self._table.records)
+        if not self._given.continuing(stored).has_budget:
+            self._options = budget.without_stored_budget(self._options, stored, self._table.records, folder)
 
     def _checked_first_policy(self) -> Any:
         if not has_method(self._algorithm, "init_from"):

@@ -47,6 +47,7 @@ def assert_continues(before, after):
     assert after.policy.to_bytes() != before.policy.to_bytes()
     assert after.manifest["seed"] == before.manifest["seed"]
     assert after.manifest["environment"]["kwargs"] == before.manifest["environment"]["kwargs"]
+    assert after.manifest["simulator"] == ("pybullet" if after.manifest["task"] else None)
     was, now = before.manifest["algorithm"], after.manifest["algorithm"]
     assert now["name"] == was["name"]
     assert (

@@ -137,7 +137,7 @@ def test_each_file_is_migrated_once_from_its_own_format(train, tmp_path, monkeyp
         manifest["algorithm"]["settings"]["momentum"] = manifest["algorithm"]["settings"].get("momentum", 0) + 100
         return manifest
 
-    def skip_ahead(state, manifest):
+    def skip_ahead(state, manifest, env):
         return state | {"count": state["count"] + manifest["algorithm"]["settings"]["momentum"]}
 
     steps = [*migrations.MIGRATIONS, migrations.Migration(add_momentum, skip_ahead)]

@@ -23,7 +23,7 @@ from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
 from rlspark.runs.experiments.seeding import PolicyRandomness
-from rlspark.runs.run import as_policy
+from rlspark.runs.run import as_policy, env_for
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def evaluate(
     require_context(rl)
     seeds = episode_seeds(episodes, seed)
     max_steps = checked("max_steps", max_steps, Count)
-    env = as_played(env, simulator, log_info, options)
+    env = as_played(env, policy, simulator, log_info, options)
     shared = rl.put(Evaluator(playable(env), as_policy(policy, env), max_steps))
     size = math.ceil(len(seeds) / MAX_TASKS)
     with cancelled_on_error(rl, []) as futures:
@@ -169,10 +169,14 @@ def is_from_info(name: str) -> bool:
 
 
 def as_played(
-    env: Any, simulator: str | None, log_info: Sequence[str] | None, options: Mapping[str, Any] | None = None
+    env: Any,
+    policy: Any,
+    simulator: str | None,
+    log_info: Sequence[str] | None,
+    options: Mapping[str, Any] | None = None,
 ) -> Simulator:
     """The environment with the keywords of `evaluate` applied."""
-    played = as_simulator(env).in_simulator(simulator).with_reset_options(None if options is None else dict(options))
+    played = env_for(policy, env, simulator).with_reset_options(None if options is None else dict(options))
     return played if log_info is None else played.with_stepping(log_info=checked("log_info", log_info, tuple[str, ...]))
 
 

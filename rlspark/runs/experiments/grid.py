@@ -69,7 +69,7 @@ def evaluate_grid(
     points = points_of(grid, MAX_ROWS, "grid")
     if len(points) * len(seeds) > MAX_ROWS:
         raise InputError(f"{len(points):,} points of {len(seeds):,} episodes pass the limit of {MAX_ROWS:,} rows.")
-    env = playable(as_played(env, simulator, log_info)).with_stepping(on_env_error="raise")
+    env = playable(as_played(env, policy, simulator, log_info)).with_stepping(on_env_error="raise")
     job = GridEvaluator(env, as_policy(policy), checked("max_steps", max_steps, Count), seeds)
     columns = columns_of(points)
     played = list(outcomes_at(rl, job, points))

@@ -77,7 +77,7 @@ def rollouts(
     require_context(rl)
     require_arrow()
     seeds, points = episode_seeds(episodes, seed), points_of({} if grid is None else grid, MAX_POINTS, "grid")
-    env = as_played(env, simulator, log_info, options)
+    env = as_played(env, policy, simulator, log_info, options)
     first = env.with_kwargs(**points[0])
     _ = first.observations, first.actions  # so that a wrong argument is found before any task starts
     policy, max_steps = as_policy(policy, first), checked("max_steps", max_steps, Count)

@@ -206,7 +206,7 @@ class SweepPlan:
             self._shared,
             seed=seed,
             out=None if out is None else inside(out, name),
-            tensorboard=False if logs is None else inside(logs, name),
+            tensorboard=self._shared.tensorboard if logs is None else inside(logs, name),
             callback=partial(self._after_iteration, name),
         )
         self._runs[name] = _PlannedRun(point, request, options)

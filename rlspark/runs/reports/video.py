@@ -22,9 +22,8 @@ from rlspark.core.validation import Whole, checked
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
 from rlspark.robots.rendering import EGL_ADVICE
-from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.reports.media import Media, kind_of
-from rlspark.runs.run import as_policy
+from rlspark.runs.run import as_policy, env_for
 
 MOST_FPS = 25
 MAX_SECONDS = 600
@@ -56,7 +55,7 @@ def record_video(
     kind = "gif" if out is None else kind_of(out, ("gif", "mp4"))
     seconds = checked("seconds", seconds, Annotated[float, Meta(gt=0, le=MAX_SECONDS)])
     width = checked("width", width, Annotated[int, Meta(ge=16, le=4096)] | None)
-    filmed = as_simulator(env).in_simulator(simulator)
+    filmed = env_for(policy, env, simulator)
     policy, seed = as_policy(policy, filmed), checked("seed", seed, Whole)
     with closing(_with_camera(filmed)) as live, _without_a_display():
         steps_a_second = live.metadata.get("render_fps") or 30

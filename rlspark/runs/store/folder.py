@@ -93,7 +93,7 @@ class RunFolder:
                 f"{source} is damaged: {error}. Restore it, or start a new folder from this run's policy "
                 "with --init-from (init_from=)."
             ) from error
-        return checkpoint._replace(state=migrate_state(checkpoint.state, found, manifest, source))
+        return checkpoint._replace(state=migrate_state(checkpoint.state, found, manifest, env, source))
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write_if_changed(MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())

@@ -4,7 +4,6 @@ import json
 import os
 import platform
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -12,8 +11,6 @@ from typing import Any
 from rlspark.core.errors import InputError
 from rlspark.core.json_values import as_text, encode
 from rlspark.core.version import VERSION
-from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Stepping
 from rlspark.runs.settings import settings_of
 from rlspark.runs.store.migrations import Manifest as Manifest
 from rlspark.runs.store.migrations import current_format, migrate_manifest, require_readable
@@ -21,19 +18,9 @@ from rlspark.runs.store.migrations import current_format, migrate_manifest, requ
 _PACKAGES = ("numpy", "gymnasium", "jax", "llvmlite", "pybullet", "mujoco", "pyspark")
 
 
-def new_manifest(
-    environment: dict[str, Any], algorithm: dict[str, Any], seed: int, engine: str, options: dict[str, Any]
-) -> Manifest:
-    return {
-        "format": current_format(),
-        "environment": environment,
-        "algorithm": algorithm,
-        "seed": seed,
-        "engine": engine,
-        "options": json.loads(json.dumps(options)),
-        "packages": {"python": platform.python_version(), "rlspark": VERSION, **_versions()},
-        "stop_reason": None,
-    }
+def new_manifest(**entries: Any) -> Manifest:
+    packages = {"python": platform.python_version(), "rlspark": VERSION, **_versions()}
+    return {"format": current_format(), **entries, "packages": packages, "stop_reason": None}
 
 
 def describe_algorithm(algorithm: Any, unresolved: Any) -> dict[str, Any]:
@@ -92,23 +79,6 @@ def value_text(name: str, value: Any) -> str:
     """A setting or an argument as it appears in a label, with secrets masked."""
     data = encode(value, name)
     return data if isinstance(data, str) else as_text(data)
-
-
-def rebuild_environment(manifest: Manifest, overrides: Mapping[str, Any]) -> Simulator:
-    """The run's environment, with `overrides` on top of the recorded arguments."""
-    recorded = manifest["environment"]
-    source = recorded["source"]
-    if source and ".py:" in recorded["name"] and not os.path.exists(source.rpartition(":")[0]):
-        source = recorded["name"]  # on another machine, the path as it was typed may still hold
-    env = Simulator.from_description({**recorded, "source": source}, overrides)
-    stepping = stepping_of(manifest.get("options", {}))
-    return env.with_stepping(**vars(stepping) | {"isolate": stepping.isolate or stepping.wants_isolation or None})
-
-
-def stepping_of(options: Mapping[str, Any]) -> Stepping:
-    chosen = {field.name: options[field.name] for field in fields(Stepping) if field.name in options}
-    chosen["log_info"] = tuple(options.get("log_info", ()))
-    return Stepping(**chosen)
 
 
 @cache

@@ -20,12 +20,12 @@ class Migration(NamedTuple):
 
     Attributes:
         manifest: Returns run.json's content in the next format.
-        state: Returns the checkpoint's state in the next format. Its second argument is the manifest in today's
-            format, because each file has its own number and a kill can leave run.json ahead of the checkpoint.
+        state: Returns the checkpoint's state in the next format. It also gets the manifest in today's format, because
+            each file has its own number and a kill can leave run.json ahead of the checkpoint, and the run's Simulator.
     """
 
     manifest: Callable[[Manifest], Manifest]
-    state: Callable[[Any, Manifest], Any]
+    state: Callable[[Any, Manifest, Any], Any]
 
 
 def _pin_defaults(manifest: Manifest) -> Manifest:
@@ -44,11 +44,11 @@ def _pin_defaults(manifest: Manifest) -> Manifest:
     return manifest | {"engine": "stock", "algorithm": manifest["algorithm"] | {"settings": pinned}}
 
 
-def _adopt_collector(state: Any, manifest: Manifest) -> Any:
+def _adopt_collector(state: Any, manifest: Manifest, env: Any) -> Any:
     """In format 1, PPO kept its episodes by shard, and ES had names of its own for Adam's moments."""
     match state:
         case {"inner": inner, "exact": _}:
-            return state | {"inner": _adopt_collector(inner, manifest)}
+            return state | {"inner": _adopt_collector(inner, manifest, env)}
         case {"walks": _, "adam": {"count": count, "first": first, "second": second}}:
             return state | {"steps": 0, "adam": {"count": np.array(count, np.int32), "mu": first, "nu": second}}
         case {"walks": _, "activation": _}:
@@ -67,8 +67,30 @@ def _adopt_collector(state: Any, manifest: Manifest) -> Any:
     return state
 
 
+def _pin_simulator(manifest: Manifest) -> Manifest:
+    """Format 2 had only PyBullet for a robot. It recorded no budget and nothing of a task, so those stay unknown."""
+    tracking = {"mlflow": manifest["mlflow"]["experiment"]} if "mlflow" in manifest else {}
+    pinned = {"simulator": "pybullet"}
+    evaluation = {"eval_environment": manifest["eval_environment"] | pinned} if "eval_environment" in manifest else {}
+    return manifest | pinned | evaluation | {"task": None, "options": manifest.get("options", {}) | tracking}
+
+
+def _restart_task_episodes(state: Any, manifest: Manifest, env: Any) -> Any:
+    """A task's worlds had PyBullet's own drag and link axes in format 2, so their running episodes cannot go on."""
+    match state:
+        case {"saved": _, "lineages": _, "episodes": _} if env.task:
+            return state | {"saved": None}
+        case {"collector": _, "running": running} if env.task:  # PPO's discounted returns so far
+            state = state | {"running": np.zeros_like(running)}
+        case {"collector": _, "episodes": numbers, "round": _} if env.task:  # SAC must not link old steps to new ones
+            state = state | {"episodes": numbers + 1}
+    if isinstance(state, dict):
+        return {key: _restart_task_episodes(child, manifest, env) for key, child in state.items()}
+    return state
+
+
 # The first leads from format 1 to format 2.
-MIGRATIONS = [Migration(_pin_defaults, _adopt_collector)]
+MIGRATIONS = [Migration(_pin_defaults, _adopt_collector), Migration(_pin_simulator, _restart_task_episodes)]
 
 
 def current_format() -> int:
@@ -81,9 +103,9 @@ def migrate_manifest(manifest: Manifest, source: str) -> Manifest:
     return {**manifest, "format": current_format()}
 
 
-def migrate_state(state: Any, found: int, manifest: Manifest, source: str) -> Any:
+def migrate_state(state: Any, found: int, manifest: Manifest, env: Any, source: str) -> Any:
     for migration in _steps_from(found, source):
-        state = migration.state(state, manifest)
+        state = migration.state(state, manifest, env)
     return state
 
 

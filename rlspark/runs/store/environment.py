@@ -1,0 +1,86 @@
+"""A stored run's environment: building it again, and noticing that its robot or its task has been edited."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from rlspark.core.errors import InputError
+from rlspark.core.json_values import NOT_SET, changes, encode
+from rlspark.envs.simulator import Simulator
+from rlspark.envs.world import Stepping
+from rlspark.runs.store.manifest import Manifest, environment_name
+
+log = logging.getLogger(__name__)
+
+
+def rebuild_environment(manifest: Manifest, overrides: Mapping[str, Any]) -> Simulator:
+    """The run's environment, with `overrides` on top of the recorded arguments."""
+    env = from_description(manifest["environment"], overrides).in_simulator(manifest["simulator"], if_task=True)
+    stepping = stepping_of(manifest["options"])
+    return env.with_stepping(**vars(stepping) | {"isolate": stepping.isolate or stepping.wants_isolation or None})
+
+
+def from_description(recorded: Mapping[str, Any], overrides: Mapping[str, Any]) -> Simulator:
+    source = recorded["source"]
+    if source and ".py:" in recorded["name"] and not os.path.exists(source.rpartition(":")[0]):
+        source = recorded["name"]  # on another machine, the path as it was typed may still hold
+    return Simulator.from_description({**recorded, "source": source}, overrides)
+
+
+def stepping_of(options: Mapping[str, Any]) -> Stepping:
+    chosen = {field.name: options[field.name] for field in fields(Stepping) if field.name in options}
+    chosen["log_info"] = tuple(options.get("log_info", ()))
+    return Stepping(**chosen)
+
+
+def is_named(env: Simulator, recorded: Mapping[str, Any]) -> bool:
+    """Whether `env` is the recorded environment. A program names by `make` what a command names `robot.py:make`."""
+    names = {environment_name(name) for name in (env.name, recorded["name"])}
+    return len(names) == 1 or names in ({name, name.rpartition(":")[2]} for name in names)
+
+
+def describe_task(env: Simulator) -> dict[str, Any]:
+    """The entries of run.json for a task's simulator, robot and layout."""
+    return {"simulator": env.task and env.task.simulator, "task": env.task and encode(env.task.record)}
+
+
+def edits(manifest: Manifest, env: Simulator) -> list[str]:
+    """In words, how the robot and the task's layout differ from what the run recorded."""
+    before = manifest["task"] or {}
+    now = (describe_task(env)["task"] or {}) if before else {}
+    return [
+        "the robot's files have been edited" if key == "robot file" else change
+        for key in before
+        for change in changes(key, before[key], now.get(key, NOT_SET))
+    ]
+
+
+def environment_to_play(manifest: Manifest, overrides: Mapping[str, Any], simulator: str | None = None) -> Simulator:
+    """The run's environment, for a caller that has named none and so expects the robot that was trained."""
+    env = rebuild_environment(manifest, overrides).in_simulator(simulator)
+    found = edits(manifest, env)
+    if not overrides and (on_robot := [edit for edit in found if edit.startswith(("the robot", "robot"))]):
+        raise InputError(
+            f"Since the run was trained, {'; '.join(on_robot)}. Change that back, or play the robot as it is with "
+            f"--env {manifest['environment']['source']} (in Python, pass the task as env)."
+        )
+    _warn_of(found)
+    return env
+
+
+def as_trained(env: Simulator, manifest: Manifest) -> Simulator:
+    """An environment that the caller has named, in the run's simulator if it is the run's and has chosen none."""
+    if not is_named(env, manifest["environment"]):
+        return env
+    env = env.in_simulator(None if env.robot_simulator else manifest["simulator"], if_task=True)
+    with suppress(InputError):  # it may be fit to play and not to train in, or get its arguments from a grid
+        _warn_of(edits(manifest, env))
+    return env
+
+
+def _warn_of(found: list[str]) -> None:
+    if found:
+        log.warning("This is not quite the task that the run trained on: %s.", "; ".join(found))

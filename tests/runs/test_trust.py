@@ -1,0 +1,123 @@
+"""A run folder alone calls no arbitrary function and runs no code that lies in it."""
+
+import json
+import os
+import sys
+
+import pytest
+
+import rlspark
+from rlspark.cli.main import main
+from rlspark.core.errors import InputError
+from tests.runs.toys import Wander
+
+MARKS = "import gymnasium, pathlib\npathlib.Path('marker').touch()\nmake = Env = gymnasium.Env\n"
+OWN = """
+import functools, os
+import gymnasium
+from os import makedirs
+
+def make(g=10):
+    return gymnasium.make("Pendulum-v1", g=g)
+
+def tidy(name):
+    os.makedirs(name)
+
+class Folder:
+    def __init__(self, name):
+        os.makedirs(name)
+
+class Swing(gymnasium.Wrapper):
+    def __init__(self):
+        super().__init__(make())
+
+    @classmethod
+    def create(cls):
+        return cls()
+
+light = functools.partial(gymnasium.make, "Pendulum-v1", g=1)
+mkdir = functools.partial(os.makedirs)
+gymnasium.registry.pop("TrustedSwing-v0", None)
+gymnasium.register("TrustedSwing-v0", entry_point=make)
+"""
+
+
+@pytest.fixture
+def named(inline, tmp_path, monkeypatch):
+    """Rewrites entries of the manifest of the run in `run`, which lies beside the user's own files."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    rlspark.train(inline, "Pendulum-v1", Wander(), steps=20, max_seconds=0, out="run", progress=False)
+    manifest = json.loads((tmp_path / "run/run.json").read_text())
+    (tmp_path / "own_swing.py").write_text(OWN)
+    (tmp_path / "script.py").write_text("import os\nos.makedirs('marker')\n")
+    (tmp_path / "run/deep").mkdir()
+    for file in ("run/stowaway.py", "run/deep/stowaway.py"):
+        (tmp_path / file).write_text(MARKS)
+    (tmp_path / "link.py").symlink_to("run/stowaway.py")
+
+    def named(**entries):
+        (tmp_path / "run/run.json").write_text(json.dumps(manifest | entries))
+
+    return named
+
+
+def described(source, **kwargs):
+    return {"name": "Pendulum-v1", "source": source, "kwargs": kwargs, "simulator": None}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(
+            "os:makedirs",
+            f"{os.__file__}:makedirs",
+            "fsspec.utils:os.makedirs",
+            "logging:FileHandler",
+            "pip.__main__:x",
+        ),
+        *("own_swing.py:os.makedirs", "own_swing.py:makedirs", "own_swing.py:tidy", "own_swing.py:Folder"),
+        *("own_swing.py:mkdir", "own_swing:tidy", "script.py:make", "script:make"),
+        *("run/stowaway.py:make", "run/deep/stowaway.py:Env", "run.deep.stowaway:Env", "link.py:Env"),
+    ],
+)
+def test_what_a_run_names_is_not_called(named, source):
+    evil = described(source, name="marker")
+    for environment in (evil, described("Missing-v0") | {"registered": evil}):
+        named(environment=environment)
+        with pytest.raises(InputError, match=r"so the run alone does not.*--env"):
+            _ = rlspark.load_run("run").env
+        assert not os.path.exists("marker")
+
+
+def test_no_command_runs_it(named, inline, monkeypatch):
+    moved = described("/gone/stowaway.py:make") | {"name": "run/stowaway.py:make"}
+    named(environment=moved)
+    for command in (
+        ["eval", "run"],
+        ["eval", "run/policy.npz"],
+        ["video", "run"],
+        ["train", "--out", "run", "--resume"],
+    ):
+        assert main(command) == 2
+    assert main(["export", "run"]) == main(["eval", "run", "--env", "Pendulum-v1", "--episodes", "1"]) == 0
+    named(eval_environment=described("os:makedirs", name="marker"), options={"steps": 20, "eval_every": 10})
+    with pytest.raises(InputError, match="os:makedirs"):
+        rlspark.train(inline, "Pendulum-v1", Wander(), out="run", resume=True)
+    assert not os.path.exists("marker")
+
+    named(environment=described("stowaway:Env"))
+    monkeypatch.chdir("run")
+    assert main(["eval", "."]) == 2 and not os.path.exists("marker")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("Pendulum-v1", "gymnasium.envs:Pendulum-v1", "gymnasium.envs.classic_control:PendulumEnv", "own_swing:make"),
+        *(f"own_swing.py:{name}" for name in ("make", "Swing", "Swing.create", "light", "TrustedSwing-v0")),
+    ],
+)
+def test_ids_classes_and_the_users_own_functions_are_rebuilt(named, source):
+    named(environment=described(source))
+    assert rlspark.load_run("run").env.make().observation_space.shape == (3,)
