@@ -101,6 +101,12 @@ def test_visual_shapes_are_built_only_to_be_drawn_and_neither_collide_nor_weigh(
     assert (model.geom_contype + model.geom_conaffinity).tolist() == [0, 2] and model.body_mass.sum() == 1
 
 
+def test_a_visual_triangle_is_drawn_and_one_with_no_area_is_left_out(tmp_path):
+    write(tmp_path / "skin.obj", "v 0 0 0\nv 1 0 0\nv 2 0 0\nv 0 1 0\no line\nf 1 2 3\no triangle\nf 1 2 4")
+    path = urdf(tmp_path, link("part", more=f"<visual><geometry>{mesh('skin.obj')}</geometry></visual>"))
+    assert load(path, visual=True)[1].mesh_facenum.tolist() == [1]
+
+
 def package(folder, name, half):
     if name:
         write(folder / "package.xml", f"<package><name>{name}</name></package>")

@@ -70,17 +70,23 @@ class Shapes:
             found = self._surfaces.setdefault(key, [])
             with suppress(InputError):
                 for surface in read_surfaces(Path(path), with_colours=True) if path else ():
-                    faces = surface.faces if shape.size.prod() > 0 else surface.faces[:, ::-1]
-                    found.append((name := f"{shape.keys[0]}.{len(found)}", surface.colour))
-                    # MuJoCo asks for four vertices, even of a surface that is one triangle.
                     vertices = surface.vertices * shape.size
-                    self._add_mesh(name, np.concatenate([vertices, vertices[:1]]), userface=faces.ravel())
+                    faces = surface.faces if shape.size.prod() > 0 else surface.faces[:, ::-1]
+                    if _area(vertices[faces]) > THICKNESS**2:  # MuJoCo refuses slivers.
+                        found.append((name := f"{shape.keys[0]}.{len(found)}", surface.colour))
+                        # It asks for four vertices, even of a surface that is one triangle.
+                        self._add_mesh(name, np.concatenate([vertices, vertices[:1]]), userface=faces.ravel())
         return self._surfaces[key]
 
     def _add_mesh(self, name: str, vertices: Array, **more: Array) -> None:
         # A shell needs no volume, and no mass comes from a shape.
         shell = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
         self._spec.add_mesh(name=name, uservert=vertices.ravel(), inertia=shell, **more)
+
+
+def _area(triangles: Array) -> float:
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    return float(np.linalg.norm(normals, axis=1).sum() / 2)
 
 
 def _add_geom(body: Any, shape: Shape, mesh: str) -> Any:
