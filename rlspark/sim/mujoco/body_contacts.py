@@ -25,7 +25,6 @@ from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Motion
 from rlspark.sim.mujoco.contacts import Contact, ContactList
-from rlspark.sim.mujoco.costs import Response
 from rlspark.sim.mujoco.kinematics import Kinematics
 from rlspark.sim.tiles import TILE, TiledMatrix, tile_count
 
@@ -46,7 +45,8 @@ class BodyContact(Contact):
             total.store(total.load() + self._columns(tile) @ motion.tiles.load(tile))
         return total.load()
 
-    def add_to(self, gradient: Memory, hessian: TiledMatrix, response: Response) -> None:
+    def add_to(self, gradient: Memory, hessian: TiledMatrix) -> None:
+        response = self.response()
         curvature = response.hessian
         with loop(hessian.tiles) as i:
             columns = self._columns(i)

@@ -17,7 +17,8 @@ class CompiledMujoco(Simulation):
 
     def __init__(self, description: Description, size: int, width: int | None = None) -> None:
         self._description, self.world = description, World(description)
-        key, width = _key(description), width or native_width()
+        self.width = width = width or native_width()
+        key = _key(description)
         start, step = (Kernel(each, self.world.buffers, width, key) for each in (self.world.start, self.world.step))
         self.batch = Batch(Kernels(start, step, self.world.buffers, self.world.state_size, width), size)
         self.snapshot_size = self.batch.snapshot_size

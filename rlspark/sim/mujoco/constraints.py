@@ -1,9 +1,9 @@
 """What the solver knows of a constraint, whether it is on joints or a contact."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rlspark.sim.compiler import Memory, Scalar, Vector
 from rlspark.sim.compiler.memory import Row
@@ -46,11 +46,10 @@ class Constraint(ABC):
     move: Slot
     """J times the solver's present step."""
 
+    def response(self) -> Response:
+        """At the solver's present accelerations."""
+        return self.cost(self.residual.load())
+
     @abstractmethod
     def times(self, motion: Motion) -> Vector:
         """J times the motion."""
-
-
-class Constraints(Protocol):
-    def __iter__(self) -> Iterator[Constraint]:
-        """The caller's loop is traced once for each constraint, or once as the body of a loop in the kernel."""

@@ -26,7 +26,7 @@ from rlspark.sim.compiler import (
 from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Constraint, Slot
-from rlspark.sim.mujoco.costs import Response, cone, one_sided, pyramid
+from rlspark.sim.mujoco.costs import cone, one_sided, pyramid
 from rlspark.sim.mujoco.model import is_elliptic
 
 # A pyramid's stiffness grows without bound as friction falls. At this friction it is rigid, and float32 still holds it.
@@ -50,9 +50,9 @@ class Contact(Constraint):
         """`wrenches @ motion`, in fewer operations."""
         return join(self.axes @ point_velocity(motion, self.point), self.axes @ motion[:3])[: len(self.offset)]
 
-    def force(self, response: Response) -> Vector:
+    def force(self) -> Vector:
         """On the second body."""
-        return join(-(response.slope[:3] @ self.axes[: len(self.offset)]))
+        return join(-(self.response().slope[:3] @ self.axes[: len(self.offset)]))
 
 
 class ContactList:

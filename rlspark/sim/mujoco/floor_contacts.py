@@ -1,6 +1,6 @@
 """Contacts with planes, which do not move."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -20,9 +20,8 @@ from rlspark.sim.compiler import (
 )
 from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
-from rlspark.sim.mujoco.constraints import Constraint, Motion
+from rlspark.sim.mujoco.constraints import Motion
 from rlspark.sim.mujoco.contacts import Contact, ContactList
-from rlspark.sim.mujoco.costs import Response
 
 _UPPER = np.triu_indices(6)
 
@@ -76,11 +75,11 @@ class FloorSums:
                 self._rows[carrier] = self._used[0]
                 self._used[0] += 1
 
-    def add_up(self, respond: Callable[[Constraint], Response]) -> None:
+    def add_up(self) -> None:
         with loop(self._used[0]) as row:
             self._sums.store([0.0] * self._sums.columns, row)
         for contact in chain(*self._lists):
-            response, wrenches = respond(contact), contact.wrenches
+            response, wrenches = contact.response(), contact.wrenches
             own = join(response.slope @ wrenches, (wrenches.T @ (response.hessian @ wrenches))[_UPPER])
             row = self._rows[lookup(self._carriers, contact.body)]
             self._sums.store(self._sums.load(row) + own, row)

@@ -75,7 +75,7 @@ class World:
                 )
                 self.accelerations.store(newton.solve(self._description.newton_iterations or MOST_ITERATIONS))
                 with when_equal(substep, self._description.substeps - 1):
-                    self._report_forces(newton, contacts)
+                    self._report_forces(contacts)
             self.speeds.store(speeds := next_speeds(smooth, self.accelerations.load()))
             self.positions.store(next_positions(kinematics, speeds))
             if self._loads.columns:
@@ -96,14 +96,14 @@ class World:
                 speeds[dof + 3 : dof + 6] = quaternion_rotation(orientation) @ speeds[dof + 3 : dof + 6]
         return positions, speeds
 
-    def _report_forces(self, newton: Newton, contacts: Search) -> None:
+    def _report_forces(self, contacts: Search) -> None:
         sums = scratch(3, self._model.nbody)
         with loop(sums.rows) as body:
             sums.store(ZERO, body)
         for on_floor in chain(*contacts.floor):
-            sums.store(sums.load(on_floor.body) + on_floor.force(newton.response(on_floor)), on_floor.body)
+            sums.store(sums.load(on_floor.body) + on_floor.force(), on_floor.body)
         for between in chain(*contacts.between):
-            force = between.force(newton.response(between))
+            force = between.force()
             with loop(sums.rows) as body:
                 first, second = (select(equal(each, body.value), 1.0, 0.0) for each in between.bodies)
                 sums.store(sums.load(body) + force * (second - first), body)

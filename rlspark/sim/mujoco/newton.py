@@ -13,7 +13,6 @@ from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, scratch, se
 from rlspark.sim.dynamics import add_outer
 from rlspark.sim.mujoco.collision.search import Search
 from rlspark.sim.mujoco.constraints import Constraint, Motion
-from rlspark.sim.mujoco.costs import Response
 from rlspark.sim.mujoco.floor_contacts import FloorSums
 from rlspark.sim.mujoco.joints import JointConstraint
 from rlspark.sim.mujoco.quadratic import Quadratic, minimum_by
@@ -46,7 +45,6 @@ class Newton:
         for constraint in self._constraints():
             reference = constraint.times(velocity) * constraint.damping + constraint.offset
             constraint.residual.store(constraint.times(acceleration) + reference)
-            constraint.move.store(reference * 0.0)
 
     def solve(self, iterations: int) -> Vector:
         running = variable(1.0)
@@ -64,15 +62,15 @@ class Newton:
                 self._search(is_unsettled, descent, vector(-descent - at_start, curvature), at_end)
                 for body, force in forces.items():
                     self._needed.store(self._needed.load(body) + force * self._length[0], body)
-            self._x.store(select(is_running, self._x.load() + step * self._length[0], self._x.load()))
+            self._advance(is_running, step)
             running[0] = select(is_unsettled, 1.0, 0.0)
         return self._x.load()
 
-    def response(self, constraint: Constraint) -> Response:
-        """At the present x. Each residual catches up with the last step here."""
-        residual = constraint.residual.load() + constraint.move.load() * self._length[0]
-        constraint.residual.store(residual)
-        return constraint.cost(residual)
+    def _advance(self, is_running: Condition, step: Vector) -> None:
+        length = self._length[0]
+        self._x.store(select(is_running, self._x.load() + step * length, self._x.load()))
+        for constraint in self._constraints():
+            constraint.residual.store(constraint.residual.load() + constraint.move.load() * length)
 
     def _constraints(self) -> Iterator[Constraint]:
         return chain(self._joints, *self._contacts.floor, *self._contacts.between)
@@ -103,17 +101,17 @@ class Newton:
         gradient, hessian = quadratic.assembled()
         tiled_gradient, tiled_hessian = tiled_vector(gradient), TiledMatrix(hessian)
         for contact in chain(*self._contacts.between):
-            contact.add_to(tiled_gradient, tiled_hessian, self.response(contact))
+            contact.add_to(tiled_gradient, tiled_hessian)
         return minimum_by(TiledFactor(tiled_hessian), untiled_vector(tiled_gradient, len(gradient)))
 
     def _sparse_terms(self) -> Quadratic:
         """The cost near x, apart from that of contacts between bodies."""
-        self._floor.add_up(self.response)
+        self._floor.add_up()
         armatures = self._armatures()
         gradient = armatures * self._x.load() - self._smooth.forces
         hessian = {(dof, dof): armature for dof, armature in enumerate(armatures)}
         for constraint in self._joints:
-            response = self.response(constraint)
+            response = constraint.response()
             for dof, entry in constraint.jacobian.items():
                 gradient[dof] += entry * response.slope[0]
             add_outer(hessian, response.hessian[0, 0], constraint.jacobian)

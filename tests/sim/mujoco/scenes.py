@@ -2,6 +2,7 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.description import Description
+from rlspark.sim.mujoco.model import FREE, SLIDE
 from scripts.bench.mujoco_states import States
 
 
@@ -9,7 +10,7 @@ def described(xml, substeps=1, **settings):
     """The first tree is the robot."""
     model = mujoco.MjModel.from_xml_string(f"<mujoco>{xml}</mujoco>")
     links = tuple(np.flatnonzero(model.body_rootid == 1).tolist())
-    joints = tuple(np.flatnonzero((model.jnt_type >= 2) & np.isin(model.jnt_bodyid, links)).tolist())
+    joints = tuple(np.flatnonzero((model.jnt_type >= SLIDE) & np.isin(model.jnt_bodyid, links)).tolist())
     settings = {"speed_limits": np.full(model.nu, np.inf), "speed_slopes": np.zeros(model.nu)} | settings
     return Description(model, substeps, links, joints, model.qpos0.copy(), **settings)
 
@@ -17,10 +18,10 @@ def described(xml, substeps=1, **settings):
 def wandered(model, episodes=8, steps=160, spread=1.0, spin=3.0):
     """States along MuJoCo's own trajectories, from random starts and under random controls."""
     random, data, states = np.random.default_rng(0), mujoco.MjData(model), []
+    kinds, places = model.jnt_type[model.dof_jntid], np.arange(model.nv) - model.jnt_dofadr[model.dof_jntid]
+    turns = (kinds != SLIDE) & ((kinds != FREE) | (places >= 3))
     for _ in range(episodes):
         mujoco.mj_resetData(model, data)
-        turns = np.array([kind != 2 and not (kind == 0 and dof - model.jnt_dofadr[joint] < 3)
-                          for dof, joint in enumerate(model.dof_jntid) for kind in [model.jnt_type[joint]]])  # fmt: skip
         mujoco.mj_integratePos(model, data.qpos, random.uniform(-spread, spread, model.nv) * turns, 1)
         data.qvel = random.normal(size=model.nv) * np.where(turns, spin, 0.1)
         for step in range(steps):

@@ -13,15 +13,16 @@ ARM = f"""
 <worldbody>
   <site name="post" pos=".1 .2 .9"/>
   <body name="upper" pos="0 0 1" euler="10 20 30" gravcomp=".7">
-    <joint name="slide" type="slide" axis="1 1 0" stiffness="40" springref=".02" range="-.03 .03" actuatorgravcomp="true"
-           actuatorfrcrange="-4 4"/>
+    <joint name="slide" type="slide" axis="1 1 0" stiffness="40" springref=".02" range="-.03 .03"
+           actuatorgravcomp="true" actuatorfrcrange="-4 4"/>
     <joint name="shoulder" axis="0 1 0" pos="0 0 .05" ref="10" damping=".3" armature=".01" frictionloss=".2"/>{LIMB}
     <body pos=".2 0 0">{LIMB}
       <body name="lower" pos=".2 0 0">
         <joint name="elbow" axis="0 0 1" range="-20 40" margin=".02" solimplimit=".8 .99 .05 .3 1.5"/>{LIMB}
         <site name="tip" pos=".2 0 .02" euler="0 30 0"/>
         <body pos=".2 0 0">
-          <joint name="wrist" type="ball" pos=".01 0 0" damping=".02" stiffness=".3" range="0 40" armature=".002"/>{LIMB}
+          <joint name="wrist" type="ball" pos=".01 0 0" damping=".02" stiffness=".3" range="0 40" armature=".002"/>
+          {LIMB}
         </body>
       </body>
     </body>
@@ -106,7 +107,8 @@ def test_joints_tendons_and_actuators(xml):
 def test_every_shape_on_a_sloping_floor_with_every_condim(options):
     surfaces = ['condim="1" priority="1"', 'condim="3" friction="1.5"', 'condim="4" margin=".004"', 'condim="6"']
     bodies = "".join(
-        f'<body pos="{number * 0.3} 0 .08"><freejoint/><geom name="{name}" {shape} contype="0" {surfaces[number % 4]}/></body>'
+        f'<body pos="{number * 0.3} 0 .08"><freejoint/>'
+        f'<geom name="{name}" {shape} contype="0" {surfaces[number % 4]}/></body>'
         for number, (name, shape) in enumerate(SHAPES.items())
     )
     speeds, _, contacts = errors_of(
