@@ -33,3 +33,28 @@ def everything(folder):
     parents = ["base", *shapes]
     joints = (joint(parent, kind, kind) for parent, kind in zip(parents, shapes, strict=False))
     return urdf(folder, link("base"), *(link(*each) for each in shapes.items()), *joints)
+
+
+# A floor below zero, an object that comes before the robot, and actuators that are not in their joints' order.
+SCENE = """<option timestep=".004"/><default><geom mass="1"/><joint axis="0 1 0" damping=".1"/></default>
+<worldbody><geom type="plane" size="0 0 1" pos="0 0 -.5"/><camera name="above" pos="0 0 2"/>
+<body name="ball" pos="1 0 0"><freejoint/><geom size=".1" rgba="1 0 0 1"/></body>
+<body name="trunk"><freejoint/><geom type="box" size=".2 .1 .1" mass="2" rgba="0 1 0 1"/>
+<body name="left" pos="0 .1 0"><joint name="left"/><geom type="capsule" size=".03" fromto="0 0 0 .3 0 0"/></body>
+<body name="right" pos="0 -.1 0"><joint name="right"/><geom type="capsule" size=".03" fromto="0 0 0 .3 0 0"/></body>
+<body name="tail" pos="-.2 0 0"><joint name="tail"/><geom size=".05"/></body></body></worldbody>
+<actuator><position name="right_servo" joint="right" kp="9" forcerange="-4 4"/>
+<motor joint="left" gear="3" ctrlrange="-2 2"/></actuator><sensor><actuatorfrc actuator="right_servo"/></sensor>
+<keyframe><key qpos="1 0 -.4 1 0 0 0  0 0 -.2 1 0 0 0  .1 -.2 0" qvel="-2 0 0 0 0 0  .1 0 0 0 0 1  1 0 0"
+ctrl="-.2 .5"/></keyframe>"""
+
+
+def mjcf(folder, inside):
+    (folder / "toy.xml").write_text(f"<mujoco>{inside}</mujoco>")
+    return folder / "toy.xml"
+
+
+def play(robot, commands, steps):
+    """The state in the real simulator after holding the commands."""
+    with robot.worlds(1, "stock") as worlds:
+        return [worlds.step(commands) for _ in range(steps)][-1]
