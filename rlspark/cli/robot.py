@@ -11,8 +11,8 @@ from rlspark.core.errors import unknown_name
 if TYPE_CHECKING:
     from rlspark.robots.robot import Robot
 
-# A policy does not notice less than these, in the units of a velocity and in metres.
-_CLOSE_VELOCITY, _CLOSE_HEIGHT = 0.01, 0.01
+# A policy does not notice less than these: the median and the 99th percentile of a velocity's error, and metres.
+_CLOSE_VELOCITIES, _CLOSE_HEIGHT = (0.01, 1.0), 0.01
 
 
 def add_parser(subparsers: Any) -> None:
@@ -109,7 +109,7 @@ def _compare(robot: "Robot", simulator: str, steps: int) -> bool:
     print(f"Difference after one step, over {steps:,} steps ({errors.touching.mean():.0%} with a contact):")
     for name, values in {"positions": errors.positions, "velocities": errors.velocities}.items():
         print(f"  {name:11} median {np.median(values):.1e}, 99th percentile {np.quantile(values, 0.99):.1e}")
-    agrees = bool(np.median(errors.velocities) < _CLOSE_VELOCITY)
+    agrees = bool((np.quantile(errors.velocities, (0.5, 0.99)) < _CLOSE_VELOCITIES).all())
     with robot.worlds(1, "compiled") as compiled, robot.worlds(1, "stock") as stock:
         if robot.is_floating:
             ours, theirs = map(comparison.resting_height, (compiled, stock))
