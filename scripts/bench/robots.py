@@ -1,5 +1,6 @@
 """Three URDF robots on both engines: `python -m scripts.bench.robots` prints the errors of one step."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,9 +27,9 @@ def robot_named(name: str) -> Robot:
     return {"A1": Walk, "KUKA": Reach}[name].robot
 
 
-def errors(name: str, steps: int) -> comparison.StepErrors:
+def errors(name: str, steps: int, simulator: str = "mujoco") -> comparison.StepErrors:
     """A1 trots under a trained policy, and the others sway about their start pose."""
-    robot = robot_named(name)
+    robot = robot_named(name).with_settings(simulator=simulator)
     return comparison.step_errors(
         robot, steps, _trotting() if name == "A1" else lambda _, n: comparison.sine_commands(robot, n)
     )
@@ -88,6 +89,6 @@ def a1_pybullet_alone(steps: int) -> float:
 
 if __name__ == "__main__":
     for each in ("A1", "Laikago", "KUKA"):
-        found = errors(each, 1000)
+        found = errors(each, 1000, *sys.argv[1:])
         figures = (f"{np.median(values):.0e} / {np.quantile(values, 0.99):.0e}" for values in found[:2])
         print(each, *figures, f"{found.touching.mean():.0%} in contact", sep=" | ")

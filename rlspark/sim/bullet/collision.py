@@ -4,10 +4,9 @@ Shapes are rows of a table that one loop runs over, so the code does not grow wi
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from rlspark.sim.algebra import UP, ZERO, join, norm
 from rlspark.sim.bullet.kinematics import Kinematics
@@ -16,6 +15,7 @@ from rlspark.sim.bullet.model import Model
 from rlspark.sim.bullet.state import MANIFOLD_POINTS, State
 from rlspark.sim.compiler import (
     Condition,
+    Constants,
     Index,
     Scalar,
     Table,
@@ -36,8 +36,7 @@ from rlspark.sim.compiler import (
 )
 
 _NO_CONTACT = join(0.0, 0.0, 0.0, -1.0, ZERO, ZERO, UP)
-# The compiler looks up only integers, so lengths are looked up as multiples of this many metres.
-_GRAIN = 2.0**-26
+_MOST_UNROLLED = 32
 _MAX_FRICTION = 10.0
 
 
@@ -125,18 +124,29 @@ def collide(model: Model, state: State, kinematics: Kinematics, floor_friction: 
 
 
 def _place_shapes(model: Model, kinematics: Kinematics) -> Table:
-    rows = []
-    for shape in model.shapes:
-        frame, radius = kinematics.frames[shape.link], shape.bounds[2]
-        start, end = (frame.position + frame.rotation @ vector(*point) for point in shape.bounds[:2])
-        reach = radius + shape.threshold
+    """The rows that `_Shape.load` reads. A few shapes get code of their own, in which zeros drop out."""
+
+    def placed(constants: Vector, position: Vector, rotation: Vector) -> Vector:
+        start, end = (position + rotation @ point for point in constants[4:].reshape(2, 3))
+        reach = constants[1] + constants[2]
         low, high = vector(*map(minimum, start, end)) - reach, vector(*map(maximum, start, end)) + reach
-        constants = shape.link, radius, shape.threshold, model.links[shape.link].friction
-        box = (low, high) if model.pairs else (ZERO, ZERO)
-        rows.append(join(*constants, start, end, frame.position, frame.rotation, *box))
-    shapes = Table(len(rows[0]), len(rows))
-    for number, row in enumerate(rows):
-        shapes.store(row, number)
+        return join(constants[:4], start, end, position, rotation, *((low, high) if model.pairs else (ZERO, ZERO)))
+
+    links, shapes = [shape.link for shape in model.shapes], Table(28, len(model.shapes))
+    rows = [
+        vector(each.link, each.bounds[2], each.threshold, model.links[each.link].friction, *chain(*each.bounds[:2]))
+        for each in model.shapes
+    ]
+    if len(rows) <= _MOST_UNROLLED:
+        for number, (row, link) in enumerate(zip(rows, links, strict=True)):
+            shapes.store(placed(row, kinematics.frames[link].position, kinematics.frames[link].rotation), number)
+        return shapes
+    frames = Table(12, len(model.links))
+    for link in sorted(set(links)):
+        frames.store(join(kinematics.frames[link].position, kinematics.frames[link].rotation), link)
+    with loop(len(rows)) as index:
+        frame = frames.load(lookup(links, index))
+        shapes.store(placed(Constants(rows).row(index), frame[:3], frame[3:].reshape(3, 3)), index)
     return shapes
 
 
@@ -166,24 +176,21 @@ def _collide_with_floor(
 
 def _lowest_point(model: Model, shape: _Shape, number: Index) -> Vector:
     """Of the shape itself, and not of its bounding capsule. Of vertices that tie, the first counts."""
-
-    def length(lengths: Iterable[float], index: Index) -> Scalar:
-        return lookup([round(each / _GRAIN) for each in lengths], index).value * _GRAIN
-
     counts = [len(each.vertices) for each in model.shapes]
     vertices = [vertex for each in model.shapes for vertex in each.vertices]
     best = variable(math.inf, *ZERO)
     with loop(lookup(counts, number)) as turn:
         index = lookup(list(accumulate(counts, initial=0)), number) + turn
-        vertex = vector(*(length(column, index) for column in zip(*vertices, strict=True)))
+        vertex = Constants(vertices).row(index)
         height = shape.rotation[2] @ vertex
         best.store(select(height < best[0], join(height, vertex), best.load()))
-    point = shape.to_world(best.load()[1:]) - UP * length((each.radius for each in model.shapes), number)
+    radius, rim = Constants([(each.radius, each.rim) for each in model.shapes]).row(number)
+    point = shape.to_world(best.load()[1:]) - UP * radius
     if not any(each.rim for each in model.shapes):
         return join(point)
     axis = shape.end - shape.start
     uphill = UP * (axis @ axis) - axis * axis[2]
-    return join(point - uphill * (length((each.rim for each in model.shapes), number) / maximum(norm(uphill), 1e-12)))
+    return join(point - uphill * (rim / maximum(norm(uphill), 1e-12)))
 
 
 def _collide_pair(state: State, shapes: Table, first: Index, second: Index, number: Index, contacts: Contacts) -> None:

@@ -60,10 +60,11 @@ class JointForces:
         self._damping = model.dof_damping[dofs]
         self.armatures = model.dof_armature[dofs]
 
-        self._inverse_inertias = _inverse_inertias(description)[:, dofs][:, :, dofs]
-        self.bare_inertias = np.maximum(1 / self._inverse_inertias[0].diagonal() - self.armatures, 1e-30)
+        inverse_inertias = _inverse_inertias(description)
+        self._inertias = 1 / inverse_inertias[0].diagonal()[dofs]
+        self.bare_inertias = np.maximum(self._inertias - self.armatures, 1e-30)
         self._substep_seconds = model.opt.timestep
-        self.pieces, self.least_stable = self._divide()
+        self.pieces, self.least_stable = self._divide(model, inverse_inertias)
 
     @property
     def key(self) -> str:
@@ -99,7 +100,7 @@ class JointForces:
         forces = clip(forces, *self._force_range)
 
         strengths = np.append(variation.motor_strength, 1.0)[self._first_actuators]
-        bounds = (np.where(np.isfinite(bound), np.nan_to_num(bound) * strengths, bound) for bound in self._joint_range)
+        bounds = self._joint_range * np.where(np.isinf(self._joint_range), 1.0, strengths)
         motors = clip(self._moments.T @ (forces * variation.motor_strength), *bounds)
         damping = self._damping * self.for_every_joint(variation.damping_scale)
         return Forces(motors, self._stiffness * (self._rest - positions) - damping * speeds, forces[governed] + momenta)
@@ -121,27 +122,29 @@ class JointForces:
         damping[:, self.robot_joints] *= variation.damping_scale
         damping -= (variation.kd_scale * self._biases[:, 2]) @ squares
         heaviest = np.hstack([variation.mass_scale, variation.armature_scale * self.armatures.any()]).max(axis=1)
-        inertias = heaviest[:, None] / self._inverse_inertias[0].diagonal()
+        inertias = heaviest[:, None] * self._inertias
         if (damping * seconds / 2 + stiffness * seconds**2 / 4 > inertias).any():
             raise InputError(
                 "With these mass_scale, kp_scale, kd_scale and damping_scale, a joint would shake in PyBullet. "
                 'Shorten the timestep, narrow them, or use simulator="mujoco".'
             )
 
-    def _divide(self) -> tuple[int, int]:
+    def _divide(self, model: mujoco.MjModel, inverse_inertias: Array) -> tuple[int, int]:
         """Semi-implicit Euler is stable while M - h D / 2 - h² K / 4 is positive definite."""
-        if not len(self.joints):
+        if not model.nv:
             return 1, -1
-        stiffness = np.diag(self._stiffness) - self._moments.T * self._biases[:, 1] @ self._moments
-        damping = np.diag(self._damping) - self._moments.T * self._biases[:, 2] @ self._moments
-        roots = np.linalg.cholesky(self._inverse_inertias)
+        to_dofs = np.eye(model.nv)[model.jnt_dofadr[self.joints]]
+        moments = self._moments @ to_dofs
+        stiffness = np.diag(self._stiffness @ to_dofs) - moments.T * self._biases[:, 1] @ moments
+        damping = np.diag(model.dof_damping) - moments.T * self._biases[:, 2] @ moments
+        roots = np.linalg.cholesky(inverse_inertias)
         pieces = 1
         while True:
             seconds = self._substep_seconds / pieces / _STABLE_SHARE
             demand = damping * seconds / 2 + stiffness * seconds**2 / 4
             excess = np.linalg.eigvalsh(roots.mT @ demand @ roots).max()
             if excess <= 1:
-                return pieces, int(self.joints[(self._inverse_inertias[0].diagonal() * demand.diagonal()).argmax()])
+                return pieces, int(model.dof_jntid[(inverse_inertias[0].diagonal() * demand.diagonal()).argmax()])
             pieces = math.ceil(pieces * math.sqrt(excess))
 
 

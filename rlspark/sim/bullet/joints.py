@@ -24,7 +24,6 @@ from rlspark.sim.tiles import TiledFactor
 
 T = TypeVar("T")
 
-_ERP = 0.2
 _LIMIT_MAX_IMPULSE = 100.0
 # Bullet leaves a deeper violation to a position correction that it never applies to multibodies.
 _LIMIT_MAX_CORRECTED = 0.04
@@ -107,30 +106,31 @@ class JointRows:
 def _rows(model: Model, positions: Vector, friction_scales: Vector) -> list[_Row]:
     """In Bullet's order. It sorts the limits, a motor for each joint and the gears, all under one key."""
     joints, seconds = list(model.joints.values()), model.scene.substep_seconds
+    rate = model.scene.joint_erp / seconds
     rows: list[_Row | None] = []
     rows += [
-        _limit(number, joint.limits, positions[number], seconds) for number, joint in enumerate(joints) if joint.limits
+        _limit(number, joint.limits, positions[number], rate) for number, joint in enumerate(joints) if joint.limits
     ]
     for number, joint in enumerate(joints):
         # Dry friction is a motor of that strength that wants no speed.
         most = joint.friction * seconds * friction_scales[number]
         rows.append(_Row(number, 0.0, -most, most) if joint.friction else None)
-    rows += [_gear(gear, positions, seconds) for gear in model.gears]
+    rows += [_gear(gear, positions, rate) for gear in model.gears]
     return [row for row in _quicksort_equal_keys(rows) if row]
 
 
-def _limit(joint: int, limits: tuple[float, float], position: Scalar, seconds: float) -> _Row:
+def _limit(joint: int, limits: tuple[float, float], position: Scalar, rate: float) -> _Row:
     """Limits act only once the joint has reached one."""
     below, above = position <= limits[0], position >= limits[1]
     violation = select(below, *limits) - position
-    target = select(abs(violation) < _LIMIT_MAX_CORRECTED, violation * (_ERP / seconds), 0.0)
+    target = select(abs(violation) < _LIMIT_MAX_CORRECTED, violation * rate, 0.0)
     least, most = select(above, -_LIMIT_MAX_IMPULSE, 0.0), select(below, _LIMIT_MAX_IMPULSE, 0.0)
     return _Row(joint, target, least, most, is_active=below | above)
 
 
-def _gear(gear: Gear, positions: Vector, seconds: float) -> _Row:
+def _gear(gear: Gear, positions: Vector, rate: float) -> _Row:
     lag = gear.offset + gear.ratio * positions[gear.leader] - positions[gear.follower]
-    target = lag * (_ERP / seconds)
+    target = lag * rate
     return _Row(gear.follower, target, -_ANY_IMPULSE, _ANY_IMPULSE, leader=gear.leader, ratio=gear.ratio)
 
 

@@ -10,7 +10,8 @@ import mujoco
 import numpy as np
 
 from rlspark.core.bullet import Body, import_pybullet, silenced
-from rlspark.sim.bullet.parts import BALL, HINGE, Part, Placement, hull
+from rlspark.sim.bullet.meshes import shrunk_hull, triangles
+from rlspark.sim.bullet.parts import BALL, HINGE, Part, Placement
 from rlspark.sim.simulation import Array
 
 _Geom = mujoco.mjtGeom
@@ -99,6 +100,9 @@ def _add_joint(robot: Element, model: mujoco.MjModel, part: Part, parent: str, c
         lower, upper = model.jnt_range[number] if is_limited else (0, -1)
         effort = model.jnt_actfrcrange[number, 1]
         SubElement(joint, "limit", lower=_text(lower), upper=_text(upper), effort=_text(effort))
+        if kind == "spherical":
+            # The other joints' damping can be varied, and comes with the actuators' forces.
+            SubElement(joint, "dynamics", damping=_text(model.dof_damping[model.jnt_dofadr[number]]))
     _add_origin(joint, part.origin)
 
 
@@ -117,11 +121,11 @@ def _add_shape(shape: Element, model: mujoco.MjModel, part: Part, geom: int, pat
     elif kind == _Geom.mjGEOM_BOX:
         SubElement(geometry, "box", size=_text(2 * size))
     elif kind == _Geom.mjGEOM_MESH:
-        mesh = path.with_name(f"{path.stem}-{model.geom_dataid[geom]}.obj")
-        vertices, triangles = hull(model, geom)
+        mesh = path.with_name(f"{path.stem}-{shape.tag}-{model.geom_dataid[geom]}.obj")
+        vertices, faces = (triangles if shape.tag == "visual" else shrunk_hull)(model, geom)
         with mesh.open("w") as file:
             np.savetxt(file, vertices, "v %.9g %.9g %.9g")
-            np.savetxt(file, triangles + 1, "f %d %d %d")
+            np.savetxt(file, faces + 1, "f %d %d %d")
         SubElement(geometry, "mesh", filename=mesh.name)
     else:
         name = "capsule" if kind == _Geom.mjGEOM_CAPSULE else "cylinder"

@@ -105,6 +105,8 @@ class Scene:
     solver_sweeps: int
     contact_erp: float
     """The share of a penetration that one substep undoes."""
+    joint_erp: float = 0.2
+    """The same for a limit that is passed, or a mimic that lags."""
     floor_height: float = 0.0
     drag: float = 0.0
     """Slows every link, in proportion to its speed and to the square of that."""

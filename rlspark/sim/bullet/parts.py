@@ -114,14 +114,16 @@ def _tree(model: mujoco.MjModel, surfaces: Surfaces, root: int) -> list[Part]:
 def _parts_of(model: mujoco.MjModel, surfaces: Surfaces, body: int, parent: int, before: list[Part]) -> Iterator[Part]:
     joints = np.flatnonzero((model.jnt_bodyid == body) & (model.jnt_type != FREE)).tolist()
     frame = Placement.of(model.body_pos[body] - (before[parent].anchor if before else 0), model.body_quat[body])
+    if (mocap := model.body_mocapid[body]) >= 0:
+        frame = Placement.of(model.key_mpos[0].reshape(-1, 3)[mocap], model.key_mquat[0].reshape(-1, 4)[mocap])
     number = len(before)
     for joint in joints[:-1]:
         anchor = model.jnt_pos[joint]
         yield Part(body, parent, _at_zero(model, frame, joint), anchor, joint)
         frame, parent, number = Placement(-anchor), number, number + 1
 
-    joint = joints[-1] if joints else None
-    anchor = model.jnt_pos[joint] if joints else np.zeros(3)
+    last = joints[-1] if joints else None
+    anchor = model.jnt_pos[last] if joints else np.zeros(3)
     mass = float(model.body_mass[body])
     if parent < 0:
         mass = max(mass, _LEAST_BASE_MASS) if model.body_jntnum[body] else 0.0
@@ -129,9 +131,9 @@ def _parts_of(model: mujoco.MjModel, surfaces: Surfaces, body: int, parent: int,
     yield Part(
         body,
         parent,
-        _at_zero(model, frame, joint) if joints else frame,
+        frame if last is None else _at_zero(model, frame, last),
         anchor,
-        joint,
+        last,
         is_main=True,
         inertial=Placement.of(model.body_ipos[body] - anchor, model.body_iquat[body]),
         mass=mass,
@@ -152,15 +154,3 @@ def _at_zero(model: mujoco.MjModel, body_frame: Placement, joint: int) -> Placem
     if model.jnt_type[joint] == HINGE:
         return at_joint.then(Placement.of(np.zeros(3), np.append(np.cos(back / 2), axis * np.sin(back / 2))))
     return at_joint
-
-
-def hull(model: mujoco.MjModel, geom: int) -> tuple[Array, Array]:
-    """The vertices and the triangles of a mesh's convex hull, or of the mesh itself if it is only seen."""
-    mesh = model.geom_dataid[geom]
-    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float)
-    if model.mesh_graphadr[mesh] < 0:
-        return vertices, model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-    corners, faces = model.mesh_graph[model.mesh_graphadr[mesh] :][:2]
-    triangles = model.mesh_graph[model.mesh_graphadr[mesh] + 2 + 3 * corners + 3 * faces :][: 3 * faces]
-    used, triangles = np.unique(triangles, return_inverse=True)
-    return vertices[used], triangles.reshape(-1, 3)

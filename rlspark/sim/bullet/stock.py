@@ -2,13 +2,14 @@
 
 import weakref
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
 from rlspark.core.bullet import import_pybullet
 from rlspark.sim.bullet.camera import Camera
 from rlspark.sim.bullet.parts import Placement
-from rlspark.sim.bullet.world import Blueprint, Setup, World
+from rlspark.sim.bullet.world import Blueprint, Place, Setup, World
 from rlspark.sim.description import Description
 from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
 
@@ -70,8 +71,8 @@ class _Episodes:
     def __init__(self, blueprint: Blueprint, setup: Setup | None) -> None:
         self._blueprint, self._setup, self._pybullet = blueprint, setup, import_pybullet()
         self._links = [blueprint.bodies[body] for body in blueprint.description.links]
-        self._in_links = [place.part.body_placement for place in self._links]
-        self._in_links = [(each.position.tolist(), each.quaternion.tolist()) for each in self._in_links]
+        placements = (place.part.body_placement for place in self._links)
+        self._in_links = [(each.position.tolist(), each.quaternion.tolist()) for each in placements]
         self._joints = [blueprint.joints[joint] for joint in blueprint.forces.joints]
         self._open()
 
@@ -127,7 +128,8 @@ class _Episodes:
             return np.nan
         pybullet, blueprint = self._pybullet, self._blueprint
         for _ in range(blueprint.scene.substeps):
-            forces = blueprint.forces(commands, *self._joint_states(), self._carried, self._variation, _clip)
+            positions, speeds = self._joint_states()
+            forces = blueprint.forces(commands, positions, speeds, self._carried, self._variation, _clip)
             torques, self._carried = forces.motors + forces.passive, forces.carried
             if self.world.rotors:
                 # The solver has less to move across each gear if both sides start out at about the same speed.
@@ -144,7 +146,7 @@ class _Episodes:
         return report
 
     def _vary(self, variation: Variation) -> None:
-        """What stays as it was is not set, so that whatever `setup` has changed holds."""
+        """A mass that stays as it was is not set, so that whatever `setup` has changed holds."""
         blueprint, bodies, model = self._blueprint, self.world.bodies, self._blueprint.model
         for (tree, link, part), scale, old in zip(self._links, variation.mass_scale, self._mass_scale, strict=True):
             if scale != old and part.mass:
@@ -152,25 +154,28 @@ class _Episodes:
                 bodies[tree].changeDynamics(link, mass=part.mass * scale, localInertiaDiagonal=inertia)
         self.world.floor.changeDynamics(-1, lateralFriction=variation.friction.item())
         for tree, link, part in blueprint.places:
-            if part.geoms and not model.body_weldid[part.body] and part.body not in blueprint.description.links:
+            is_scenery = not model.body_weldid[part.body] and part.body not in blueprint.description.links
+            if is_scenery and part.geoms:
                 bodies[tree].changeDynamics(link, lateralFriction=part.surface.friction * variation.friction.item())
-        forces, rotors = blueprint.forces, self.world.rotors
+        self._vary_joints(variation)
+        self._variation, self._mass_scale = variation, variation.mass_scale
+
+    def _vary_joints(self, variation: Variation) -> None:
+        model, forces, rotors = self._blueprint.model, self._blueprint.forces, self.world.rotors
         # Dry friction is a motor that wants no speed. It settles soonest on the heavier side of a gear.
-        brakes = [(bodies[tree], link) for tree, link, _ in self._joints]
+        brakes = [(self.world.bodies[tree], link) for tree, link, _ in self._joints]
         if rotors:
-            armatures = (forces.armatures * forces.for_every_joint(variation.armature_scale))[blueprint.geared]
-            self._rotor_shares = armatures / (armatures + forces.bare_inertias[blueprint.geared])
-            for rotor, (joint, armature) in enumerate(zip(blueprint.geared, armatures, strict=True)):
-                rotors.changeDynamics(rotor, mass=max(armature, 1e-12), localInertiaDiagonal=(1, 1, 1))
-                brakes[joint] = (
-                    (rotors, rotor) if forces.armatures[joint] > forces.bare_inertias[joint] else brakes[joint]
-                )
+            armatures = forces.armatures * forces.for_every_joint(variation.armature_scale)
+            self._rotor_shares = (armatures / (armatures + forces.bare_inertias))[self._blueprint.geared]
+            for rotor, joint in enumerate(self._blueprint.geared):
+                rotors.changeDynamics(rotor, mass=max(armatures[joint], 1e-12), localInertiaDiagonal=(1, 1, 1))
+                if forces.armatures[joint] > forces.bare_inertias[joint]:
+                    brakes[joint] = rotors, rotor
         frictions = model.dof_frictionloss[model.jnt_dofadr[forces.joints]]
         scales = forces.for_every_joint(variation.joint_friction_scale)
         for (body, link), friction, scale in zip(brakes, frictions, scales, strict=True):
             if friction:
                 body.setJointMotorControl2(link, self._pybullet.VELOCITY_CONTROL, force=friction * scale)
-        self._variation, self._mass_scale = variation, variation.mass_scale
 
     def _joint_states(self) -> Array:
         """The positions and the speeds."""
@@ -180,19 +185,31 @@ class _Episodes:
         return states.T
 
     def _report(self, torques: Array, contact_forces: Array) -> Array:
-        frames, bodies, chosen = [], self.world.bodies, self._blueprint.forces.robot_joints
-        for (tree, link, _), in_link in zip(self._links, self._in_links, strict=True):
-            if link < 0:
-                state = *bodies[tree].getBasePositionAndOrientation(), *bodies[tree].getBaseVelocity()
-            else:
-                state = bodies[tree].getLinkState(link, computeLinkVelocity=not frames, computeForwardKinematics=1)
-            frames.append(self._pybullet.multiplyTransforms(*state[:2], *in_link))
-            if len(frames) == 1:
-                linear, angular = state[-2:]
-                linear = linear + np.cross(angular, np.subtract(frames[0][0], state[0]))
+        states = [self._link_state(place) for place in self._links]
+        pairs = zip(states, self._in_links, strict=True)
+        frames = [self._pybullet.multiplyTransforms(*state[:2], *in_link) for state, in_link in pairs]
+        centre, _, linear, angular = states[0]
+        chosen = self._blueprint.forces.robot_joints
         positions, speeds = self._joint_states()[:, chosen]
-        report = Report(positions, speeds, linear, angular, torques[chosen], *zip(*frames, strict=True), contact_forces)
+        report = Report(
+            joint_positions=positions,
+            joint_velocities=speeds,
+            base_velocity=linear + np.cross(angular, np.subtract(frames[0][0], centre)),
+            base_angular_velocity=angular,
+            torques=torques[chosen],
+            link_positions=np.array([position for position, _ in frames]),
+            link_orientations=np.array([orientation for _, orientation in frames]),
+            contact_forces=contact_forces,
+        )
         return np.concatenate(report, axis=None)
+
+    def _link_state(self, place: Place) -> tuple[Any, ...]:
+        """The position, the orientation and the two velocities of its centre of mass."""
+        body = self.world.bodies[place.tree]
+        if place.link < 0:
+            return *body.getBasePositionAndOrientation(), *body.getBaseVelocity()
+        state = body.getLinkState(place.link, computeLinkVelocity=1, computeForwardKinematics=1)
+        return *state[:2], *state[6:]
 
     def _contact_forces(self) -> Array:
         # The last row takes the forces on all that is not the robot.

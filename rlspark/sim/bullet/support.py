@@ -18,12 +18,11 @@ from rlspark.sim.simulation import Array
 MAX_LINKS = 128
 MAX_JOINTS = 121
 MAX_PIECES = 200
-MAX_ARMATURE_RATIO = 100_000
+MAX_ARMATURE_RATIO = 10_000
 
 MAX_SHAPES = 256
 MAX_PAIRS = 4096
 MAX_VERTICES = 100_000
-MAX_METRES = 30
 
 _Geom, _Disable = mujoco.mjtGeom, mujoco.mjtDisableBit
 _TENDON_FORCES = (
@@ -41,6 +40,11 @@ def why_not_simulated(description: Description) -> str | None:
         for name, count, limit in (("joints", joints, MAX_JOINTS), ("links", len(parts), MAX_LINKS)):
             if count > limit:
                 return f"it has {count:,} {name}, and PyBullet's limit is {limit}"
+    for first, second in _jammed(description):
+        return (
+            f"links {first} and {second} overlap across their own joint, where PyBullet's rigid contacts would fling "
+            f"them. Give exclude_collisions=[({first!r}, {second!r})]"
+        )
     forces = JointForces(description)
     if forces.pieces > MAX_PIECES:
         return (
@@ -74,12 +78,23 @@ def why_not_compiled(description: Description) -> str | None:
             return f"it has {count:,} {name}, and the limit is {limit:,}"
     paired = {number for pair in model.pairs for number in pair}
     for number, shape in enumerate(model.shapes):
-        name = source.body(parts[shape.link].body).name
         if number in paired and not shape.is_capsule:
+            name = source.body(parts[shape.link].body).name
             return f"self-collision takes only spheres and capsules, and link {name} has others"
-        if np.abs(shape.vertices).max() > MAX_METRES:
-            return f"link {name} reaches over {MAX_METRES} m, as if its mesh were in millimetres"
     return None
+
+
+def _jammed(description: Description) -> Iterator[list[str]]:
+    """The names of each link and its parent that collide at the start."""
+    model, data = description.model, mujoco.MjData(description.model)
+    data.qpos[:] = description.start_qpos
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    for bodies in np.sort(model.geom_bodyid[data.contact.geom[data.contact.dist < 0]]).tolist():
+        parent, child = model.body_weldid[bodies]
+        is_one_tree = model.body_rootid[bodies[0]] == model.body_rootid[bodies[1]]
+        if is_one_tree and model.body_weldid[model.body_parentid[child]] == parent:
+            yield [model.body(body).name for body in bodies]
 
 
 def _lacking(model: mujoco.MjModel, surfaces: Surfaces) -> Iterator[str]:
@@ -108,8 +123,7 @@ def _features(model: mujoco.MjModel, surfaces: Surfaces) -> dict[str, dict[str, 
         is_level = Placement.of(np.zeros(3), model.geom_quat[floor]).rotation[2, 2] > 1 - 1e-12
         is_odd_plane[floor] = not is_level or model.geom_bodyid[floor] != 0
     dofs, has_several_axes = model.jnt_dofadr, np.isin(model.jnt_type, [FREE, BALL])
-    resists = model.dof_armature[dofs] + model.dof_damping[dofs] + model.dof_frictionloss[dofs] + model.jnt_stiffness
-    resists += model.jnt_limited
+    resists = model.dof_armature[dofs] + model.dof_frictionloss[dofs] + model.jnt_stiffness + model.jnt_limited
     tendon_forces = [getattr(model, f"tendon_{name}") for name in _TENDON_FORCES]
     return {
         "body": {"gravity compensation": model.body_gravcomp},
@@ -122,7 +136,8 @@ def _features(model: mujoco.MjModel, surfaces: Surfaces) -> dict[str, dict[str, 
         },
         "pair": {"adhesion": model.pair_adhesion},
         "joint": {
-            "limits, springs, damping, friction or armature on a ball or free joint": has_several_axes * resists,
+            "limits, springs, friction or armature on a ball or free joint": has_several_axes * resists,
+            "damping on a free joint": (model.jnt_type == FREE) * model.dof_damping[dofs],
             "polynomial springs or damping": np.hstack([model.jnt_stiffnesspoly, model.dof_dampingpoly[dofs]]),
             "springs that yield": model.jnt_springyield,
         },

@@ -1,5 +1,6 @@
 """Which geoms of a description hit which, and with what friction, by MuJoCo's rules."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import mujoco
@@ -9,7 +10,7 @@ from rlspark.sim.description import Description
 from rlspark.sim.simulation import Array
 
 _Disable = mujoco.mjtDisableBit
-_MIXES = {
+_MIXES: dict[int, Callable[[Array, Array], Array]] = {
     int(mujoco.mjtFricMix.mjFRICMIX_MAX): np.maximum,
     int(mujoco.mjtFricMix.mjFRICMIX_MIN): np.minimum,
     int(mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC): lambda a, b: np.sqrt(a * b),

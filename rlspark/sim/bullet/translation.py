@@ -5,16 +5,15 @@ from itertools import combinations, product
 import mujoco
 import numpy as np
 
+from rlspark.sim.bullet.meshes import MARGIN, shrunk_hull
 from rlspark.sim.bullet.model import THRESHOLD_SHARE, Gear, Joint, Link, Model, Scene, Shape, tidy
-from rlspark.sim.bullet.parts import HINGE, Part, Placement, hull
+from rlspark.sim.bullet.parts import HINGE, Part, Placement
 from rlspark.sim.bullet.surfaces import Surfaces
 from rlspark.sim.description import Description
 from rlspark.sim.simulation import Array
 
-# PyBullet's default, for a substep that is not divided.
-_CONTACT_ERP = 0.08
-# What PyBullet adds around a hull and around a link's shapes, and rounds a cylinder's edges by.
-_MARGIN = 0.001
+# PyBullet's defaults, for a substep that is not divided.
+_CONTACT_ERP, _JOINT_ERP = 0.08, 0.2
 _CORNERS = np.array(list(product((1, -1), repeat=3)))
 _ENDS = np.array([[0, 0, -1], [0, 0, 1]])
 _Geom = mujoco.mjtGeom
@@ -31,6 +30,7 @@ def scene(description: Description, surfaces: Surfaces, pieces: int, solver_iter
         substeps=description.substeps * pieces,
         solver_sweeps=solver_iterations,
         contact_erp=_CONTACT_ERP / pieces,
+        joint_erp=_JOINT_ERP / pieces,
         floor_height=0.0 if surfaces.floor is None else float(model.geom_pos[surfaces.floor, 2]),
     )
 
@@ -54,10 +54,11 @@ def translate(
     pairs = [pair for pair in combinations(owners, 2) if surfaces.hit(*pair)]
     paired = {geom for pair in pairs for geom in pair}
     geoms = [geom for geom in owners if geom in paired or surfaces.hit(geom, surfaces.floor)]
-    thresholds = [_threshold(model, part) if part.geoms else 0.0 for part in parts]
+    outlines = {geom: _outline(model, geom) for geom in owners}
+    thresholds = [_threshold(model, part, outlines) if part.geoms else 0.0 for part in parts]
     shapes = []
     for geom in geoms:
-        link, (points, radius, rim) = owners[geom], _outline(model, geom)
+        link, (points, radius, rim) = owners[geom], outlines[geom]
         position, rotation = parts[link].inertial.inverse().then(parts[link].geom_placement(model, geom))
         vertices = tuple(map(tidy, position + points @ rotation.T))
         shapes.append(Shape(link, vertices, radius, thresholds[link], rim, surfaces.hit(geom, surfaces.floor)))
@@ -113,25 +114,25 @@ def _outline(model: mujoco.MjModel, geom: int) -> tuple[Array, float, float]:
     if kind == _Geom.mjGEOM_CAPSULE:
         return _ENDS * half_length, radius, 0.0
     if kind == _Geom.mjGEOM_CYLINDER:
-        return _ENDS * (half_length - _MARGIN), _MARGIN, radius - _MARGIN
+        return _ENDS * (half_length - MARGIN), MARGIN, radius - MARGIN
     if kind == _Geom.mjGEOM_BOX:
         return _CORNERS * model.geom_size[geom], 0.0, 0.0
-    return hull(model, geom)[0], _MARGIN, 0.0
+    return shrunk_hull(model, geom)[0], MARGIN, 0.0
 
 
-def _threshold(model: mujoco.MjModel, part: Part) -> float:
+def _threshold(model: mujoco.MjModel, part: Part, outlines: dict[int, tuple[Array, float, float]]) -> float:
     """From the box that Bullet puts around the boxes of a link's shapes, in the link's inertial frame."""
     boxes = []
     for geom in part.geoms:
-        points, radius, rim = _outline(model, geom)
+        points, radius, rim = outlines[geom]
         position, rotation = part.inertial.inverse().then(part.geom_placement(model, geom))
         low, high = points.min(axis=0), points.max(axis=0)
-        half = (high - low) / 2 + radius + (rim, rim, 0) + _MARGIN * (model.geom_type[geom] == _Geom.mjGEOM_MESH)
+        half = (high - low) / 2 + radius + (rim, rim, 0) + MARGIN * (model.geom_type[geom] == _Geom.mjGEOM_MESH)
         if model.geom_type[geom] != _Geom.mjGEOM_SPHERE:
             half = np.abs(rotation) @ half
         centre = position + rotation @ (low + high) / 2
         boxes += [centre - half, centre + half]
     is_bare = len(part.geoms) == 1 and np.allclose(position, 0, atol=1e-12) and np.allclose(rotation, np.eye(3))
-    margin = 0 if is_bare else _MARGIN
+    margin = 0 if is_bare else MARGIN
     low, high = np.min(boxes, axis=0) - margin, np.max(boxes, axis=0) + margin
     return THRESHOLD_SHARE * float(np.linalg.norm(high - low) + np.linalg.norm(high + low)) / 2

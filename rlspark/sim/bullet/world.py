@@ -122,6 +122,7 @@ class World:
         pybullet.setPhysicsEngineParameter(
             fixedTimeStep=settings.substep_seconds,
             numSolverIterations=settings.solver_sweeps,
+            erp=settings.joint_erp,
             contactERP=settings.contact_erp,
             deterministicOverlappingPairs=1,
             **on,
