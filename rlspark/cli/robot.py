@@ -9,6 +9,7 @@ from rlspark.cli import shared
 from rlspark.core.errors import unknown_name
 
 if TYPE_CHECKING:
+    from rlspark.robots.comparison import StepErrors
     from rlspark.robots.robot import Robot
 
 # A policy does not notice less than these: the median and the 99th percentile of a velocity's error, and metres.
@@ -49,8 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
         if robot.why_not_compiled:
             print(f"It runs only in {engines.title(robot)} itself, because {robot.why_not_compiled}.")
             return 1
-        _list("The compiled engine approximates", engines.approximations(robot))
-        agrees = _compare(robot, engines.title(robot), arguments.steps)
+        _list("The compiled engine approximates", approximations := engines.approximations(robot))
+        agrees = _compare(robot, engines.title(robot), arguments.steps, bool(approximations))
     finally:
         log.removeFilter(_drop)
     print("The engines agree." if agrees else "The engines differ. Try a shorter timestep, or simpler shapes.")
@@ -99,16 +100,24 @@ def _list(title: str, sentences: list[str]) -> None:
         print(f"{title}:", *items, "", sep="\n")
 
 
-def _compare(robot: "Robot", simulator: str, steps: int) -> bool:
+def _print_errors(where: str, errors: "StepErrors") -> None:
+    import numpy as np
+
+    print(f"Difference after one step, {where}:")
+    for name, values in {"positions": errors.positions, "velocities": errors.velocities}.items():
+        print(f"  {name:11} median {np.median(values):.1e}, 99th percentile {np.quantile(values, 0.99):.1e}")
+
+
+def _compare(robot: "Robot", simulator: str, steps: int, is_approximate: bool) -> bool:
     import numpy as np
 
     from rlspark.robots import comparison
 
     robot = comparison.with_gains(robot)
     errors = comparison.step_errors(robot, steps, lambda _, step: comparison.sine_commands(robot, step))
-    print(f"Difference after one step, over {steps:,} steps ({errors.touching.mean():.0%} with a contact):")
-    for name, values in {"positions": errors.positions, "velocities": errors.velocities}.items():
-        print(f"  {name:11} median {np.median(values):.1e}, 99th percentile {np.quantile(values, 0.99):.1e}")
+    _print_errors(f"over {steps:,} steps ({errors.touching.mean():.0%} with a contact)", errors)
+    if is_approximate and (between_links := comparison.self_contact_errors(robot, steps)):
+        _print_errors(f"in {len(between_links.touching):,} poses where links touch", between_links)
     agrees = bool((np.quantile(errors.velocities, (0.5, 0.99)) < _CLOSE_VELOCITIES).all())
     with robot.worlds(1, "compiled") as compiled, robot.worlds(1, "stock") as stock:
         if robot.is_floating:
@@ -117,5 +126,7 @@ def _compare(robot: "Robot", simulator: str, steps: int) -> bool:
             agrees &= abs(ours - theirs) < _CLOSE_HEIGHT
     with robot.worlds(256, "compiled") as compiled, robot.worlds(4, "stock") as stock:
         fast, slow = map(comparison.steps_a_second, (compiled, stock))
-    print(f"Steps a second on one core: {fast:,.0f} compiled, {slow:,.0f} in {simulator} ({fast / slow:.0f} times)")
+    print(
+        f"Steps a second on one core: {fast:,.0f} compiled, {slow:,.0f} on the stock engine ({fast / slow:.0f} times)"
+    )
     return agrees

@@ -1,9 +1,10 @@
 """Steps a robot on the compiled engine and in the real simulator, side by side."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 
 from rlspark.robots.robot import Robot
@@ -15,6 +16,7 @@ from rlspark.sim.simulation import Array, Pose
 _EPISODE_STEPS = 100
 _SPEEDS = ("joint_velocities", "base_velocity", "base_angular_velocity")
 _DROP_METRES, _DROP_SECONDS = 0.1, 3.0
+_CLEAR_METRES, _TOUCH_METRES, _BISECTIONS = 2.0, 0.002, 12
 
 
 class StepErrors(NamedTuple):
@@ -57,10 +59,53 @@ def step_errors(robot: Robot, steps: int, commands: Callable[[RobotState, int], 
             _follow(compiled, stock, state)
             command = commands(state, step)
             state, other = stock.step(command), compiled.step(command)
-            moved = np.abs(state.link_positions - other.link_positions).max()
-            sped = np.max([np.abs(getattr(state, name) - getattr(other, name)).max(initial=0) for name in _SPEEDS])
-            rows.append((moved, sped, state.contact_forces.any()))
-    return StepErrors(*map(np.array, zip(*rows, strict=True)))
+            rows.append(_errors(state, other))
+    return StepErrors(*np.hstack(rows))
+
+
+def self_contact_errors(robot: Robot, tries: int) -> StepErrors | None:
+    """Of one step from rest in random poses where links just touch. None if no such pose is found."""
+    poses = list(_touching_poses(robot, tries))
+    if not poses:
+        return None
+    start: dict[str, Any] = {"joint_positions": poses}
+    states = []
+    for engine in ("stock", "compiled"):
+        with robot.worlds(len(poses), engine) as worlds:
+            if robot.is_floating:
+                start["base_position"] = worlds.defaults["base_position"] + (0, 0, _CLEAR_METRES)
+            worlds.reset(None, **start)
+            states.append(worlds.step(robot.start_controls))
+    return StepErrors(*_errors(*states))
+
+
+def _errors(real: RobotState, compiled: RobotState) -> Array:
+    """The fields of `StepErrors` for each world."""
+    moved = np.abs(real.link_positions - compiled.link_positions).max(axis=(1, 2))
+    sped = np.abs(np.hstack([getattr(real, name) - getattr(compiled, name) for name in _SPEEDS])).max(axis=1)
+    return np.array([moved, sped, real.contact_forces.any(axis=(1, 2))])
+
+
+def _touching_poses(robot: Robot, tries: int) -> Iterator[Array]:
+    """On the way from the start to a random pose in which links overlap, bisection finds where they meet."""
+    description, rng = robot.description, np.random.default_rng(0)
+    model, data = description.model, mujoco.MjData(description.model)
+    is_link = np.isin(model.geom_bodyid, description.links)
+    data.qpos[:] = description.start_qpos
+
+    def overlaps(pose: Array) -> bool:
+        data.qpos[model.jnt_qposadr[list(description.joints)]] = pose
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        return bool((is_link[data.contact.geom].all(axis=1) & (data.contact.dist < -_TOUCH_METRES)).any())
+
+    limits = np.clip(robot.joint_limits, robot.start_pose - np.pi, robot.start_pose + np.pi)
+    for inside in filter(overlaps, rng.uniform(*limits, (tries, len(robot.joint_names)))):
+        outside = robot.start_pose
+        for _ in range(_BISECTIONS):
+            middle = (inside + outside) / 2
+            inside, outside = (middle, outside) if overlaps(middle) else (inside, middle)
+        yield inside
 
 
 def _follow(compiled: RobotWorlds, stock: RobotWorlds, state: RobotState) -> None:

@@ -139,6 +139,18 @@ def test_check_robot_sees_an_engine_that_differs(toy, capsys, monkeypatch):
     assert "The engines differ" in capsys.readouterr().out
 
 
+def test_an_approximation_is_measured_where_links_touch(tmp_path):
+    box = (
+        '<body><joint type="slide" axis="1 0 0" range="-.1 .1"/><geom type="box" size=".1 .1 .1" pos="{} 0 1"/></body>'
+    )
+    apart, near = (
+        Robot(mjcf(tmp_path, f"<worldbody><body>{box.format(0)}{box.format(x)}</body></worldbody>")) for x in (1, 0.25)
+    )
+    assert comparison.self_contact_errors(apart, 20) is None
+    errors = comparison.self_contact_errors(near, 20)
+    assert 0 < len(errors.touching) < 20 and errors.touching.all() and errors.velocities.max() < 1e-4
+
+
 def test_check_robot_never_agrees_without_joints_or_without_an_engine(tmp_path, capsys):
     for path, words in {urdf(tmp_path, link("box")): "no joints", mjcf(tmp_path, NOSLIP): "noslip"}.items():
         assert main(["check-robot", str(path)]) == 1

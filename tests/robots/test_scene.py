@@ -89,6 +89,13 @@ def test_a_file_gets_our_floor_unless_something_lies_under_it(scenery, masks, he
     assert play(Robot(path), 0, 100).base_position[0, 2] == pytest.approx(height, abs=0.002)
 
 
+def test_our_floor_takes_the_files_default_contact_and_not_its_default_shape(tmp_path):
+    default = '<default><geom type="capsule" size=".03" fromto="0 0 0 .3 0 0" friction=".2"/></default>'
+    robot = Robot(mjcf(tmp_path, f"{default}<worldbody><body><freejoint/><geom/></body></worldbody>"))
+    assert play(robot, 0, 50).base_position[0, 2] == pytest.approx(0.03, abs=0.001)
+    assert robot.description.model.geom("floor").friction[0] == 0.2
+
+
 def test_a_urdf_starts_on_the_floor_with_its_joints_within_their_limits(tmp_path):
     robot = Robot(urdf(tmp_path, link("a", BALL), link("b", None), joint("a", "b")), joint_positions=5)
     state = robot.worlds(1, "stock").reset()

@@ -25,6 +25,7 @@ class Draft:
         links: The robot's bodies, with the base first. The others are the scene's.
         joint_names: The robot's joints that turn or slide.
         repairs: What to tell the user.
+        empty: A spec with MuJoCo's own defaults, for what we add, which would otherwise take the file's.
     """
 
     def __init__(self, files: RobotFiles, visual: bool) -> None:
@@ -32,6 +33,7 @@ class Draft:
         self.file = build_spec(files, visual)
         self.spec = self.file.spec
         self.repairs = list(self.file.repairs)
+        self.empty = mujoco.MjSpec()
         self.compile()
         model = self.model
         roots = _robot_roots(model, model.body(self.file.base).id) if self.is_mjcf else model.body_rootid[1:]

@@ -56,11 +56,13 @@ def _has_floor(draft: Draft, start: Start) -> bool:
 
 
 def _add_floor(draft: Draft) -> Any:
-    """In MJCF it takes the file's defaults, as the plane of a scene that included the file would."""
+    """In MJCF it takes the file's default contact, as the plane of a scene that included the file would."""
     model, is_ours = draft.model, draft.is_robot_geom
-    floor = draft.spec.worldbody.add_geom(type=_PLANE, size=(0, 0, 0.05), pos=(0, 0, 0), quat=(1, 0, 0, 0), group=0)
+    floor = draft.spec.worldbody.add_geom(draft.empty.default, type=_PLANE, size=(0, 0, 0.05))
+    for name in ("friction", "solref", "solimp", "margin", "gap", "priority"):
+        setattr(floor, name, getattr(draft.spec.default.geom, name))
     floor.name = "floor" if draft.spec.geom("floor") is None else "rlspark_floor"
-    floor.condim = max(floor.condim, 3)
+    floor.condim = max(draft.spec.default.geom.condim, 3)
     masks = int(np.bitwise_or.reduce((model.geom_contype | model.geom_conaffinity)[is_ours]))
     floor.contype = floor.conaffinity = 1 if masks & 1 or not masks else masks
     if draft.is_visual:

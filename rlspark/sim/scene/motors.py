@@ -30,9 +30,8 @@ def add_motors(draft: Draft, settings: SceneSettings) -> None:
     drives = _take_actuators(draft) if draft.model.nu else _drives_on_joints(draft)
     kp, kd = (_gains(draft, drives, name, getattr(settings, name) or 0.0) for name in ("kp", "kd"))
     for drive, stiffness, damping in zip(drives, kp, kd, strict=True):
-        actuator = draft.spec.add_actuator()
+        actuator = draft.spec.add_actuator(draft.empty.default)
         actuator.name, actuator.trntype, actuator.target = drive.target, drive.kind, drive.target
-        _make_plain(actuator)
         is_limited = bool(np.isfinite(drive.forces).all())
         if is_limited:
             actuator.forcelimited, actuator.forcerange = True, drive.forces
@@ -41,17 +40,6 @@ def add_motors(draft: Draft, settings: SceneSettings) -> None:
             actuator.gainprm[0], actuator.biasprm[1:3] = stiffness, (-stiffness, -damping)
         elif is_limited:
             actuator.ctrllimited, actuator.ctrlrange = True, drive.forces
-
-
-def _make_plain(actuator: mujoco.MjsActuator) -> None:
-    """Undoes the file's defaults, which a new actuator inherits."""
-    plain = mujoco.MjSpec().add_actuator()
-    for name in (
-        "gaintype", "gainprm", "biastype", "biasprm", "dyntype", "dynprm", "gear", "ctrlspec", "inheritrange",
-        "actdim", "actrange", "ctrlrange", "forcerange", "armature", "damping", "delay", "nsample", "group",
-    ):  # fmt: skip
-        setattr(actuator, name, getattr(plain, name))
-    actuator.ctrllimited = actuator.forcelimited = actuator.actlimited = False
 
 
 def _drives_on_joints(draft: Draft) -> list[_Drive]:
