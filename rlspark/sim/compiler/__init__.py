@@ -6,7 +6,7 @@ or a loop masks the stores of the lanes that do not take it, and so no lane can 
 """
 
 from rlspark.sim.compiler.constants import Constants
-from rlspark.sim.compiler.control import loop, repeat, when, when_equal, where, while_any
+from rlspark.sim.compiler.control import cases, loop, repeat, when, when_equal, where, while_any
 from rlspark.sim.compiler.functions import atan2, clip, polynomial, power, sin_cos, tanh
 from rlspark.sim.compiler.kernel import Kernel, native_width
 from rlspark.sim.compiler.memory import Buffer, Integers, Memory, Rows, Table, scratch, variable
@@ -40,6 +40,7 @@ __all__ = [
     "Value",
     "Vector",
     "atan2",
+    "cases",
     "clip",
     "equal",
     "lane_number",

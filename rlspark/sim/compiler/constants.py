@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspark.sim.compiler.values import Index, Scalar, Vector, compute, select, vector
+from rlspark.sim.compiler.program import current
+from rlspark.sim.compiler.values import Index, Scalar, Value, Vector, compute, select, vector
 
 
 class Constants:
@@ -23,9 +24,10 @@ class Constants:
         return self._read("gather", compute("to_offsets", safe, self.values.shape[1]))
 
     def _read(self, operation: str, start: Scalar) -> Vector:
+        """Each call loads afresh, so that a branch pays for what only it uses."""
         return vector(
             *(
-                first if self._is_same[column] else compute(operation, self, start, column)
+                first if self._is_same[column] else current().append(Value, operation, self, start, column)
                 for column, first in enumerate(self.values[0].tolist())
             )
         )

@@ -1,10 +1,13 @@
 """Branches and loops, as `with` blocks. Only what a block stores outlives it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 from rlspark.sim.compiler.program import Node, current
-from rlspark.sim.compiler.values import Condition, Index, Scalar
+from rlspark.sim.compiler.values import Condition, Index, Scalar, lookup
+
+Choice = TypeVar("Choice", bound=Hashable)
 
 
 @contextmanager
@@ -34,6 +37,15 @@ def when_equal(index: Index, other: int | Index) -> Iterator[None]:
     program = current()
     with program.inside(program.append(Node, "if_equal", index, other)):
         yield
+
+
+def cases(choices: Sequence[Choice], index: Index) -> Iterator[Choice]:
+    """A switch on `choices[index]`. The body of a `for` over it is traced once for each different choice."""
+    different = list(dict.fromkeys(choices))
+    chosen = lookup([different.index(choice) for choice in choices], index)
+    for number, choice in enumerate(different):
+        with when_equal(chosen, number):
+            yield choice
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from rlspark.sim.compiler import Condition, Scalar, Vector, clip, maximum, minim
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.kinematics import Jacobian, Kinematics, combined, rate
 from rlspark.sim.mujoco.lengths import Length, joint_length, tendon_length
-from rlspark.sim.mujoco.model import BALL, addresses, is_disabled, known, known_rotation
+from rlspark.sim.mujoco.model import BALL, addresses, is_disabled, known, known_rotation, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
 
@@ -57,7 +57,7 @@ def actuate(
         # A force that is held at a limit does not change with speed.
         actuation.dampers.append(Damper(select(is_free, -by_speed, 0.0) * strengths[actuator], length.jacobian))
     drivers = first_actuators(model)
-    for joint in np.flatnonzero(model.jnt_actfrclimited):
+    for joint in nonzero(model.jnt_actfrclimited):
         _, dof = addresses(model, joint)
         limits = known(model.jnt_actfrcrange[joint]) * (strengths[drivers[joint]] if joint in drivers else 1.0)
         actuation.forces[dof], is_free = _limited(actuation.forces[dof], *limits)
@@ -95,7 +95,7 @@ def _coefficients(model: mujoco.MjModel, parameters: Parameters, actuator: int, 
     holds_position, holds_speed = (kinds[actuator] for kinds in servo_kinds(model))
     kp = parameters.memory["kp_scale"][actuator] if holds_position else 1.0
     kd = parameters.memory["kd_scale"][actuator]
-    return gain * (kd if holds_speed else kp) * command + bias * vector(kp, kp, kd)
+    return join(gain * ((kd if holds_speed else kp) * command) + bias * vector(kp, kp, kd))
 
 
 def _limited(force: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Condition]:

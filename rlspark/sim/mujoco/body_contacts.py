@@ -7,13 +7,12 @@ from functools import reduce
 import mujoco
 import numpy as np
 
-from rlspark.sim.algebra import cross, join
+from rlspark.sim.algebra import join, point_velocity
 from rlspark.sim.compiler import (
     Constants,
     Index,
     Memory,
     Scalar,
-    Table,
     Vector,
     loop,
     scratch,
@@ -25,7 +24,7 @@ from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Motion
 from rlspark.sim.mujoco.contacts import Contact, ContactList
-from rlspark.sim.mujoco.kinematics import Kinematics
+from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics
 from rlspark.sim.tiles import TILE, TiledMatrix, tile_count
 
 MAX_BODY_CONTACTS = 256
@@ -77,26 +76,29 @@ class BodyContacts(ContactList):
     def find_jacobians(self, kinematics: Kinematics, origin: Vector) -> None:
         """A degree of freedom moves a contact if it moves just one of the two bodies."""
         tree, padding = kinematics.tree, self._tiles * TILE - self._model.nv
-        moved = [tree.subtrees[body] for body in tree.dof_bodies] + [range(0)] * padding
-        spans = Constants([[span.start, span.stop] for span in moved])
+        moved = Constants(
+            [[tree.subtrees[body].start, tree.subtrees[body].stop] for body in tree.dof_bodies] + [[0, 0]] * padding
+        )
         with when(self.count > 0, masked=False):
-            motions = Table(9, len(moved))
-            for dof in range(len(moved)):
-                real = min(dof, self._model.nv - 1)
-                motions.store(
-                    join(kinematics.motions[real], kinematics.frames[tree.dof_bodies[real]].origin - origin), dof
-                )
+            motions = scratch(6, self._tiles * TILE)
+            for dof, (body, motion) in enumerate(zip(tree.dof_bodies, kinematics.motions, strict=True)):
+                about_origin = point_velocity(motion, origin - kinematics.frames[body].origin)
+                motions.store(join(motion[:3], about_origin), dof)
+            for dof in range(self._model.nv, motions.rows):
+                motions.store(AT_REST, dof)
             for contact in self:
                 with loop(self._tiles) as tile:
-                    columns = []
-                    for dof in (tile * TILE + step for step in range(TILE)):
-                        (start, stop), motion = spans.row(dof), motions.load(dof)
-                        first, second = (select((body >= start) & (body < stop), 1.0, 0.0) for body in contact.bodies)
-                        about_origin = join(motion[:3], motion[3:6] - cross(motion[:3], motion[6:]))
-                        columns.append(contact.along(about_origin) * (second - first))
+                    dofs = [tile * TILE + step for step in range(TILE)]
+                    columns = [contact.along(motions.load(dof)) * _way(contact.bodies, *moved.row(dof)) for dof in dofs]
                     self._jacobians.store(join(*columns), contact.first_tile + tile)
 
     def __iter__(self) -> Iterator[BodyContact]:
         with loop(self._length[0]) as row:
             fields, bodies = self._read(row)
             yield BodyContact(**fields, bodies=bodies, jacobian=self._jacobians, first_tile=row * self._tiles)
+
+
+def _way(bodies: Vector, start: Scalar, stop: Scalar) -> Scalar:
+    """1 if only the second body is in a range of numbers, -1 if only the first is, and else 0."""
+    first, second = (select((body >= start) & (body < stop), 1.0, 0.0) for body in bodies)
+    return second - first

@@ -70,7 +70,7 @@ class Response(NamedTuple):
 
     @property
     def hessian(self) -> Vector:
-        return symmetric(sum(np.outer(direction * weight, direction) for weight, direction in self.curvatures))
+        return symmetric(np.sum([np.outer(direction * weight, direction) for weight, direction in self.curvatures], 0))
 
 
 def two_sided(curvature: Scalar, residual: Vector) -> Response:

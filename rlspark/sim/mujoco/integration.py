@@ -6,7 +6,7 @@ from rlspark.sim.algebra import IDENTITY, cross, join, quaternion_rotation, turn
 from rlspark.sim.compiler import Value, Vector, vector
 from rlspark.sim.dynamics import add_outer
 from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics, rate
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, is_implicit
+from rlspark.sim.mujoco.model import BALL, FREE, addresses, is_implicit, nonzero
 from rlspark.sim.mujoco.quadratic import Quadratic
 from rlspark.sim.mujoco.smooth import Smooth
 
@@ -14,11 +14,11 @@ from rlspark.sim.mujoco.smooth import Smooth
 def next_speeds(smooth: Smooth, accelerations: Vector) -> Vector:
     model, tree = smooth.model, smooth.kinematics.tree
     accelerations = accelerations - _lost_to_dampers(smooth, accelerations)
-    for joint in np.flatnonzero(model.jnt_type == FREE) if is_implicit(model) else ():
+    for joint in nonzero(model.jnt_type == FREE) if is_implicit(model) else ():
         body, (_, dof) = model.jnt_bodyid[joint], addresses(model, joint)
         if not any(tree.own_dofs[other] for other in tree.subtrees[body][1:]):
             accelerations[dof : dof + 6] = _tumbling(smooth, body, accelerations[dof : dof + 6])
-    return smooth.kinematics.speeds + accelerations * model.opt.timestep
+    return join(smooth.kinematics.speeds + accelerations * model.opt.timestep)
 
 
 def _lost_to_dampers(smooth: Smooth, accelerations: Vector) -> Vector:

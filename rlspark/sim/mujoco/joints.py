@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import mujoco
-import numpy as np
 
 from rlspark.sim.algebra import IDENTITY, force_at, norm, rotation_vector
 from rlspark.sim.compiler import Scalar, Vector, maximum, minimum, polynomial, scratch, select, vector
@@ -13,7 +12,7 @@ from rlspark.sim.mujoco.constraints import Constraint, Motion, Slot
 from rlspark.sim.mujoco.costs import Response, Softness, bounded, one_sided, two_sided
 from rlspark.sim.mujoco.kinematics import Jacobian, Kinematics, combined, rate
 from rlspark.sim.mujoco.lengths import Length, joint_length, tendon_length
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, known
+from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 
 
@@ -45,7 +44,7 @@ def _constraint(
 
 def _equalities(kinematics: Kinematics) -> Iterator[JointConstraint]:
     model = kinematics.model
-    for equality in np.flatnonzero(model.eq_active0):
+    for equality in nonzero(model.eq_active0):
         softness = Softness.of(model, model.eq_solref[equality], model.eq_solimp[equality])
         if model.eq_type[equality] == mujoco.mjtEq.mjEQ_CONNECT:
             yield from _connection(kinematics, equality, softness)
@@ -108,10 +107,10 @@ def _frictions(kinematics: Kinematics, parameters: Parameters) -> Iterator[Joint
         curvature, _ = softness.at(0.0, invweight)
         return _constraint(partial(bounded, curvature, most), jacobian, softness, 0.0, invweight)
 
-    for dof in np.flatnonzero(model.dof_frictionloss).tolist():
+    for dof in nonzero(model.dof_frictionloss):
         softness = Softness.of(model, model.dof_solref[dof], model.dof_solimp[dof])
         yield friction({dof: 1.0}, parameters.friction_loss(dof), softness, float(model.dof_invweight0[dof]))
-    for tendon in np.flatnonzero(model.tendon_frictionloss):
+    for tendon in nonzero(model.tendon_frictionloss):
         softness = Softness.of(model, model.tendon_solref_fri[tendon], model.tendon_solimp_fri[tendon])
         most, invweight = float(model.tendon_frictionloss[tendon]), float(model.tendon_invweight0[tendon])
         yield friction(tendon_length(kinematics, tendon).jacobian, most, softness, invweight)
@@ -119,14 +118,14 @@ def _frictions(kinematics: Kinematics, parameters: Parameters) -> Iterator[Joint
 
 def _limits(kinematics: Kinematics) -> Iterator[JointConstraint]:
     model = kinematics.model
-    for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type != FREE)):
+    for joint in nonzero(model.jnt_limited & (model.jnt_type != FREE)):
         softness = Softness.of(model, model.jnt_solref[joint], model.jnt_solimp[joint])
         if model.jnt_type[joint] == BALL:
             room = _room_to_turn(kinematics, joint)
         else:
             room = _room(joint_length(kinematics, joint), *model.jnt_range[joint].tolist())
         yield _limit(room, model.jnt_margin[joint], softness, model.dof_invweight0[model.jnt_dofadr[joint]])
-    for tendon in np.flatnonzero(model.tendon_limited):
+    for tendon in nonzero(model.tendon_limited):
         softness = Softness.of(model, model.tendon_solref_lim[tendon], model.tendon_solimp_lim[tendon])
         room = _room(tendon_length(kinematics, tendon), *model.tendon_range[tendon].tolist())
         yield _limit(room, model.tendon_margin[tendon], softness, model.tendon_invweight0[tendon])

@@ -10,11 +10,11 @@ from rlspark.sim.description import Description
 from rlspark.sim.mujoco.actuators import next_loads
 from rlspark.sim.mujoco.collision.convex import NOTE_SIZE
 from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
-from rlspark.sim.mujoco.collision.search import Search
+from rlspark.sim.mujoco.collision.search import Contacts, find_contacts
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
 from rlspark.sim.mujoco.joints import joint_constraints
 from rlspark.sim.mujoco.kinematics import Kinematics
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, known_quaternion, tree_of
+from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, known_quaternion, nonzero, tree_of
 from rlspark.sim.mujoco.newton import MOST_ITERATIONS, Newton
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.smooth import Smooth
@@ -66,16 +66,15 @@ class World:
             smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
             origin = kinematics.frames[self._description.links[0]].origin
-            contacts = Search(kinematics, self._pairs, origin, self._parameters.memory["friction"][0], self._gaps)
+            friction = self._parameters.memory["friction"][0]
+            contacts = find_contacts(kinematics, self._pairs, origin, friction, self._gaps)
             for each in contacts.between:
                 self._overflow[0] = maximum(self._overflow[0], each.count - each.capacity)
-            if self._model.nv:
-                newton = Newton(
-                    smooth, joint_constraints(kinematics, self._parameters), contacts, self.accelerations.load()
-                )
-                self.accelerations.store(newton.solve(self._description.newton_iterations or MOST_ITERATIONS))
-                with when_equal(substep, self._description.substeps - 1):
-                    self._report_forces(contacts)
+            joints = joint_constraints(kinematics, self._parameters)
+            newton = Newton(smooth, joints, contacts, guess=self.accelerations.load())
+            self.accelerations.store(newton.solve(self._description.newton_iterations or MOST_ITERATIONS))
+            with when_equal(substep, self._description.substeps - 1):
+                self._report_forces(contacts)
             self.speeds.store(speeds := next_speeds(smooth, self.accelerations.load()))
             self.positions.store(next_positions(kinematics, speeds))
             if self._loads.columns:
@@ -88,7 +87,7 @@ class World:
     def _first_state(self) -> tuple[Vector, Vector]:
         model, positions = self._model, known(self._description.start_qpos)
         speeds = known(model.key_qvel[0] if model.nkey else np.zeros(model.nv))
-        for joint in np.flatnonzero(np.isin(model.jnt_type, [FREE, BALL])):
+        for joint in nonzero(np.isin(model.jnt_type, [FREE, BALL])):
             (address, dof), skipped = addresses(model, joint), 3 * (model.jnt_type[joint] == FREE)
             orientation = positions[address + skipped :][:4]
             orientation[:] = known_quaternion(orientation / norm(orientation))
@@ -96,7 +95,7 @@ class World:
                 speeds[dof + 3 : dof + 6] = quaternion_rotation(orientation) @ speeds[dof + 3 : dof + 6]
         return positions, speeds
 
-    def _report_forces(self, contacts: Search) -> None:
+    def _report_forces(self, contacts: Contacts) -> None:
         sums = scratch(3, self._model.nbody)
         with loop(sums.rows) as body:
             sums.store(ZERO, body)

@@ -27,6 +27,11 @@ def known_rotation(wxyz: ArrayLike) -> Vector:
     return known(quaternion_rotation(known_quaternion(wxyz)))
 
 
+def nonzero(values: ArrayLike) -> list[int]:
+    """The numbers of the joints, bodies or tendons for which a field is set."""
+    return list(np.flatnonzero(values).tolist())
+
+
 def is_disabled(model: mujoco.MjModel, flag: str) -> bool:
     return bool(model.opt.disableflags & int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}")))
 

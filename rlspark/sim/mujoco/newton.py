@@ -11,7 +11,7 @@ from itertools import chain
 from rlspark.sim.algebra import dot, join
 from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, scratch, select, variable, vector, when, while_any
 from rlspark.sim.dynamics import add_outer
-from rlspark.sim.mujoco.collision.search import Search
+from rlspark.sim.mujoco.collision.search import Contacts
 from rlspark.sim.mujoco.constraints import Constraint, Motion
 from rlspark.sim.mujoco.floor_contacts import FloorSums
 from rlspark.sim.mujoco.joints import JointConstraint
@@ -31,7 +31,7 @@ _FLAT_ENOUGH = 0.1
 
 
 class Newton:
-    def __init__(self, smooth: Smooth, joints: list[JointConstraint], contacts: Search, guess: Vector) -> None:
+    def __init__(self, smooth: Smooth, joints: list[JointConstraint], contacts: Contacts, guess: Vector) -> None:
         self._smooth, self._joints, self._contacts = smooth, joints, contacts
         self._kinematics, self._model = smooth.kinematics, smooth.model
         self._moving = [body for body, dofs in enumerate(self._kinematics.tree.own_dofs) if dofs]
@@ -155,6 +155,5 @@ class Newton:
                 totals.store([0.0, 0.0])
                 for constraint in self._constraints():
                     move = constraint.move.load()
-                    totals.store(
-                        totals.load() + constraint.cost(constraint.residual.load() + move * better).along(move)
-                    )
+                    response = constraint.cost(constraint.residual.load() + move * better)
+                    totals.store(totals.load() + response.along(move))

@@ -51,7 +51,9 @@ class Quadratic:
         step, couplings = self.gradient * 0.0, {}
         from_children: dict[int, list[tuple[Vector, Vector]]] = {body: [] for body in (*carriers, *moving)}
         for body in reversed(moving):
-            force, inertia = map(sum, zip(self.body_terms(body), *from_children[body], strict=True))
+            force, inertia = self.body_terms(body)
+            for child_force, child_inertia in from_children[body]:
+                force, inertia = force + child_force, inertia + child_inertia
             for dof in reversed(tree.own_dofs[body]):
                 momentum = inertia @ motions[dof]
                 pivot = motions[dof] @ momentum + self.hessian[dof, dof]

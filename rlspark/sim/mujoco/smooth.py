@@ -11,7 +11,7 @@ from rlspark.sim.dynamics import Inertia, joint_forces
 from rlspark.sim.mujoco.actuators import Damper, actuate
 from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics, rate
 from rlspark.sim.mujoco.lengths import tendon_length
-from rlspark.sim.mujoco.model import BALL, addresses, gravity, is_disabled, is_implicit, known, known_rotation
+from rlspark.sim.mujoco.model import BALL, addresses, gravity, is_disabled, is_implicit, known, known_rotation, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 
 _MASSLESS = Inertia(0.0, ZERO, np.outer(ZERO, ZERO))
@@ -39,7 +39,7 @@ class Smooth:
         joints = [Damper(parameters.damping(dof), {dof: 1.0}) for dof in range(model.nv)]
         tendons = [
             Damper(float(model.tendon_damping[tendon]), tendon_length(kinematics, tendon).jacobian)
-            for tendon in np.flatnonzero(model.tendon_damping)
+            for tendon in nonzero(model.tendon_damping)
         ]
         for coefficient, jacobian in joints + tendons:
             for dof, entry in jacobian.items():
@@ -52,7 +52,7 @@ class Smooth:
     def _weigh_bodies(self) -> None:
         model, kinematics = self.model, self.kinematics
         carriers = [body for body, dofs in enumerate(kinematics.tree.own_dofs) if dofs]
-        for body in np.flatnonzero(np.isin(model.body_weldid, carriers) & (model.body_mass > 0)).tolist():
+        for body in nonzero(np.isin(model.body_weldid, carriers) & (model.body_mass > 0)):
             carrier = model.body_weldid[body]
             self.inertias[carrier] += self._inertia(body)
             if model.opt.density or model.opt.viscosity:
@@ -76,20 +76,20 @@ class Smooth:
     def _gravity_compensation(self) -> Vector:
         model, kinematics = self.model, self.kinematics
         lifts = [AT_REST] * model.nbody
-        for body in np.flatnonzero(model.body_gravcomp).tolist():
+        for body in nonzero(model.body_gravcomp):
             mass = float(model.body_mass[body] * model.body_gravcomp[body]) * self.parameters.mass_scale(body)
             lifts[body] = force_at(self._centre(body), gravity(model) * -mass)
         return joint_forces(kinematics.tree, kinematics.motions, lifts)
 
     def _add_springs(self) -> None:
         model, positions = self.model, self.kinematics.positions
-        for joint in np.flatnonzero(model.jnt_stiffness):
+        for joint in nonzero(model.jnt_stiffness):
             (address, dof), stiffness = addresses(model, joint), float(model.jnt_stiffness[joint])
             if model.jnt_type[joint] == BALL:
                 self.forces[dof : dof + 3] -= rotation_vector(positions[address : address + 4]) * stiffness
             else:
                 self.forces[dof] -= (positions[address] - float(model.qpos_spring[address])) * stiffness
-        for tendon in np.flatnonzero(model.tendon_stiffness):
+        for tendon in nonzero(model.tendon_stiffness):
             length = tendon_length(self.kinematics, tendon)
             stretch = length.value - clip(length.value, *known(model.tendon_lengthspring[tendon]))
             for dof, entry in length.jacobian.items():

@@ -57,7 +57,7 @@ class StockMujoco(Simulation):
     def step(self, commands: Array) -> Array:
         reports = np.full((len(self._states), self._report_width), np.nan, np.float32)
         self._states[~np.isfinite(commands).all(axis=1)] = np.nan
-        for row in np.flatnonzero(np.isfinite(self._states).all(axis=1)):
+        for row in np.flatnonzero(np.isfinite(self._states).all(axis=1)).tolist():
             self._load(row)
             self._data.ctrl[:] = commands[row]
             if self._advance(row):

@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.description import Description
+from rlspark.sim.mujoco.collision.between import EXACT_COLLIDERS
 from rlspark.sim.mujoco.collision.hulls import MOST_COARSE_VERTICES, coarse_hull
-from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, find_pairs
+from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, find_pairs, types_of
 from rlspark.sim.mujoco.collision.planes import MOST_POINTS
-from rlspark.sim.mujoco.collision.search import EXACT_COLLIDERS, types_of
 from rlspark.sim.mujoco.model import BALL, FREE, is_implicit
 from rlspark.sim.mujoco.varying import has_affine_actuators
 
@@ -97,7 +97,7 @@ def _too_many(counts: dict[str, tuple[int, int]]) -> str | None:
 
 
 def _geoms_of_type(model: mujoco.MjModel, pairs: list[Pair], kind: int) -> list[int]:
-    geoms = np.unique(np.array([pair[:2] for pair in pairs], int))
+    geoms = np.unique(np.array([pair.geoms for pair in pairs], int))
     return list(geoms[model.geom_type[geoms] == kind].tolist())
 
 
@@ -170,7 +170,7 @@ def _actuators(model: mujoco.MjModel) -> Iterator[str]:
 
 
 def _shapes(model: mujoco.MjModel, pairs: list[Pair]) -> Iterator[str]:
-    for kind in sorted(set(model.geom_type[[geom for pair in pairs for geom in pair[:2]]].tolist())):
+    for kind in sorted(set(model.geom_type[[geom for pair in pairs for geom in pair.geoms]].tolist())):
         if kind != PLANE and kind not in MOST_POINTS:
             yield f"{_name(mujoco.mjtGeom(kind)).lower()} geoms"
     if (model.body_treeid[model.geom_bodyid[_geoms_of_type(model, pairs, PLANE)]] >= 0).any():

@@ -10,8 +10,6 @@ from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, select, sqr
 from rlspark.sim.mujoco.collision.rounded import span_within
 from rlspark.sim.mujoco.collision.shapes import Shape, Touches
 
-MOST_POINTS = 8
-
 
 class _Box(NamedTuple):
     centre: Vector

@@ -16,6 +16,7 @@ from rlspark.sim.compiler import (
     Index,
     Scalar,
     Vector,
+    cases,
     lookup,
     loop,
     maximum,
@@ -24,7 +25,6 @@ from rlspark.sim.compiler import (
     variable,
     vector,
     when,
-    when_equal,
     while_any,
 )
 from rlspark.sim.mujoco.collision.hulls import coarse_hull
@@ -47,7 +47,7 @@ class Supports:
         model = shapes.model
         types = {geom: int(model.geom_type[geom]) for geom in geoms}
         types = {geom: kind if kind in (CYLINDER, ELLIPSOID, MESH) else BOX for geom, kind in types.items()}
-        self._used, self._types = sorted(set(types.values())), [types.get(geom, BOX) for geom in shapes.geoms]
+        self._types = [types.get(geom, BOX) for geom in shapes.geoms]
         meshes = {geom: int(model.geom_dataid[geom]) for geom in geoms if types[geom] == MESH}
         hulls = {mesh: coarse_hull(model, mesh).vertices for mesh in sorted(set(meshes.values()))}
         padded = [np.pad(each, ((0, -len(each) % _UNROLLED_VERTICES), (0, 0)), "edge") for each in hulls.values()]
@@ -59,9 +59,8 @@ class Supports:
 
     def farthest(self, shape: Shape, direction: Vector) -> Vector:
         point = variable(0.0, 0.0, 0.0)
-        for kind in self._used:
-            with when_equal(lookup(self._types, shape.number), kind):
-                point.store(self._of_type(kind, shape, direction))
+        for kind in cases(self._types, shape.number):
+            point.store(self._of_type(kind, shape, direction))
         return point.load()
 
     def _of_type(self, kind: int, shape: Shape, direction: Vector) -> Vector:

@@ -28,6 +28,10 @@ class Pair(NamedTuple):
     listed: int | None
     """Its number among the pairs that the file lists, if it is one."""
 
+    @property
+    def geoms(self) -> tuple[int, int]:
+        return self.first, self.second
+
 
 class Surface(NamedTuple):
     """How a pair's contacts behave."""
@@ -74,6 +78,10 @@ def _filtered(model: mujoco.MjModel) -> list[list[int]]:
         is_child = model.body_weldid[model.body_parentid[welds]] == welds[::-1]
         is_excluded |= is_child.any(axis=0) & welds.all(axis=0)
     return list(geoms.T[is_wanted & ~is_excluded].tolist())
+
+
+def types_of(model: mujoco.MjModel, pair: Pair) -> tuple[int, int]:
+    return int(model.geom_type[pair.first]), int(model.geom_type[pair.second])
 
 
 def condim_of(model: mujoco.MjModel, pair: Pair) -> int:

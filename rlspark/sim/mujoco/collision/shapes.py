@@ -30,7 +30,8 @@ from rlspark.sim.simulation import Array
 SLACK_METRES = 1e-4
 """A quick test rules a pair out only by this much, so that it never differs from the exact one by rounding."""
 
-_MOST_TOUCHES = 16
+# Two boxes try the most: twelve corners of their faces, and one crossing of edges.
+MOST_TOUCHES = 13
 
 
 class Shape(NamedTuple):
@@ -54,7 +55,7 @@ class Shapes:
 
     def __init__(self, kinematics: Kinematics, geoms: Iterable[int], origin: Vector) -> None:
         self.model = model = kinematics.model
-        self.geoms = sorted(set(geoms))
+        self.geoms, self.origin = sorted(set(geoms)), origin
         self._bodies = sorted(set(model.geom_bodyid[self.geoms].tolist()))
         sizes = np.array([_size(model, geom) for geom in self.geoms])
         self._sizes = Constants(sizes)
@@ -124,7 +125,7 @@ class Touches:
 
     def __init__(self, margin: Scalar) -> None:
         self.margin = margin
-        self._count, self._rows = Integers(), Table(10, _MOST_TOUCHES)
+        self._count, self._rows = Integers(), Table(10, MOST_TOUCHES)
         self._count[0] = 0
 
     def add(
