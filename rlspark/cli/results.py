@@ -188,6 +188,8 @@ def _read_environment(arguments: argparse.Namespace, overrides: dict[str, Any]) 
     env = Simulator(arguments.env, **overrides).in_simulator(arguments.simulator)
     if arguments.folder.endswith(".npz") or (manifest := folder.read_manifest()) is None:
         return env
+    if env.spec is None:  # the run's own code is named to find it or to trust it, and an id to get its defaults
+        env = environment.with_recorded_arguments(env, manifest["environment"])
     if dropped := sorted(manifest["environment"]["kwargs"].keys() - env.kwargs.keys()):
         log.warning("--env leaves out the run's arguments %s. Give them with --env-arg.", ", ".join(dropped))
     return environment.as_trained(env, manifest)

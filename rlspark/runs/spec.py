@@ -146,10 +146,9 @@ def _environment(request: RunRequest, stored: Manifest | None) -> Simulator:
             raise InputError("Name an environment, as in: rlspark train Walker2DBulletEnv-v0")
         return stored_env.rebuild_environment(stored, request.env_args)
     env = as_simulator(request.env).with_kwargs(**request.env_args)
-    if stored is None or not stored_env.is_named(env, stored["environment"]):
+    if stored is None:
         return env
-    arguments = decode_each(stored["environment"]["kwargs"])
-    env = env.with_kwargs(**{name: value for name, value in arguments.items() if name not in env.kwargs})
+    env = stored_env.with_recorded_arguments(env, stored["environment"])
     return env.in_simulator(None if env.robot_simulator else stored["simulator"], if_task=True)
 
 

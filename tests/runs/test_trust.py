@@ -111,6 +111,16 @@ def test_no_command_runs_it(named, inline, monkeypatch):
     assert main(["eval", "."]) == 2 and not os.path.exists("marker")
 
 
+def test_code_that_the_user_names_gets_the_runs_arguments(named, capfd):
+    def score(*flags):
+        assert main(["eval", "run", "--episodes", "1", "--json", "--env", "run/swing.py:make", *flags]) == 0
+        return json.loads(capfd.readouterr().out)["mean_return"]
+
+    os.rename("own_swing.py", "run/swing.py")
+    named(environment=described("run/swing.py:make", g=1) | {"name": "make"})
+    assert score() == score("--env-arg", "g=1") != score("--env-arg", "g=10")
+
+
 @pytest.mark.parametrize(
     "source",
     [

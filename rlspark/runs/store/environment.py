@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from rlspark.core.errors import InputError
-from rlspark.core.json_values import NOT_SET, changes, encode
+from rlspark.core.json_values import NOT_SET, changes, decode_each, encode
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Stepping
 from rlspark.runs.store.manifest import Manifest, environment_name
@@ -40,6 +40,12 @@ def is_named(env: Simulator, recorded: Mapping[str, Any]) -> bool:
     """Whether `env` is the recorded environment. A program names by `make` what a command names `robot.py:make`."""
     names = {environment_name(name) for name in (env.name, recorded["name"])}
     return len(names) == 1 or names in ({name, name.rpartition(":")[2]} for name in names)
+
+
+def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simulator:
+    """`env` with the arguments that it leaves out, if it is the recorded environment."""
+    arguments = decode_each(recorded["kwargs"]) if is_named(env, recorded) else {}
+    return env.with_kwargs(**{name: value for name, value in arguments.items() if name not in env.kwargs})
 
 
 def describe_task(env: Simulator) -> dict[str, Any]:

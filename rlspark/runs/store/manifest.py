@@ -47,7 +47,10 @@ def parse_manifest(content: bytes, source: str) -> Manifest:
             "algorithm": {"name": str(), "settings": dict()},
             "seed": int(),
         }:
-            return migrate_manifest(manifest, source)
+            manifest = migrate_manifest(manifest, source)
+            match manifest:
+                case {"engine": str(), "simulator": str() | None, "task": dict() | None, "options": dict()}:
+                    return manifest
         case {"format": int(found)}:
             require_readable(found, source)
     raise InputError(f"{source} is damaged: it does not describe an rlspark run. Restore it, or choose another folder.")
