@@ -1,10 +1,8 @@
 """The backend for a SparkContext. It uses Spark's private interface."""
 
 import logging
-import os
 import pickle
 import re
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -12,7 +10,7 @@ from typing import IO, Any
 from rlspark.core.jvm import forget_jvm, reason_for
 from rlspark.driver.scheduler.capacity import Demand
 from rlspark.driver.spark.backend import Backend, T, shows_no_task
-from rlspark.driver.spark.settings import is_on_this_machine
+from rlspark.driver.spark.interpreter import drivers_python
 from rlspark.driver.spark.task import node_task
 from rlspark.node.entry import NodeConfig
 
@@ -116,13 +114,8 @@ class RddJobs:
 
         rdd = context.range(1, numSlices=1).mapPartitions(run)
         rdd._jrdd_deserializer = self._writer
-        chosen = context.pythonExec
-        if is_on_this_machine(context.master) and "PYSPARK_PYTHON" not in os.environ:
-            context.pythonExec = sys.executable  # Spark's default, python3 on PATH, is seldom the one with rlspark
-        try:
+        with drivers_python():
             return RddJob(context, rdd)
-        finally:
-            context.pythonExec = chosen
 
     def close(self) -> None:
         if self._bundle is not None:
