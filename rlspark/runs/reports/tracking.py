@@ -26,6 +26,8 @@ from rlspark.runs.store.metrics import Record
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30.0
+_LOCAL_PATIENCE_SECONDS = 600.0
+"""Importing MLflow and making a database on the disk can take minutes on a busy machine, and neither can be down."""
 _SEND_SECONDS = 5.0
 _KEY, _FOLDER, _ENDED_AT = "rlspark.key", "rlspark.folder", "rlspark.ended_at"
 _BATCH = 1000
@@ -64,6 +66,7 @@ class MlflowLog:
         location = folder.path.resolve() if isinstance(folder, LocalPath) else folder and folder.name.rstrip("/")
         self._folder_digest = hashlib.sha256(f"{self._keys['key']} {str(location)!a}".encode()).hexdigest()[:32]
         self._run_id, self._sent, self._progress_at, self._has_warned = "", 0, time.monotonic(), False
+        self._patience = _LOCAL_PATIENCE_SECONDS
         self._ending: tuple[str | None, bytes | None, bytes] | None = None
         self._wake, self._is_done = threading.Event(), False
         self._thread = threading.Thread(target=self._serve, name="rlspark-mlflow", daemon=True)
@@ -73,7 +76,7 @@ class MlflowLog:
         """Waits for the rest to be sent, for as long as the server keeps answering."""
         self._ending = reason, policy, curve
         self._wake.set()
-        while self._thread.is_alive() and time.monotonic() - self._progress_at < PATIENCE_SECONDS:
+        while self._thread.is_alive() and time.monotonic() - self._progress_at < self._patience:
             self._thread.join(0.2)
         if not self._is_done:
             log.warning(
@@ -96,8 +99,10 @@ class MlflowLog:
     @cached_property
     def _client(self) -> Any:
         """Made once, so that a late retry goes to the run's server even if the program has since named another."""
-        from mlflow import MlflowClient
+        from mlflow import MlflowClient, get_tracking_uri
 
+        if not re.match(r"sqlite:|file:|[./]", get_tracking_uri()):
+            self._progress_at, self._patience = time.monotonic(), PATIENCE_SECONDS
         return MlflowClient()
 
     def _send(self, ending: tuple[str | None, bytes | None, bytes] | None) -> None:

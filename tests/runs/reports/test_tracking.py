@@ -145,6 +145,15 @@ def test_no_text_of_a_sweep_reaches_the_server(mlflow, tmp_path):
     assert "CANARY" not in str([run.to_dictionary() for run in runs])
 
 
+@pytest.mark.slow
+def test_a_store_on_the_disk_is_waited_for_while_it_is_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///runs.db")
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0)
+    rlspark.train(InlineContext(), Goal, ARS(pairs=1), iterations=1, mlflow="disk")
+    assert list(tmp_path.rglob("policy/data/policy.npz"))
+
+
 def test_a_pruned_trial_is_no_error(tmp_path):
     import optuna
 
