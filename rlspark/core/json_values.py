@@ -102,6 +102,8 @@ def changes(name: str, before: Any, now: Any) -> Iterator[str]:
                 log.warning("Since the run was saved, %s. Start a new folder if that matters to training.", change)
         case ({"$withheld": "a secret"}, other) | (other, {"$withheld": "a secret"}) if other not in (None, NOT_SET):
             pass
+        case {"format": 2}, {"kind": "address"}:
+            pass  # that format masked other parts of such a text, so the digests cannot be compared
         case _ if _differ_by_masks(before, now):
             pass
         case {"$withheld": _, "parts": old}, {"$withheld": _, "parts": new} if before["kind"] == now["kind"]:
@@ -173,7 +175,8 @@ def _encode(value: Any, name: str, within: tuple[int, ...], captured: bool) -> A
             folder, file = (_digest("text", part) for part in os.path.split(value))
             return {**file, "kind": "path", "parts": {"folder": {_LOOSE: folder}, "name": file}}
         case str() if captured:
-            return _digest("text", without_credentials(value))
+            masked = without_credentials(value)
+            return _digest("text", masked) | ({"kind": "address"} if masked != value or "@" in value else {})
         case np.ndarray() if captured and value.size > _LONGEST_CAPTURED and not value.dtype.hasobject:
             return _digest("array", hashlib.sha256(value.tobytes()).hexdigest())
         case list() | tuple() | dict() if captured and len(value) > _LONGEST_CAPTURED:

@@ -242,6 +242,18 @@ def test_a_secret_that_an_earlier_version_recorded_is_no_change(name, value):
     assert encode(value, name) != value and not list(changes(name, value, encode(value, name)))
 
 
+def test_a_factorys_address_that_format_2_masked_otherwise_is_no_change(train, tmp_path):
+    train(Wander(), partial(Reach, extra="abfss://***@acct/maps"))  # the text that format 2 took its digest of
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    del manifest["environment"]["factory"]["parts"]["extra"]["kind"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format": 2}))
+    with pytest.raises(InputError, match=r"environment\.extra"):
+        train(Wander(), partial(Reach, extra="maps"), iterations=2)
+    assert len(train(Wander(), partial(Reach, extra="abfss://easy@acct/maps"), iterations=2).metrics) == 2
+    with pytest.raises(InputError, match=r"environment\.extra"):
+        train(Wander(), partial(Reach, extra="abfss://hard@acct/maps"), iterations=3)
+
+
 def test_a_factory_may_keep_a_tally_and_its_texts_are_not_recorded(train, tmp_path):
     made, login = [], "hunter2"
 

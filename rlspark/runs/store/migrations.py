@@ -70,9 +70,21 @@ def _adopt_collector(state: Any, manifest: Manifest, env: Any) -> Any:
 def _pin_simulator(manifest: Manifest) -> Manifest:
     """Format 2 had only PyBullet for a robot. It recorded no budget and nothing of a task, so those stay unknown."""
     tracking = {"mlflow": manifest["mlflow"]["experiment"]} if "mlflow" in manifest else {}
-    pinned = {"simulator": "pybullet"}
+    manifest, pinned = _date_digests(manifest), {"simulator": "pybullet"}
     evaluation = {"eval_environment": manifest["eval_environment"] | pinned} if "eval_environment" in manifest else {}
     return manifest | pinned | evaluation | {"task": None, "options": manifest.get("options", {}) | tracking}
+
+
+def _date_digests(data: Any) -> Any:
+    """Marks the digests of a function's texts, which were taken after format 2's own masking of credentials."""
+    match data:
+        case {"$withheld": str(what)} if what.startswith("text ") and "parts" not in data:
+            return data | {"format": 2}
+        case dict():
+            return {key: _date_digests(child) for key, child in data.items()}
+        case list():
+            return [_date_digests(child) for child in data]
+    return data
 
 
 def _restart_task_episodes(state: Any, manifest: Manifest, env: Any) -> Any:
