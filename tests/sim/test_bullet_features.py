@@ -16,13 +16,16 @@ ARM = """
 <worldbody><body name="a" pos="0 0 2" euler="0 90 20" childclass="rod">
   <joint name="slide" type="slide" axis="1 1 0" ref=".2" stiffness="40" springref=".3" damping="9"/>
   <joint name="yaw" pos=".1 0 0" ref="30" armature=".02" frictionloss=".8" solimpfriction=".9999 .9999 .001"/><geom/>
-  <body name="b" pos=".3 0 0"><joint name="pitch" axis="0 1 0" pos="0 0 .1" actuatorfrcrange="-9 2" damping=".1"/><geom/>
+  <body name="b" pos=".3 0 0">
+    <joint name="pitch" axis="0 1 0" pos="0 0 .1" actuatorfrcrange="-9 2" damping=".1"/><geom/>
     <body name="c" pos=".3 0 0"><joint name="left" axis="0 1 0" armature=".2"/><geom/></body>
     <body name="d" pos=".3 .1 0"><joint name="right" axis="0 1 1" ref="10"/><geom/></body>
   </body>
 </body></worldbody>
 <tendon><fixed name="both"><joint joint="left" coef=".5"/><joint joint="pitch" coef="-.2"/></fixed></tendon>
-<equality><joint joint1="right" joint2="left" polycoef="0 -.5 0 0 0" solref=".001 1" solimp=".999 .999 .001"/></equality>
+<equality>
+  <joint joint1="right" joint2="left" polycoef="0 -.5 0 0 0" solref=".001 1" solimp=".999 .999 .001"/>
+</equality>
 <actuator>
   <motor joint="yaw" gear="3" ctrlrange="-.5 .5"/><position joint="pitch" kp="20" kv=".5"/>
   <velocity joint="slide" kv="9" forcerange="-30 4"/><position tendon="both" kp="15"/>
@@ -84,7 +87,7 @@ def test_stiff_gains_settle_at_the_default_timestep(engine, tmp_path):
     worlds = wheel(tmp_path, kp=20_000, kd=30).worlds(1, engine)
     state = after(5, worlds, 0.5)
     assert state.joint_positions == pytest.approx(0.5, abs=1e-3) and abs(state.joint_velocities) < 0.01
-    with pytest.raises(InputError, match="kd_scale.* would shake"):
+    with pytest.raises(InputError, match=r"kd_scale.* would shake"):
         worlds.reset(kd_scale=10)
     with pytest.raises(InputError, match="Leave com_offset out"):
         worlds.reset(com_offset=(0, 0, 0.01))

@@ -86,7 +86,7 @@ class _Robot:
 
         worlds, inputs, outputs = self.buffers = Buffer(), Buffer(), Buffer()
         self._variation = worlds.reserve(sum(Variation.widths(sizes)))
-        self._carried = worlds.reserve(self.forces.carried_size)
+        self._carried = worlds.reserve(sizes.actuators)
         self.state = State(self._model, worlds)
         self._inputs = inputs.reserve(sum(Pose.widths(sizes)) + self._variation.columns)
         self._outputs = SimpleNamespace(
@@ -121,7 +121,9 @@ class _Robot:
         with loop(model.scene.substeps) as turn:
             variation = Variation(*split(self._variation.load(), Variation.widths(self._sizes)))
             commands, speeds = self._inputs.load()[: self._sizes.actuators], state.velocities.load()[model.base_dofs :]
-            acting = forces(commands, state.joint_positions.load(), speeds, self._carried.load(), variation, _clip)
+            acting = forces.varied(variation, _clip)(
+                commands, state.joint_positions.load(), speeds, self._carried.load()
+            )
             self._carried.store(acting.carried)
             self._outputs.torques.store(acting.motors[forces.robot_joints])
             scales = Scales(
@@ -152,11 +154,13 @@ class _Robot:
         outputs.link_orientations.store(join(*orientations))
 
 
-def _clip(values: Vector, lowest: Vector, highest: Vector) -> Vector:
+def _clip(values: Vector, lowest: Vector | float, highest: Vector | float) -> Vector:
     """An infinite bound costs nothing."""
 
     def within(value: Scalar, low: Scalar, high: Scalar) -> Scalar:
         value = maximum(value, low) if isinstance(low, Value) or low > -math.inf else value
         return minimum(value, high) if isinstance(high, Value) or high < math.inf else value
 
-    return vector(*map(within, *(each.astype(object) for each in (values, lowest, highest))))
+    return vector(
+        *(within(*each) for each in np.broadcast(*(np.asarray(x, object) for x in (values, lowest, highest))))
+    )

@@ -14,7 +14,7 @@ from rlspark.sim.description import Description
 from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
 from rlspark.sim.simulation import Array, Variation, split
 
-Clip = Callable[[Array, Array, Array], Array]
+Clip = Callable[[Array, Any, Any], Array]
 
 # A substep is divided until it is at most this share of the longest stable one, which leaves room for variations.
 _STABLE_SHARE = 0.9
@@ -25,7 +25,11 @@ class Forces(NamedTuple):
     motors: Array
     passive: Array
     carried: Array
-    """For the next call."""
+    """For the next call, with an element for each actuator."""
+
+
+ForceLaw = Callable[[Array, Array, Array, Array], Forces]
+"""Takes the commands, the joints' positions and speeds, and what the last call has carried over."""
 
 
 class JointForces:
@@ -53,9 +57,9 @@ class JointForces:
         self._joint_range = _range(model.jnt_actfrclimited[joints], model.jnt_actfrcrange[joints])
         first = first_actuators(model)
         self._first_actuators = np.array([first.get(joint, -1) for joint in joints], int)
-        self._governed = np.flatnonzero(np.isfinite(description.speed_limits))
-        self._speed_limits = description.speed_limits[self._governed]
-        self._slopes = description.speed_slopes[self._governed]
+        is_governed = np.isfinite(description.speed_limits)
+        self._is_governed, self._slopes = is_governed.any(), description.speed_slopes * is_governed
+        self._reach = description.speed_limits * np.where(is_governed, self._slopes, 1)
         self._stiffness, self._rest = model.jnt_stiffness[joints], model.qpos_spring[model.jnt_qposadr[joints]]
         self._damping = model.dof_damping[dofs]
         self.armatures = model.dof_armature[dofs]
@@ -71,39 +75,40 @@ class JointForces:
         """All that a trace depends on."""
         return repr([np.asarray(each).tolist() for name, each in vars(self).items() if not name.endswith("inertias")])
 
-    @property
-    def carried_size(self) -> int:
-        return len(self._governed)
-
     def first_carried(self, speeds: Array) -> Array:
-        return np.asarray(self._slopes * (self._moments[self._governed] @ speeds))
+        return np.asarray(self._slopes * (self._moments @ speeds))
 
-    def __call__(
-        self, commands: Array, positions: Array, speeds: Array, carried: Array, variation: Variation, clip: Clip
-    ) -> Forces:
-        lengths, rates = self._moments @ positions, self._moments @ speeds
-        (gain, *by_state), (offset, by_length, by_rate) = self._gains.T, self._biases.T
+    def varied(self, variation: Variation, clip: Clip) -> ForceLaw:
+        """Works out once all that holds for an episode, since PyBullet's engine calls the result in Python."""
+
+        def within(bounds: Array, scales: Any = 1.0) -> Callable[[Array], Array]:
+            lowest, highest = bounds * np.where(np.isinf(bounds), 1.0, scales)
+            return (lambda values: values) if np.isinf(bounds).all() else lambda values: clip(values, lowest, highest)
+
         kp = np.where(self._holds_position, variation.kp_scale, 1.0)
-        gain = (gain + by_state[0] * lengths + by_state[1] * rates) * np.where(
-            self._holds_speed, variation.kd_scale, kp
-        )
-        forces = gain * clip(commands, *self._control_range) + kp * (offset + by_length * lengths)
-        forces = forces + variation.kd_scale * by_rate * rates
-
-        # A motor with a speed limit gives its load, and what takes it to that speed. Its load is the part of its last
-        # force that did not speed it up.
-        governed, momenta = self._governed, self._slopes * rates[self._governed]
-        loads, reach, endless = carried - momenta, self._slopes * self._speed_limits, np.full(len(governed), math.inf)
-        lowest = clip(loads, -endless, 0 * reach) - reach - momenta
-        highest = clip(loads, 0 * reach, endless) + reach - momenta
-        forces[governed] = clip(forces[governed], lowest, highest)
-        forces = clip(forces, *self._force_range)
-
-        strengths = np.append(variation.motor_strength, 1.0)[self._first_actuators]
-        bounds = self._joint_range * np.where(np.isinf(self._joint_range), 1.0, strengths)
-        motors = clip(self._moments.T @ (forces * variation.motor_strength), *bounds)
+        gain, gain_by_length, gain_by_rate = self._gains.T * np.where(self._holds_speed, variation.kd_scale, kp)
+        offset, by_length, by_rate = self._biases.T * np.array([kp, kp, variation.kd_scale])
+        has_affine_gain, to_joints = self._gains[:, 1:].any(), self._moments.T * variation.motor_strength
+        within_controls, within_forces = within(self._control_range), within(self._force_range)
+        within_joints = within(self._joint_range, np.append(variation.motor_strength, 1.0)[self._first_actuators])
         damping = self._damping * self.for_every_joint(variation.damping_scale)
-        return Forces(motors, self._stiffness * (self._rest - positions) - damping * speeds, forces[governed] + momenta)
+
+        def law(commands: Array, positions: Array, speeds: Array, carried: Array) -> Forces:
+            lengths, rates = self._moments @ positions, self._moments @ speeds
+            whole_gain = gain + gain_by_length * lengths + gain_by_rate * rates if has_affine_gain else gain
+            forces = whole_gain * within_controls(commands) + offset + by_length * lengths + by_rate * rates
+            momenta = self._slopes * rates
+            if self._is_governed:
+                # A motor gives at most its load, and what takes it to its speed limit. Its load is the part of its
+                # last force that did not speed it up.
+                loads = carried - momenta
+                pushing = clip(loads, 0.0, math.inf)
+                forces = clip(forces, loads - pushing - self._reach - momenta, pushing + self._reach - momenta)
+            forces = within_forces(forces)
+            passive = self._stiffness * (self._rest - positions) - damping * speeds
+            return Forces(within_joints(to_joints @ forces), passive, forces + momenta)
+
+        return law
 
     def for_every_joint(self, values: Array, others: Any = 1.0) -> Array:
         """From an element for each of the robot's joints."""

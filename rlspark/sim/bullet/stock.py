@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.bullet import import_pybullet
+from rlspark.core.bullet import Body, import_pybullet
 from rlspark.sim.bullet.camera import Camera
 from rlspark.sim.bullet.parts import Placement
-from rlspark.sim.bullet.world import Blueprint, Place, Setup, World
+from rlspark.sim.bullet.world import Blueprint, Setup, World
 from rlspark.sim.description import Description
 from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
 
@@ -85,7 +85,9 @@ class _Episodes:
         self._driven = []
         for tree, body in enumerate(self.world.bodies):
             if chosen := [number for number, place in enumerate(self._joints) if place.tree == tree]:
-                self._driven.append((body, [self._joints[number].link for number in chosen], chosen))
+                self._driven.append(
+                    (body, [self._joints[number].link for number in chosen], slice(chosen[0], chosen[-1] + 1))
+                )
         rows = {body: row for row, body in enumerate(blueprint.description.links)}
         self._force_rows = {
             (self.world.bodies[tree].number, link): rows.get(part.body, -1) for tree, link, part in blueprint.places
@@ -129,7 +131,7 @@ class _Episodes:
         pybullet, blueprint = self._pybullet, self._blueprint
         for _ in range(blueprint.scene.substeps):
             positions, speeds = self._joint_states()
-            forces = blueprint.forces(commands, positions, speeds, self._carried, self._variation, _clip)
+            forces = self._law(commands, positions, speeds, self._carried)
             torques, self._carried = forces.motors + forces.passive, forces.carried
             if self.world.rotors:
                 # The solver has less to move across each gear if both sides start out at about the same speed.
@@ -158,7 +160,7 @@ class _Episodes:
             if is_scenery and part.geoms:
                 bodies[tree].changeDynamics(link, lateralFriction=part.surface.friction * variation.friction.item())
         self._vary_joints(variation)
-        self._variation, self._mass_scale = variation, variation.mass_scale
+        self._law, self._mass_scale = blueprint.forces.varied(variation, _clip), variation.mass_scale
 
     def _vary_joints(self, variation: Variation) -> None:
         model, forces, rotors = self._blueprint.model, self._blueprint.forces, self.world.rotors
@@ -179,13 +181,17 @@ class _Episodes:
 
     def _joint_states(self) -> Array:
         """The positions and the speeds."""
-        states = np.empty((len(self._joints), 2))
+        states = np.empty((2, len(self._joints)))
         for body, links, chosen in self._driven:
-            states[chosen] = [state[:2] for state in body.getJointStates(links)]
-        return states.T
+            states[0, chosen], states[1, chosen], *_ = zip(*body.getJointStates(links), strict=True)
+        return states
 
     def _report(self, torques: Array, contact_forces: Array) -> Array:
-        states = [self._link_state(place) for place in self._links]
+        every = [
+            _link_states(body, len(parts) - 1)
+            for body, parts in zip(self.world.bodies, self._blueprint.trees, strict=True)
+        ]
+        states = [every[tree][link + 1] for tree, link, _ in self._links]
         pairs = zip(states, self._in_links, strict=True)
         frames = [self._pybullet.multiplyTransforms(*state[:2], *in_link) for state, in_link in pairs]
         centre, _, linear, angular = states[0]
@@ -203,14 +209,6 @@ class _Episodes:
         )
         return np.concatenate(report, axis=None)
 
-    def _link_state(self, place: Place) -> tuple[Any, ...]:
-        """The position, the orientation and the two velocities of its centre of mass."""
-        body = self.world.bodies[place.tree]
-        if place.link < 0:
-            return *body.getBasePositionAndOrientation(), *body.getBaseVelocity()
-        state = body.getLinkState(place.link, computeLinkVelocity=1, computeForwardKinematics=1)
-        return *state[:2], *state[6:]
-
     def _contact_forces(self) -> Array:
         # The last row takes the forces on all that is not the robot.
         sums = np.zeros((len(self._links) + 1, 3))
@@ -222,6 +220,12 @@ class _Episodes:
         return sums[:-1]
 
 
-def _clip(values: Array, lowest: Array, highest: Array) -> Array:
+def _link_states(body: Body, joints: int) -> list[tuple[Any, ...]]:
+    """For the base and each link, the position, the orientation and the two velocities of its centre of mass."""
+    states = body.getLinkStates(range(joints), computeLinkVelocity=1, computeForwardKinematics=1) or ()
+    return [body.getBasePositionAndOrientation() + body.getBaseVelocity(), *(state[:2] + state[6:] for state in states)]
+
+
+def _clip(values: Array, lowest: Array | float, highest: Array | float) -> Array:
     """Several times quicker than `np.clip` on short arrays."""
     return np.asarray(np.minimum(np.maximum(values, lowest), highest))
