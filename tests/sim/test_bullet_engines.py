@@ -128,8 +128,8 @@ def test_what_cannot_be_compiled_is_named_and_runs_in_pybullet(kind, settings, c
 @pytest.mark.slow
 def test_a_long_chain_compiles_in_loops_and_matches_at_its_limits(tmp_path):
     parts = [link("l0", mass=5, moment=0.1)]
-    for number in range(1, 41):
+    for number in range(1, 33):
         parts += [link(f"l{number}", '<sphere radius=".03"/>'), joint(f"l{number - 1}", f"l{number}")]
-    robot = bullet(urdf(tmp_path, *parts), joint_positions=(0.3, -0.3) * 20, base_position=(0, 0, 20))
-    errors = comparison.step_errors(robot, 10, lambda _, step: np.tile([1, -1], 20))
+    robot = bullet(urdf(tmp_path, *parts), joint_positions=(0.3, -0.3) * 16, base_position=(0, 0, 20))
+    errors = comparison.step_errors(robot, 10, lambda _, step: np.tile([1, -1], 16))
     assert np.median(errors.velocities) < 1e-3

@@ -177,7 +177,10 @@ def test_what_pybullet_lacks_is_refused_by_name(inside, rest, cause, tmp_path):
         mjcf(tmp_path, one_body(inside, rest))
 
 
-@pytest.mark.parametrize(("kind", "most", "cause"), [("revolute", 121, "122 joints"), ("fixed", 127, "129 links")])
+@pytest.mark.parametrize(
+    ("kind", "most", "cause"),
+    [pytest.param("revolute", 121, "122 joints", marks=pytest.mark.slow), ("fixed", 127, "129 links")],
+)
 def test_pybullets_limits_of_size_are_the_true_ones(kind, most, cause, tmp_path):
     def star(count):
         parts = [link(f"l{n}", None) + joint("hub", f"l{n}", kind) for n in range(count)]
