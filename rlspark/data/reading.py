@@ -140,11 +140,12 @@ class StepTable:
         from pyspark.sql import functions
 
         names = [self.column_for(columns)] if isinstance(columns, str) else list(columns)
-        lists = [self._flat_list(each, path, part.dtype == "int64") for each in names]
+        is_counter = part.dtype == "int64" and part.counts is None
+        lists = [self._flat_list(each, path, is_counter) for each in names]
         title = " + ".join(".".join(map(str, (each, *path))) for each in names)
         return Field(name, title, lists[0] if len(lists) == 1 else functions.concat(*lists), part)
 
-    def _flat_list(self, name: str, path: Sequence[Any], is_whole: bool) -> Any:
+    def _flat_list(self, name: str, path: Sequence[Any], is_counter: bool) -> Any:
         from pyspark.sql import functions, types
 
         top, *inner = [name] if self.has(name) else name.split(".")
@@ -172,7 +173,7 @@ class StepTable:
             raise InputError(
                 f"Column {name} holds {kind.elementType.simpleString()}. Cast it to numbers, or arrays of them."
             )
-        if is_whole:  # float32 would merge neighbours from 2**24 on
+        if is_counter:  # float32 would merge neighbours from 2**24 on
             return column.cast("array<long>" if isinstance(kind.elementType, types.IntegralType) else "array<double>")
         return column.cast("array<float>")
 

@@ -200,7 +200,10 @@ class SweepPlan:
 
     def _add(self, point: str, request: RunRequest, seed: int) -> None:
         if (name := f"{point}seed-{seed}") in self._runs:
-            raise InputError(f"The sweep has the run {name} twice. Give each value and seed once.")
+            raise InputError(
+                f"The sweep has the run {name} twice. Give each value and seed once. Objects of one class share a "
+                "name, so vary a number or a text, from which the environment builds them."
+            )
         out, logs = self._shared.out, self._shared.log_folder
         options = replace(
             self._shared,
