@@ -99,8 +99,8 @@ def _touching_poses(robot: Robot, tries: int) -> Iterator[Array]:
         mujoco.mj_collision(model, data)
         return bool((is_link[data.contact.geom].all(axis=1) & (data.contact.dist < -_TOUCH_METRES)).any())
 
-    limits = np.clip(robot.joint_limits, robot.start_pose - np.pi, robot.start_pose + np.pi)
-    for inside in filter(overlaps, rng.uniform(*limits, (tries, len(robot.joint_names)))):
+    lower, upper = np.clip(robot.joint_limits, robot.start_pose - np.pi, robot.start_pose + np.pi)
+    for inside in filter(overlaps, rng.uniform(lower, upper, (tries, len(robot.joint_names)))):
         outside = robot.start_pose
         for _ in range(_BISECTIONS):
             middle = (inside + outside) / 2

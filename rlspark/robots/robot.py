@@ -17,6 +17,7 @@ from rlspark.robots import engines
 from rlspark.sim import actuators
 from rlspark.sim.description import Description
 from rlspark.sim.files import RobotFiles, read_files
+from rlspark.sim.files.urdf.building import WORLD_LINK
 from rlspark.sim.scene import SceneSettings, describe
 from rlspark.sim.scene.draft import find_links
 from rlspark.sim.scene.settings import Iterations
@@ -88,7 +89,8 @@ class Robot(SceneSettings):
     @cached_property
     def link_names(self) -> tuple[str, ...]:
         """The base and then the other links, depth first. A scene's objects are not among them."""
-        return tuple(self.description.model.body(link).name for link in self.description.links)
+        base, *others = (self.description.model.body(link).name for link in self.description.links)
+        return ("world" if base == WORLD_LINK and not self.files.is_mjcf else base, *others)
 
     @cached_property
     def actuator_names(self) -> tuple[str, ...]:
@@ -135,7 +137,7 @@ class Robot(SceneSettings):
     def start_pose(self) -> Array:
         """The position of each joint at the start."""
         model = self.description.model
-        return self.description.start_qpos[model.jnt_qposadr[list(self.description.joints)]]
+        return np.asarray(self.description.start_qpos[model.jnt_qposadr[list(self.description.joints)]])
 
     @cached_property
     def start_controls(self) -> Array:

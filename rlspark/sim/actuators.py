@@ -22,7 +22,7 @@ def transmission(model: mujoco.MjModel, actuator: int) -> dict[int, float]:
 
 def control_names(model: mujoco.MjModel) -> tuple[str, ...]:
     """An actuator with no name has that of its joint. One with several inputs gives `name/0`, `name/1` and so on."""
-    names = []
+    names: list[str] = []
     for actuator, inputs in enumerate(model.actuator_ctrlnum):
         joints = [model.joint(joint).name for joint in transmission(model, actuator)]
         name = model.actuator(actuator).name or "+".join(joints) or f"unnamed_actuator{actuator}"

@@ -102,6 +102,14 @@ def test_a_urdf_starts_on_the_floor_with_its_joints_within_their_limits(tmp_path
     np.testing.assert_allclose([state.base_position[0, 2], state.joint_positions[0, 0]], [0.13, 0.3], atol=1e-6)
 
 
+@pytest.mark.parametrize("fixed_base", [None, False])
+def test_a_urdfs_world_link_keeps_its_name_and_holds_the_robot_unless_it_is_freed(fixed_base, tmp_path):
+    robot = Robot(
+        urdf(tmp_path, '<link name="world"/>', link("a"), joint("world", "a", "fixed")), fixed_base=fixed_base
+    )
+    assert robot.link_names == ("world", "a") and robot.is_floating == (fixed_base is False)
+
+
 def test_the_floor_does_not_hold_a_mounted_robot_that_starts_inside_it():
     robot = Robot("cartpole.urdf", fixed_base=True)
     state = play(robot, (20, 0), 10)

@@ -42,7 +42,7 @@ def _turn_off(draft: Draft) -> None:
             geom.contype, geom.conaffinity = geom.contype | geom.conaffinity << _MASK_BITS, 0
         else:
             geom.conaffinity |= geom.contype << _MASK_BITS
-    _delete_pairs(draft, set(product(draft.links, repeat=2)) if model.npair else set())
+    _delete_pairs(draft, set(product(draft.links, draft.links)) if model.npair else set())
 
 
 def _named_pairs(draft: Draft, patterns: Iterable[tuple[str, str]]) -> Iterator[Pair]:
