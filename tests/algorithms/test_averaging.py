@@ -106,6 +106,12 @@ def test_by_default_a_round_reaches_the_end_of_an_episode(inner, limit, iteratio
     assert LocalAveraging(inner).resolve(Simulator(CARTPOLE, max_episode_steps=limit)).iterations == iterations
 
 
+def test_a_round_takes_the_steps_that_a_schedule_is_planned_for():
+    inner, env = rlspark.SAC(num_envs=2, horizon=5, rounds=3), Simulator("Pendulum-v1")
+    assert inner.steps_per_iteration(env) == inner.step(InlineContext(), inner.init(env, 0))[1]["steps"] == 30
+    assert LocalAveraging(SMALL_PPO, replicas=3, iterations=2).steps_per_iteration(env) == 3 * 2 * 4 * 32
+
+
 class Metered(InlineContext):
     """Counts the bytes that would travel down and up."""
 
@@ -121,7 +127,7 @@ class Metered(InlineContext):
         return future
 
 
-@pytest.mark.parametrize("bits", [32, 8, 4, 2])
+@pytest.mark.parametrize("bits", [32, 4, *(pytest.param(bits, marks=pytest.mark.slow) for bits in (8, 2))])
 def test_pruning_saves_bytes_in_both_directions(bits):
     inner, whole, pruned = ES(pairs=2, hidden=(128, 128), horizon=5), Metered(), Metered()
     for rl, prune in ((whole, 0), (pruned, 0.08)):

@@ -81,6 +81,13 @@ class LocalAveraging(Settings):
             return self
         return validation.replace(self, algorithm=self.algorithm.for_budget(env, max(steps // self.replicas, 1)))
 
+    def steps_per_iteration(self, env: Simulator) -> int:
+        """Of all replicas in a round, or 0 if the algorithm does not say."""
+        if not has_method(self.algorithm, "steps_per_iteration"):
+            return 0
+        resolved: Any = self.resolve(env)
+        return int(self.replicas * resolved.iterations * resolved.algorithm.steps_per_iteration(env))
+
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self.replicas, "replicas"
 

@@ -77,6 +77,9 @@ class SACSettings(ActorSettings):
         worlds = Collector(env).fitted(sizing.worlds_for(workers, _USUAL_WORLDS, 1))
         return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
 
+    def steps_per_iteration(self, env: Simulator) -> int:
+        return self.resolve(env)._iteration_steps
+
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self._worlds // math.gcd(self._worlds, Collector(env).block), "num_envs"
 
