@@ -41,6 +41,7 @@ class CompiledBullet(Simulation):
             robot.start, robot.step, robot.buffers, robot.state, width or native_width(), robot.key
         )
         self._batch, self._forces = BulletBatch(kernels, robot.state, size), robot.forces
+        self._carried = robot.carried.span
         self.snapshot_size = self._batch.snapshot_size
 
     def start(self, rows: Array, poses: Array, variations: Array) -> Array:
@@ -48,8 +49,13 @@ class CompiledBullet(Simulation):
         return self._batch.start(rows, np.hstack([poses, variations]))
 
     def follow(self, rows: Array, poses: Array, variations: Array) -> Array:
-        """Like `start`, but the worlds keep their contact points, so that they can follow another engine's."""
-        return self._batch.start(rows, np.hstack([poses, variations]), keep=self._batch.layout.point_counts)
+        """Like `start`, but the worlds keep their contact points and motors' loads, to follow another engine's."""
+        carried = self.snapshot(rows)[:, self._carried]
+        reports = self._batch.start(rows, np.hstack([poses, variations]), keep=self._batch.layout.point_counts)
+        snapshots = self.snapshot(rows)
+        snapshots[:, self._carried] = carried
+        self.restore(rows, snapshots)
+        return reports
 
     def step(self, commands: Array) -> Array:
         return self._batch.advance(commands)
@@ -86,7 +92,7 @@ class _Robot:
 
         worlds, inputs, outputs = self.buffers = Buffer(), Buffer(), Buffer()
         self._variation = worlds.reserve(sum(Variation.widths(sizes)))
-        self._carried = worlds.reserve(sizes.actuators)
+        self.carried = worlds.reserve(sizes.actuators)
         self.state = State(self._model, worlds)
         self._inputs = inputs.reserve(sum(Pose.widths(sizes)) + self._variation.columns)
         self._outputs = SimpleNamespace(
@@ -97,7 +103,7 @@ class _Robot:
         state, inputs = self.state, self._inputs.load()
         pose = Pose(*split(inputs, Pose.widths(self._sizes)))
         speeds = self.forces.for_every_joint(pose.joint_velocities, 0.0)
-        self._carried.store(self.forces.first_carried(speeds))
+        self.carried.store(self.forces.first_carried(speeds))
         if self._model.floating:
             offset, turn = (vector(*each) for each in self._frames[0])
             orientation = compose(pose.base_orientation * (1 / norm(pose.base_orientation)), inverse(turn))
@@ -122,9 +128,9 @@ class _Robot:
             variation = Variation(*split(self._variation.load(), Variation.widths(self._sizes)))
             commands, speeds = self._inputs.load()[: self._sizes.actuators], state.velocities.load()[model.base_dofs :]
             acting = forces.varied(variation, _clip)(
-                commands, state.joint_positions.load(), speeds, self._carried.load()
+                commands, state.joint_positions.load(), speeds, self.carried.load()
             )
-            self._carried.store(acting.carried)
+            self.carried.store(acting.carried)
             self._outputs.torques.store(acting.motors[forces.robot_joints])
             scales = Scales(
                 masses=vector(*(1.0 if row is None else variation.mass_scale[row] for row in self._rows)),
