@@ -45,7 +45,7 @@ class Renderer:
 
 
 def _new_gl_context(width: int, height: int) -> Any:
-    if sys.platform != "linux" or "MUJOCO_GL" in os.environ:
+    if sys.platform != "linux" or os.environ.get("MUJOCO_GL", "egl") != "egl":
         return mujoco.GLContext(width, height)
     from mujoco.egl import GLContext
 
