@@ -23,7 +23,7 @@ INTERFACE = json.loads((HERE / "interface.json").read_text())
 ACTIONS = {each: json.loads((HERE / each / "actions.json").read_text()) for each in FORMATS}
 CALLS = {each: import_module(f"tests.release.{each}.calls").RUNS for each in FORMATS}
 # These spend seconds on compiling.
-SLOW = {"format2": ("a1", "ppo-walker", "ppo-gru", "averaging-ppo", "deeprm")}
+SLOW = {"format2": ("a1", "kuka", "ppo-walker", "ppo-gru", "averaging-ppo", "deeprm")}
 RUNS = [
     pytest.param(each, name, marks=[pytest.mark.slow] if name in SLOW.get(each, ()) else [])
     for each in FORMATS

@@ -70,7 +70,8 @@ def _adopt_collector(state: Any, manifest: Manifest, env: Any) -> Any:
 def _pin_simulator(manifest: Manifest) -> Manifest:
     """Format 2 had only PyBullet for a robot. It recorded no budget and nothing of a task, so those stay unknown."""
     tracking = {"mlflow": manifest["mlflow"]["experiment"]} if "mlflow" in manifest else {}
-    manifest, pinned = _date_digests(manifest), {"simulator": "pybullet"}
+    manifest = {key: _date_digests(entry) for key, entry in manifest.items()}
+    pinned = {"simulator": "pybullet"}
     evaluation = {"eval_environment": manifest["eval_environment"] | pinned} if "eval_environment" in manifest else {}
     return manifest | pinned | evaluation | {"task": None, "options": manifest.get("options", {}) | tracking}
 

@@ -42,7 +42,8 @@ def packed(files: FilesByPath) -> FilesByPath:
 @contextmanager
 def recording() -> Iterator[FilesByPath]:
     """Gives the files that are read in the block."""
-    token = _recorded.set(found := {})
+    found: FilesByPath = {}
+    token = _recorded.set(found)
     try:
         yield found
     finally:
