@@ -112,7 +112,9 @@ def test_a_resume_takes_from_the_run_what_the_command_leaves_out(starts, tmp_pat
     for steps, flags in enumerate(["", "Pendulum-v1 --set algorithm=ars", "--config same.toml"], 2):
         assert main(f"train {flags} --steps {40 * steps} --out run --resume".split()) == 0
         after = rlspark.load_run("run")
-        assert len(after.metrics) == steps and after.manifest == before.manifest | {"options": after.manifest["options"]}
+        assert len(after.metrics) == steps and after.manifest == before.manifest | {
+            "options": after.manifest["options"]
+        }
     for flags in ("--seed 0", "--algo ppo", "--env-arg g=10", "--set algorithm=es", "--config other.toml"):
         assert main(f"train {flags} --out run --resume".split()) == 2
         assert "Cannot resume" in capfd.readouterr().err
