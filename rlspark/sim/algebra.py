@@ -82,6 +82,22 @@ def force_at(point: Vector, force: Vector) -> Vector:
     return join(cross(point, force), force)
 
 
+def motion_at(motion: Vector, arm: Vector) -> Vector:
+    """A spatial motion about another origin, which is at `arm` from its own."""
+    return join(motion[:3], point_velocity(motion, arm))
+
+
+def force_from(force: Vector, arm: Vector) -> Vector:
+    """A spatial force about another origin, from which its own is at `arm`."""
+    return join(force[:3] + cross(arm, force[3:]), force[3:])
+
+
+def inertia_from(inertia: Vector, arm: Vector) -> Vector:
+    """The same for a symmetric 6 by 6 matrix that maps motions to forces."""
+    half_moved = np.column_stack([force_from(column, arm) for column in inertia.T])
+    return symmetric(vector(*(force_from(row, arm) for row in half_moved)))
+
+
 def symmetric(matrix: Vector) -> Vector:
     """The matrix with its upper triangle mirrored, so that the lower one is never computed."""
     return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)

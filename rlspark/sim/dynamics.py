@@ -1,17 +1,19 @@
 """Rigid-body algorithms on a tree, for both simulators. Sections are those of Featherstone (2008)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rlspark.sim.algebra import IDENTITY, cross, join, symmetric
+from rlspark.sim.algebra import IDENTITY, cross, force_from, inertia_from, join, symmetric
 from rlspark.sim.compiler import Scalar, Vector, vector
 from rlspark.sim.tree import Tree
 
 LowerTriangle: TypeAlias = dict[tuple[int, int], Scalar]
 """A symmetric matrix, by row and column. An entry that is left out is zero."""
+Arms: TypeAlias = Sequence[Vector] | None
+"""For each body, from the origin of its parent's spatial vectors to that of its own. None if all share one."""
 
 
 def rotational_inertia(principal_axes: Vector, moments: Vector) -> Vector:
@@ -59,29 +61,37 @@ def add_outer(matrix: LowerTriangle, weight: Scalar, sparse: Mapping[int, Scalar
                 matrix[i, j] = matrix.get((i, j), 0.0) + a * weight * b
 
 
-def subtree_sums(tree: Tree, items: Sequence[Any]) -> list[Any]:
-    """For each body, its item plus those of its descendants."""
-    sums = list(items)
-    for body in reversed(range(1, len(sums))):
-        sums[tree.parents[body]] = sums[tree.parents[body]] + sums[body]
-    return sums
-
-
-def joint_forces(tree: Tree, motions: Sequence[Vector], forces: Sequence[Vector]) -> Vector:
+def joint_forces(tree: Tree, motions: Sequence[Vector], forces: Sequence[Vector], arms: Arms = None) -> Vector:
     """The force on each degree of freedom, from a spatial force on each body (5.3)."""
-    sums = subtree_sums(tree, forces)
+    sums = _subtree_sums(tree, forces, arms, force_from)
     return vector(*(motion @ sums[body] for motion, body in zip(motions, tree.dof_bodies, strict=True)))
 
 
-def joint_space(tree: Tree, motions: Sequence[Vector], inertias: Sequence[Any]) -> LowerTriangle:
+def joint_space(tree: Tree, motions: Sequence[Vector], inertias: Sequence[Any], arms: Arms = None) -> LowerTriangle:
     """The composite-rigid-body algorithm (6.2), for anything that maps each body's motion to a force.
 
-    Inertias give the mass matrix.
+    Inertias give the mass matrix. With `arms` they must be 6 by 6 matrices.
     """
-    composites = subtree_sums(tree, inertias)
-    entries = {}
+    composites, entries = _subtree_sums(tree, inertias, arms, inertia_from), {}
     for dof, body in enumerate(tree.dof_bodies):
-        force = composites[body] @ motions[dof]
-        for other in (dof, *tree.dof_ancestors[dof]):
-            entries[dof, other] = motions[other] @ force
+        felt = felt_by_dofs(tree, motions, body, composites[body] @ motions[dof], arms)
+        entries |= {(dof, other): felt[other] for other in (dof, *tree.dof_ancestors[dof])}
     return entries
+
+
+def felt_by_dofs(tree: Tree, motions: Sequence[Vector], body: int, force: Vector, arms: Arms) -> dict[int, Scalar]:
+    """`joint_forces` for a force on one body, of those degrees of freedom that move it, nearest first."""
+    felt = {}
+    for dof in reversed(tree.body_dofs[body]):
+        while arms and body != tree.dof_bodies[dof]:
+            body, force = tree.parents[body], force_from(force, arms[body])
+        felt[dof] = motions[dof] @ force
+    return felt
+
+
+def _subtree_sums(tree: Tree, items: Sequence[Any], arms: Arms, move: Callable[[Vector, Vector], Vector]) -> list[Any]:
+    """For each body, its item plus those of its descendants."""
+    sums = list(items)
+    for body in reversed(range(1, len(sums))):
+        sums[tree.parents[body]] = sums[tree.parents[body]] + (move(sums[body], arms[body]) if arms else sums[body])
+    return sums

@@ -7,7 +7,7 @@ from functools import reduce
 import mujoco
 import numpy as np
 
-from rlspark.sim.algebra import join, point_velocity
+from rlspark.sim.algebra import join, motion_at
 from rlspark.sim.compiler import (
     Constants,
     Index,
@@ -82,8 +82,7 @@ class BodyContacts(ContactList):
         with when(self.count > 0, masked=False):
             motions = scratch(6, self._tiles * TILE)
             for dof, (body, motion) in enumerate(zip(tree.dof_bodies, kinematics.motions, strict=True)):
-                about_origin = point_velocity(motion, origin - kinematics.frames[body].origin)
-                motions.store(join(motion[:3], about_origin), dof)
+                motions.store(motion_at(motion, -kinematics.frames[body].origin_from(origin)), dof)
             for dof in range(self._model.nv, motions.rows):
                 motions.store(AT_REST, dof)
             for contact in self:

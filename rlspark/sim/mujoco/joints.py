@@ -88,7 +88,7 @@ def _connection(kinematics: Kinematics, equality: int, softness: Softness) -> It
         bodies, anchors = model.site_bodyid[bodies], model.site_pos[bodies]
     first, second = (kinematics.frames[body] for body in bodies)
     here, there = first.point(known(anchors[0])), second.point(known(anchors[1]))
-    violation = here - there + (first.origin - second.origin)
+    violation = here - there + (first.origin_from(second.root) - second.origin)
     invweight = float(model.body_invweight0[bodies, 0].sum())
     curvature, spring = softness.at(norm(violation), invweight)
     offsets = violation * spring + first.point_acceleration(here) - second.point_acceleration(there)

@@ -8,9 +8,9 @@ from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rot
 from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.actuators import next_loads
-from rlspark.sim.mujoco.collision.convex import NOTE_SIZE
 from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
 from rlspark.sim.mujoco.collision.search import Contacts, find_contacts
+from rlspark.sim.mujoco.collision.supports import NOTE_SIZE
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
 from rlspark.sim.mujoco.joints import joint_constraints
 from rlspark.sim.mujoco.kinematics import Kinematics
@@ -65,7 +65,7 @@ class World:
             kinematics = self._kinematics()
             smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
-            origin = kinematics.frames[self._description.links[0]].origin
+            origin = kinematics.frames[self._description.links[0]].root
             friction = self._parameters.memory["friction"][0]
             contacts = find_contacts(kinematics, self._pairs, origin, friction, self._gaps)
             for each in contacts.between:
@@ -115,5 +115,5 @@ class World:
         report["joint_velocities"].store(kinematics.speeds[self._dofs])
         report["base_velocity"].store(point_velocity(frames[0].velocity, frames[0].position))
         report["base_angular_velocity"].store(frames[0].velocity[:3])
-        report["link_positions"].store(join(*(frame.origin + frame.position for frame in frames)))
+        report["link_positions"].store(join(*(frame.root + (frame.origin + frame.position) for frame in frames)))
         report["link_orientations"].store(join(*(frame.orientation for frame in frames)))

@@ -18,10 +18,12 @@ from rlspark.sim.algebra import (
     cross,
     cross_motion,
     join,
+    motion_at,
     point_velocity,
     quaternion_rotation,
 )
 from rlspark.sim.compiler import Scalar, Vector, sin_cos
+from rlspark.sim.dynamics import felt_by_dofs
 from rlspark.sim.mujoco.model import BALL, FREE, SLIDE, addresses, joints_of, known, placement
 from rlspark.sim.tree import Tree
 
@@ -35,9 +37,11 @@ AT_REST = join(ZERO, ZERO)
 class Frame:
     """A body's `position` and spatial vectors are about its `origin`, in world axes.
 
-    That is the place of the first moving body of its tree. In float32, an inertia about a far point loses its digits.
+    That is where the body itself is, or the one with joints that it is welded to. About a far point, float32 would lose
+    the inertia of a finger. For the same reason, origins are measured from the `root` of their tree.
     """
 
+    root: Vector
     origin: Vector
     position: Vector
     orientation: Vector
@@ -48,6 +52,9 @@ class Frame:
     @cached_property
     def rotation(self) -> Vector:
         return quaternion_rotation(self.orientation)
+
+    def origin_from(self, place: Vector) -> Vector:
+        return join(self.root - place + self.origin)
 
     def point(self, local: Vector) -> Vector:
         return join(self.position + self.rotation @ local)
@@ -62,23 +69,24 @@ class Kinematics:
         self.model, self.tree, self.positions, self.speeds = model, tree, positions, speeds
         self.motions: list[Vector] = []
         """For each degree of freedom, the spatial velocity of a unit of its speed."""
-        self.frames = [Frame(ZERO, ZERO, join(ZERO, 1.0), AT_REST, AT_REST)]
+        self.frames = [Frame(ZERO, ZERO, ZERO, join(ZERO, 1.0), AT_REST, AT_REST)]
+        self.arms = [ZERO]
         for body in range(1, model.nbody):
-            self.frames.append(self._frame(body))
+            self._add_body(body)
 
     def body_motions(self, speeds: Vector) -> list[Vector]:
         """The spatial velocity that each body would have at these speeds."""
         motions = [AT_REST]
         for body, parent in enumerate(self.tree.parents[1:], 1):
             own = (self.motions[dof] * speeds[dof] for dof in self.tree.own_dofs[body])
-            motions.append(sum(own, motions[parent]))
+            motions.append(sum(own, motion_at(motions[parent], self.arms[body])))
         return motions
 
     def jacobian(self, body: int, force: Vector) -> Jacobian:
         """That of the direction in which a spatial force on a body does work."""
-        return {dof: self.motions[dof] @ force for dof in self.tree.body_dofs[body]}
+        return felt_by_dofs(self.tree, self.motions, body, force, self.arms)
 
-    def _frame(self, body: int) -> Frame:
+    def _add_body(self, body: int) -> None:
         model, parent = self.model, self.frames[self.tree.parents[body]]
         offset, turn = placement(model, body)
         position, orientation = parent.point(offset), compose(parent.orientation, turn)
@@ -86,16 +94,18 @@ class Kinematics:
         for joint in joints_of(model, body):
             position, orientation, pivot, axes = self._through(joint, position, orientation)
             pivots.append((joint, pivot, axes))
-        is_first = pivots and not self.tree.body_dofs[self.tree.parents[body]]
-        shift = position if is_first else ZERO
-        velocity, acceleration = parent.velocity, parent.bias_acceleration
+        arm = position if pivots else ZERO
+        velocity, acceleration = motion_at(parent.velocity, arm), motion_at(parent.bias_acceleration, arm)
         for joint, pivot, axes in pivots:
-            for motions in _motions(model.jnt_type[joint], pivot - shift, axes):
+            for motions in _motions(model.jnt_type[joint], pivot - arm, axes):
                 speeds = self.speeds[len(self.motions) :]
                 change = sum((motion * speed for motion, speed in zip(motions, speeds, strict=False)), AT_REST)
                 velocity, acceleration = velocity + change, acceleration + cross_motion(velocity, change)
                 self.motions += motions
-        return Frame(parent.origin + shift, position - shift, orientation, velocity, acceleration)
+        is_first = not self.tree.body_dofs[self.tree.parents[body]]
+        root, origin = (arm, ZERO) if is_first else (parent.root, parent.origin + arm)
+        self.frames.append(Frame(root, origin, position - arm, orientation, velocity, acceleration))
+        self.arms.append(arm)
 
     def _through(
         self, joint: int, position: Vector, orientation: Vector

@@ -39,7 +39,7 @@ def _distance(kinematics: Kinematics, first_site: int, second_site: int) -> Leng
     bodies = model.site_bodyid[sites]
     first, second = (kinematics.frames[body] for body in bodies)
     start, end = first.point(known(model.site_pos[first_site])), second.point(known(model.site_pos[second_site]))
-    line = end - start + (second.origin - first.origin)
+    line = end - start + (second.origin_from(first.root) - first.origin)
     direction = line * (1 / maximum(norm(line), 1e-15))
     pulls = (
         kinematics.jacobian(body, force_at(point, direction)) for body, point in zip(bodies, (start, end), strict=True)

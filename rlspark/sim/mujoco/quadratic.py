@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlspark.sim.algebra import dot, symmetric
+from rlspark.sim.algebra import dot, force_from, inertia_from, motion_at, symmetric
 from rlspark.sim.compiler import Scalar, Vector, maximum
 from rlspark.sim.dynamics import LowerTriangle, joint_forces, joint_space
 from rlspark.sim.factor import Factor
@@ -28,13 +28,13 @@ class Quadratic:
 
     def assembled(self) -> tuple[Vector, LowerTriangle]:
         """The whole gradient and Hessian."""
-        tree, motions = self.kinematics.tree, self.kinematics.motions
+        tree, motions, arms = self.kinematics.tree, self.kinematics.motions, self.kinematics.arms
         nothing = AT_REST, np.outer(AT_REST, AT_REST)
         terms = [self.body_terms(body) if dofs else nothing for body, dofs in enumerate(tree.own_dofs)]
-        hessian = joint_space(tree, motions, [inertia for _, inertia in terms])
+        hessian = joint_space(tree, motions, [inertia for _, inertia in terms], arms)
         for place, entry in self.hessian.items():
             hessian[place] = hessian.get(place, 0.0) + entry
-        return joint_forces(tree, motions, [force for force, _ in terms]) + self.gradient, hessian
+        return joint_forces(tree, motions, [force for force, _ in terms], arms) + self.gradient, hessian
 
     def minimum(self) -> tuple[Vector, Scalar]:
         """The step to it, and how fast the quadratic falls along that."""
@@ -46,6 +46,7 @@ class Quadratic:
     def _by_articulated_bodies(self) -> tuple[Vector, Scalar]:
         """The articulated-body algorithm (Featherstone, 2008, section 7.3), whose work is linear in the joints."""
         model, tree, motions = self.kinematics.model, self.kinematics.tree, self.kinematics.motions
+        arms = self.kinematics.arms
         carriers, descent = model.body_weldid[model.body_parentid].tolist(), 0.0
         moving = [body for body, dofs in enumerate(tree.own_dofs) if dofs]
         step, couplings = self.gradient * 0.0, {}
@@ -63,10 +64,10 @@ class Quadratic:
                 descent = descent - slope * step[dof]
                 force = force + momentum * step[dof]
                 inertia = symmetric(inertia - np.outer(momentum, couplings[dof]))
-            from_children[carriers[body]].append((force, inertia))
+            from_children[carriers[body]].append((force_from(force, arms[body]), inertia_from(inertia, arms[body])))
         accelerations = dict.fromkeys(carriers, AT_REST)
         for body in moving:
-            acceleration = accelerations[carriers[body]]
+            acceleration = motion_at(accelerations[carriers[body]], arms[body])
             for dof in tree.own_dofs[body]:
                 step[dof] -= couplings[dof] @ acceleration
                 acceleration = acceleration + motions[dof] * step[dof]

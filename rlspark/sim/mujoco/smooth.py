@@ -79,7 +79,7 @@ class Smooth:
         for body in nonzero(model.body_gravcomp):
             mass = float(model.body_mass[body] * model.body_gravcomp[body]) * self.parameters.mass_scale(body)
             lifts[body] = force_at(self._centre(body), gravity(model) * -mass)
-        return joint_forces(kinematics.tree, kinematics.motions, lifts)
+        return joint_forces(kinematics.tree, kinematics.motions, lifts, kinematics.arms)
 
     def _add_springs(self) -> None:
         model, positions = self.model, self.kinematics.positions

@@ -71,8 +71,8 @@ def approximations(description: Description) -> list[str]:
     convex = [pair for pair, each in types.items() if each[0] != PLANE and each not in EXACT_COLLIDERS]
     if convex:
         sentences.append(
-            f"{len(convex):,} pairs of geoms with a mesh, a cylinder or an ellipsoid touch each other at one point, "
-            "where MuJoCo may find several."
+            f"{len(convex):,} pairs of geoms with a mesh, a cylinder or an ellipsoid have MuJoCo's deepest point, "
+            "but may lack its others."
         )
     meshes = set(model.geom_dataid[_geoms_of_type(model, convex, MESH)].tolist())
     if (shortfall := max((coarse_hull(model, mesh).shortfall for mesh in meshes), default=0.0)) > 1e-6:

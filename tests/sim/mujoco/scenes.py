@@ -5,6 +5,25 @@ from rlspark.sim.description import Description
 from rlspark.sim.mujoco.model import FREE, SLIDE
 from scripts.bench.mujoco_states import States
 
+ROCK = np.random.default_rng(1).normal(size=(60, 3))
+ROCK = ROCK / np.linalg.norm(ROCK, axis=1, keepdims=True) * (0.07, 0.05, 0.04)
+PRISM = [(0.06 * np.cos(a), 0.045 * np.sin(a), z) for a in np.linspace(0, 5.7, 9) ** 1.03 for z in (-0.02, 0.02)]
+ASSETS = "<asset>{}</asset>".format(
+    "".join(
+        f'<mesh name="{name}" vertex="{" ".join(map(str, np.ravel(points)))}"/>'
+        for name, points in {"rock": ROCK, "prism": PRISM}.items()
+    )
+)
+SHAPES = {
+    "sphere": 'size=".05"',
+    "capsule": 'type="capsule" size=".03 .05"',
+    "box": 'type="box" size=".06 .05 .03"',
+    "cylinder": 'type="cylinder" size=".05 .03"',
+    "ellipsoid": 'type="ellipsoid" size=".07 .05 .03"',
+    "rock": 'type="mesh" mesh="rock"',
+    "prism": 'type="mesh" mesh="prism"',
+}
+
 
 def described(xml, substeps=1, **settings):
     """The first tree is the robot."""

@@ -5,7 +5,7 @@ import pytest
 
 from rlspark.sim.mujoco.support import why_not_compiled
 from scripts.bench.mujoco_states import one_step_errors
-from tests.sim.mujoco.scenes import contact_counts, described, wandered
+from tests.sim.mujoco.scenes import ASSETS, SHAPES, contact_counts, described, wandered
 
 LIMB = '<geom type="capsule" fromto="0 0 0 .2 .03 0" size=".03" contype="0" conaffinity="0"/>'
 
@@ -63,25 +63,6 @@ LOOPS = f"""
 DRONE = f"""
 <option density="1.2" viscosity=".01" wind="1 0 .5"/>
 <worldbody><body pos="0 0 1"><freejoint/>{LIMB}<body pos="0 .1 0" euler="0 40 0">{LIMB}</body></body></worldbody>"""
-
-ROCK = np.random.default_rng(1).normal(size=(60, 3))
-ROCK = ROCK / np.linalg.norm(ROCK, axis=1, keepdims=True) * (0.07, 0.05, 0.04)
-PRISM = [(0.06 * np.cos(a), 0.045 * np.sin(a), z) for a in np.linspace(0, 5.7, 9) ** 1.03 for z in (-0.02, 0.02)]
-ASSETS = "<asset>{}</asset>".format(
-    "".join(
-        f'<mesh name="{name}" vertex="{" ".join(map(str, np.ravel(points)))}"/>'
-        for name, points in {"rock": ROCK, "prism": PRISM}.items()
-    )
-)
-SHAPES = {
-    "sphere": 'size=".05"',
-    "capsule": 'type="capsule" size=".03 .05"',
-    "box": 'type="box" size=".06 .05 .03"',
-    "cylinder": 'type="cylinder" size=".05 .03"',
-    "ellipsoid": 'type="ellipsoid" size=".07 .05 .03"',
-    "rock": 'type="mesh" mesh="rock"',
-    "prism": 'type="mesh" mesh="prism"',
-}
 
 
 def errors_of(xml, **wandering):
@@ -155,3 +136,13 @@ def test_other_convex_shapes_touch_at_mujocos_deepest_point():
     assert np.median(speeds[contacts > 0]) < 5e-3
     assert np.quantile(speeds, 0.95) < 3e-2
     assert speeds[contacts == 0].max() < 1e-4
+
+
+def test_a_light_finger_at_the_end_of_a_long_arm_keeps_its_digits():
+    finger = '<geom size=".003" pos=".004 0 0" contype="0" conaffinity="0"/>'
+    speeds, _, _ = errors_of(
+        f"""<worldbody><body><joint axis="0 1 0"/><geom size=".1" pos="1 0 0"/>
+        <body pos="2 0 0"><joint axis="0 1 1"/>{finger}</body></body></worldbody>""",
+        spin=0.5,
+    )
+    assert speeds.max() < 1e-4

@@ -11,7 +11,7 @@ from rlspark.sim.mujoco.compiled import CompiledMujoco
 from rlspark.sim.mujoco.stock import StockMujoco
 from rlspark.sim.simulation import Pose, Report, Variation, split
 from scripts.bench.mujoco_states import nominal_start
-from tests.sim.mujoco.scenes import described
+from tests.sim.mujoco.scenes import ASSETS, SHAPES, described
 
 CRAB = """
 <option integrator="implicitfast" cone="elliptic" timestep=".004"/>
@@ -157,3 +157,20 @@ def test_contacts_between_bodies_past_the_capacity_are_refused():
     description = described(f"<worldbody>{table}<body><freejoint/>{pads(70)}</body></worldbody>")
     with pytest.raises(InputError, match=r"280 contacts between bodies.*room for 256.*stock"):
         played(CompiledMujoco(description, 1), nominal_start(description, 1), np.zeros((1, 1, 0)))
+
+
+def test_meshes_and_cylinders_rest_on_a_table_as_in_mujoco():
+    shapes = [SHAPES["prism"], SHAPES["cylinder"], SHAPES["cylinder"] + ' euler="90 0 0"']
+    bodies = "".join(f'<body pos="{n * 0.3} 0 .055"><freejoint/><geom {each}/></body>' for n, each in enumerate(shapes))
+    table = '<geom type="box" size="1 1 .1" pos="0 0 -.1"/>'
+    description = described(f"{ASSETS}<worldbody>{table}{bodies}</worldbody>", substeps=1000)
+    poses, variations = nominal_start(description, 1)
+    Pose(*split(poses, Pose.widths(description.sizes))).base_position[:, 2] = 0.055
+    real, compiled = StockMujoco(description, 1), CompiledMujoco(description, 1)
+    for engine in (real, compiled):
+        engine.start(np.arange(1), poses, variations)
+        engine.step(np.zeros((1, 0)))
+    (state,) = compiled.snapshot(np.arange(1))
+    places = state[compiled.world.positions.span].reshape(3, 7)[:, :3]
+    np.testing.assert_allclose(places, real.data(0).qpos.reshape(3, 7)[:, :3], atol=1e-3)
+    assert abs(state[compiled.world.speeds.span]).max() < 2e-2

@@ -55,4 +55,4 @@ def test_only_shapes_that_touch_at_one_point_are_called_approximate():
     assert why_not_compiled(pendulum()) is None
     assert approximations(pendulum()) == []
     (sentence,) = approximations(pendulum(geom='type="capsule" fromto="0 0 0 0 0 1"'))
-    assert "at one point" in sentence
+    assert "deepest point" in sentence

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+
+import mujoco
 
 from rlspark.sim.compiler import (
     Condition,
@@ -17,20 +18,23 @@ from rlspark.sim.compiler import (
 )
 from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS, BodyContacts
 from rlspark.sim.mujoco.collision import boxes
-from rlspark.sim.mujoco.collision.convex import Supports, convex_convex
+from rlspark.sim.mujoco.collision.convex import convex_convex
 from rlspark.sim.mujoco.collision.groups import Groups
 from rlspark.sim.mujoco.collision.pairs import (
     BOX,
     CAPSULE,
     CYLINDER,
+    ELLIPSOID,
     SPHERE,
     Pair,
     types_of,
 )
 from rlspark.sim.mujoco.collision.rounded import capsule_box, capsule_capsule, sphere_cylinder
 from rlspark.sim.mujoco.collision.shapes import MOST_TOUCHES, Shape, Shapes, Touches
+from rlspark.sim.mujoco.collision.supports import Supports
 from rlspark.sim.mujoco.constraints import Slot
 from rlspark.sim.mujoco.kinematics import Kinematics
+from rlspark.sim.mujoco.model import is_disabled
 
 Collider = Callable[[Touches, Shape, Shape], None]
 
@@ -43,7 +47,7 @@ EXACT_COLLIDERS: dict[tuple[int, int], Collider] = {
     (CAPSULE, BOX): capsule_box,
     (BOX, BOX): boxes.box_box,
 }
-"""Other shapes touch each other at one point, which `convex_convex` finds."""
+"""These give the points that MuJoCo gives. Other pairs go to `convex_convex`."""
 
 
 def body_contacts(kinematics: Kinematics, shapes: Shapes, groups: Groups, gaps: Memory) -> list[BodyContacts]:
@@ -56,17 +60,31 @@ def body_contacts(kinematics: Kinematics, shapes: Shapes, groups: Groups, gaps: 
     colliders = [EXACT_COLLIDERS.get(types_of(model, pair)) for pair in pairs]
     convex = {geom for pair, exact in zip(pairs, colliders, strict=True) if not exact for geom in pair.geoms}
     supports, bodies = Supports(shapes, convex), Constants(model.geom_bodyid[[pair.geoms for pair in pairs]])
+    spreads = Constants([[not exact and can_spread(model, pair)] for pair, exact in zip(pairs, colliders, strict=True)])
     for number in _near_pairs(shapes, groups):
         touches = Touches(groups.surface(number).margin)
         for exact in cases(colliders, number):
-            collider = exact or partial(convex_convex, supports=supports, gap=Slot(gaps, number))
-            collider(touches, *_pick(shapes, pairs, number))
+            first, second = _pick(shapes, pairs, number)
+            if exact:
+                exact(touches, first, second)
+            else:
+                convex_convex(touches, first, second, supports, Slot(gaps, number), spreads.row(number)[0] > 0)
         for condim in cases(groups.condims, number):
             for touch in touches:
                 lists[condim].add(touch, groups.surface(number), bodies.row(number))
     for contacts in lists.values():
         contacts.find_jacobians(kinematics, shapes.origin)
     return list(lists.values())
+
+
+def can_spread(model: mujoco.MjModel, pair: Pair) -> bool:
+    """Whether a pair without an exact collider may touch at several points.
+
+    Links of one robot seldom rest on each other, and a fallen one would spend most of its time on this.
+    """
+    first_tree, second_tree = model.body_treeid[model.geom_bodyid[list(pair.geoms)]].tolist()
+    is_round = bool({SPHERE, ELLIPSOID} & set(types_of(model, pair)))
+    return first_tree != second_tree and not is_round and not is_disabled(model, "multiccd")
 
 
 def _near_pairs(shapes: Shapes, groups: Groups) -> Iterator[Index]:

@@ -5,109 +5,38 @@ portal, is moved out along a ray until it lies on that set's surface. Its normal
 is least along a normal.
 """
 
-from itertools import accumulate
-
 import numpy as np
 
-from rlspark.sim.algebra import UP, cross, join, norm, perpendicular, sign
+from rlspark.sim.algebra import UP, cross, join, norm, perpendicular
 from rlspark.sim.compiler import (
     Condition,
-    Constants,
-    Index,
     Scalar,
     Vector,
-    cases,
-    lookup,
-    loop,
     maximum,
     minimum,
     select,
     variable,
-    vector,
     when,
     while_any,
 )
-from rlspark.sim.mujoco.collision.hulls import coarse_hull
-from rlspark.sim.mujoco.collision.pairs import BOX, CYLINDER, ELLIPSOID, MESH
-from rlspark.sim.mujoco.collision.shapes import SLACK_METRES, Shape, Shapes, Touches
+from rlspark.sim.mujoco.collision.patches import Deepest, add_patch
+from rlspark.sim.mujoco.collision.shapes import SLACK_METRES, Shape, Touches
+from rlspark.sim.mujoco.collision.supports import Differences, Supports
 from rlspark.sim.mujoco.constraints import Slot
 
 _MOST_RAYS = 4
 _MOST_REFINEMENTS = 40
 _TOLERANCE_METRES = 1e-6
-_UNROLLED_VERTICES = 8
-
-NOTE_SIZE = 7
 
 
-class Supports:
-    """Finds the farthest point of any of `geoms` in a direction, apart from its radius. Both are in its own frame."""
+def convex_convex(
+    touches: Touches, first: Shape, second: Shape, supports: Supports, gap: Slot, spreads: Condition
+) -> None:
+    """`gap` holds a note of a direction in which the shapes were last apart. It only saves time, and may be zeros.
 
-    def __init__(self, shapes: Shapes, geoms: set[int]) -> None:
-        model = shapes.model
-        types = {geom: int(model.geom_type[geom]) for geom in geoms}
-        types = {geom: kind if kind in (CYLINDER, ELLIPSOID, MESH) else BOX for geom, kind in types.items()}
-        self._types = [types.get(geom, BOX) for geom in shapes.geoms]
-        meshes = {geom: int(model.geom_dataid[geom]) for geom in geoms if types[geom] == MESH}
-        hulls = {mesh: coarse_hull(model, mesh).vertices for mesh in sorted(set(meshes.values()))}
-        padded = [np.pad(each, ((0, -len(each) % _UNROLLED_VERTICES), (0, 0)), "edge") for each in hulls.values()]
-        counts = dict(zip(hulls, (len(each) // _UNROLLED_VERTICES for each in padded), strict=True))
-        firsts = dict(zip(hulls, accumulate(counts.values(), initial=0), strict=False))
-        self._counts = [counts.get(meshes.get(geom, -1), 0) for geom in shapes.geoms]
-        self._firsts = [firsts.get(meshes.get(geom, -1), 0) for geom in shapes.geoms]
-        self._vertices = Constants(np.vstack(padded or [np.zeros(3)]))
-
-    def farthest(self, shape: Shape, direction: Vector) -> Vector:
-        point = variable(0.0, 0.0, 0.0)
-        for kind in cases(self._types, shape.number):
-            point.store(self._of_type(kind, shape, direction))
-        return point.load()
-
-    def _of_type(self, kind: int, shape: Shape, direction: Vector) -> Vector:
-        corner = shape.half * vector(*map(sign, direction))
-        if kind == CYLINDER:
-            return join(direction[:2] * (shape.half[0] / maximum(norm(direction[:2]), 1e-12)), corner[2])
-        if kind == ELLIPSOID:
-            return join(direction * shape.half * shape.half * (1 / maximum(norm(direction * shape.half), 1e-20)))
-        return self._of_hull(shape.number, direction) if kind == MESH else corner
-
-    def _of_hull(self, number: Index, direction: Vector) -> Vector:
-        best, first = variable(-np.inf, 0.0), lookup(self._firsts, number)
-        with loop(lookup(self._counts, number)) as turn:
-            start = (first + turn) * _UNROLLED_VERTICES
-            for step in range(_UNROLLED_VERTICES):
-                height = direction @ self._vertices.row(start + step)
-                best.store(select(height > best[0], vector(height, start.value + step), best.load()))
-        return self._vertices.gather(best[1])
-
-
-class _Differences:
-    """Those of a point of the first shape less a point of the second, widened by the margin, in the first's frame."""
-
-    def __init__(self, supports: Supports, first: Shape, second: Shape, margin: Scalar) -> None:
-        self._supports, self._first, self._second = supports, first, second
-        self.offset, self._turn = (second.centre - first.centre) @ first.axes, first.axes.T @ second.axes
-        self._widening = first.radius + second.radius + margin
-
-    def farthest(self, direction: Vector) -> tuple[Vector, Vector]:
-        """The farthest difference along a unit vector, and the point of the first shape that gives it."""
-        own = self._supports.farthest(self._first, direction)
-        other = self._turn @ self._supports.farthest(self._second, -(direction @ self._turn)) + self.offset
-        return own - other + direction * self._widening, own
-
-    def note(self, direction: Vector, reach: Scalar) -> Vector:
-        """What `reach_at_most` needs to know of a direction, and of how far the differences now reach along it."""
-        return join(direction, direction @ self._turn, reach + direction @ self.offset)
-
-    def reach_at_most(self, note: Vector) -> Scalar:
-        """Along the noted direction. Since then, the second shape's turning has added no more than that of its box."""
-        direction, in_second, extents = note[:3], note[3:6], note[6]
-        return extents - direction @ self.offset + abs(direction @ self._turn - in_second) @ self._second.half
-
-
-def convex_convex(touches: Touches, first: Shape, second: Shape, supports: Supports, gap: Slot) -> None:
-    """`gap` holds a note of a direction in which the shapes were last apart. It only saves time, and may be zeros."""
-    differences = _Differences(supports, first, second, touches.margin)
+    Where `spreads` holds, a shape that lies on a face of the other touches it at several points.
+    """
+    differences = Differences(supports, first, second, touches.margin)
     bound, note = first.bound + second.bound + touches.margin, gap.load()
     is_near = differences.offset @ differences.offset < bound * bound
     with when(is_near & (differences.reach_at_most(note) > -SLACK_METRES), masked=False):
@@ -117,16 +46,21 @@ def convex_convex(touches: Touches, first: Shape, second: Shape, supports: Suppo
         with when(is_open, masked=False):
             portal = _Portal(differences, is_open, first.bound + second.bound)
             gap.store(select(is_open & (portal.reach < 0), differences.note(portal.normal, portal.reach), gap.load()))
-            distance = touches.margin - portal.depth
-            point = portal.witness() + portal.normal * (first.radius + distance * 0.5)
-            valid = is_open & (portal.depth > 0)
-            touches.add(distance, first.centre + first.axes @ point, first.axes @ portal.normal, valid=valid)
+            is_touching = is_open & (portal.depth > 0)
+            distance = select(is_touching, touches.margin - portal.depth, np.inf)
+            deepest = Deepest(distance, portal.witness(), portal.normal, portal.is_on_first)
+            is_held = variable(0.0)
+            if spreads is not False:
+                with when(is_touching & spreads, masked=False):
+                    is_held[0] = select(add_patch(touches, first, second, differences, deepest), 1.0, 0.0)
+            point = first.centre + first.axes @ (deepest.on_first + deepest.normal * (first.radius + distance * 0.5))
+            touches.add(distance, point, first.axes @ deepest.normal, valid=is_held[0] < 1)
 
 
 class _Portal:
     """Ends with a `normal`, along which the portal is at `depth` and the differences go as far as `reach`."""
 
-    def __init__(self, differences: _Differences, wanted: Condition, size: Scalar) -> None:
+    def __init__(self, differences: Differences, wanted: Condition, size: Scalar) -> None:
         self._differences = differences
         # Each corner is a difference, followed by the first shape's point.
         self._corners = [variable(*[0.0] * 6) for _ in range(3)]
@@ -149,6 +83,13 @@ class _Portal:
     @property
     def depth(self) -> Scalar:
         return self._depth[0]
+
+    @property
+    def is_on_first(self) -> Condition:
+        """Whether the portal owes more of its area to a face of the first shape than to one of the second."""
+        a, b, c = (corner.load() for corner in self._corners)
+        own = cross(b[3:] - a[3:], c[3:] - a[3:]) @ self.normal
+        return own * 2 > cross(b[:3] - a[:3], c[:3] - a[:3]) @ self.normal
 
     def witness(self) -> Vector:
         """The first shape's point where the normal from the origin meets the portal."""

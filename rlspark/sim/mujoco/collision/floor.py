@@ -34,7 +34,7 @@ def floor_contacts(kinematics: Kinematics, shapes: Shapes, groups: Groups) -> li
     bodies = [second for _, second in groups.bodies]
     origins = Table(3, len(bodies))
     for row, body in enumerate(bodies):
-        origins.store(kinematics.frames[body].origin - shapes.origin, row)
+        origins.store(kinematics.frames[body].origin_from(shapes.origin), row)
     with loop(len(bodies)) as group:
         for contacts in lists.values():
             contacts.begin_body(lookup(bodies, group))

@@ -64,7 +64,7 @@ class Shapes:
         self._centres, frames = scratch(3, len(self._bodies)), scratch(12, len(self._bodies))
         for row, (body, (centre, _)) in enumerate(zip(self._bodies, spheres, strict=True)):
             frame = kinematics.frames[body]
-            position = frame.position + (frame.origin - origin)
+            position = frame.position + frame.origin_from(origin)
             frames.store(join(position, frame.rotation), row)
             self._centres.store(position + frame.rotation @ centre.astype(object), row)
         placements = Constants(
