@@ -4,7 +4,9 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
+import mujoco
 import numpy as np
 
 from rlspark import Robot, load_policy
@@ -52,7 +54,7 @@ def measure(size: Size) -> Results:
     return {
         "rlspark": {"rate": [a1_steps_a_second(256, "compiled", steps) for _ in repeats]},
         "stock engine": {"rate": [a1_steps_a_second(8, "stock", steps) for _ in repeats]},
-        "stepSimulation": {"rate": [a1_pybullet_alone(2 * steps) for _ in repeats]},
+        "mj_step": {"rate": [a1_mujoco_alone(2 * steps) for _ in repeats]},
     }
 
 
@@ -67,23 +69,18 @@ def a1_steps_a_second(worlds: int, engine: str, steps: int) -> float:
     return steps * worlds / seconds
 
 
-def a1_pybullet_alone(steps: int) -> float:
-    """The same for nothing but `stepSimulation`."""
-    import pybullet
+def a1_mujoco_alone(steps: int) -> float:
+    """The same for nothing but `mj_step`."""
+    mj_step, seconds = mujoco.mj_step, 0.0
 
-    step_simulation, seconds = pybullet.stepSimulation, 0.0
-
-    def timed(client: int) -> None:
+    def timed(*arguments: object) -> None:
         nonlocal seconds
         started = time.process_time()
-        step_simulation(client)
+        mj_step(*arguments)
         seconds += time.process_time() - started
 
-    pybullet.stepSimulation = timed
-    try:
+    with mock.patch.object(mujoco, "mj_step", timed):
         a1_steps_a_second(1, "stock", steps)
-    finally:
-        pybullet.stepSimulation = step_simulation
     return steps / seconds
 
 

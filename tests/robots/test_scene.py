@@ -66,6 +66,20 @@ def test_a_welded_base_stays_unless_it_is_freed(fixed_base, height, tmp_path):
     assert play(Robot(path, fixed_base=fixed_base), 0, 200).base_position[0, 2] == pytest.approx(height, abs=0.005)
 
 
+@pytest.mark.parametrize(("position", "height"), [(None, 2), ((0, 0, 3), 3)])
+def test_a_mocap_base_starts_at_its_keyframe_or_where_it_is_put(position, height, tmp_path):
+    path = mjcf(
+        tmp_path, f'<worldbody><body mocap="true">{ARM}</body></worldbody><keyframe><key mpos="0 0 2"/></keyframe>'
+    )
+    assert play(Robot(path, base_position=position), 0, 1).base_position[0, 2] == height
+
+
+def test_bodies_that_the_file_would_fuse_stay_links(tmp_path):
+    base = f'<body name="base" pos="0 0 1"><geom size=".1"/>{ARM}</body>'
+    robot = Robot(mjcf(tmp_path, f'<compiler fusestatic="true"/><worldbody>{base}</worldbody>'))
+    assert robot.link_names == ("base", "arm")
+
+
 def test_two_arms_are_one_robot_and_move_together(tmp_path):
     arm = '<frame pos="0 {1} 1" euler="0 0 90"><body name="{0}"><joint name="{0}"/><geom size=".1"/></body></frame>'
     arms, motors = arm.format("left", 0) + arm.format("right", 1), '<motor joint="left"/><motor joint="right"/>'

@@ -87,10 +87,7 @@ def _write_keyframe(model: mujoco.MjModel, original: mujoco.MjModel, settings: S
     """The model's one keyframe is its start, with controls that hold it."""
     model.key_qpos[0], model.key_qvel[0] = start.qpos, start.qvel
     model.key_ctrl[0] = resting_controls(model, start.qpos)
-    if not original.nkey:
-        return
-    model.key_mpos[0], model.key_mquat[0] = original.key_mpos[0], original.key_mquat[0]
-    if settings.kp is None and settings.joint_positions is None:
+    if original.nkey and settings.kp is None and settings.joint_positions is None:
         model.key_act[0] = original.key_act[0]
         if np.any(original.key_ctrl[0]):
             model.key_ctrl[0] = original.key_ctrl[0]

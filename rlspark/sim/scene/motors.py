@@ -56,7 +56,7 @@ def _take_actuators(draft: Draft) -> list[_Drive]:
     """Deletes the file's actuators. Returns what they drove, in the order of the joints, with their summed forces."""
     model, joints, drives = draft.model, draft.joints, dict[tuple[bool, str], _Drive]()
     for number, forces in enumerate(force_ranges(model)):
-        if not (ratios := transmission(model, number)):
+        if not any((ratios := transmission(model, number)).values()):
             raise InputError(
                 f"kp cannot take the place of actuator {model.actuator(number).name or number} of {draft.name}, which "
                 "drives no hinge, slide or fixed tendon. Leave kp out, and step takes the file's own controls."
