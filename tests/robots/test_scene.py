@@ -132,6 +132,12 @@ def test_the_floor_does_not_hold_a_mounted_robot_that_starts_inside_it():
     assert "slideBar, has no mass" in Robot("cartpole.urdf").warnings[0]
 
 
+def test_an_arm_that_grazes_the_floor_keeps_it(tmp_path):
+    robot = Robot(mjcf(tmp_path, f'<worldbody><body pos="0 0 .015">{ARM}</body></worldbody>'))
+    state = play(robot, 0, 50)
+    assert state.contact_forces[0, 1, 2] > 1 and abs(state.joint_positions[0, 0]) < 0.02
+
+
 def touching(robot, **start):
     with robot.worlds(1, "stock") as worlds:
         worlds.reset(**start)

@@ -32,7 +32,6 @@ class Draft:
         self.name, self.is_mjcf, self.is_visual = os.path.basename(files.path), files.is_mjcf, visual
         self.file = build_spec(files, visual)
         self.spec = self.file.spec
-        self.spec.compiler.fusestatic = False  # A fused body would lose its name and its place among the links.
         self.repairs = list(self.file.repairs)
         self.empty = mujoco.MjSpec()
         self.compile()

@@ -15,6 +15,8 @@ _FAR = 1e6
 _TOUCHING_METRES = 1e-3
 # A keyframe has soft feet a little inside the floor. Past this share of the base's height, it is for another floor.
 _KEYFRAME_DEPTH = 0.1
+# A mounted robot that dips less than this share of its reach into the floor, as an outstretched arm may, is on a table.
+_GRAZING_DEPTH = 0.05
 
 
 def stand(draft: Draft, settings: SceneSettings, start: Start) -> None:
@@ -103,15 +105,16 @@ def _gaps(draft: Draft, data: mujoco.MjData) -> dict[int, float]:
 
 
 def _clear_floor(draft: Draft, floor: Any, data: mujoco.MjData, gaps: dict[int, float]) -> None:
-    """A mounted robot that starts inside the floor, such as a hand or a cart on a rail, was not drawn for one."""
+    """Lowers the floor under a mounted robot that starts in it: out of reach for a hand, or a cart on a rail."""
     model = draft.model
     inside = sorted({model.geom_bodyid[geom] for geom, gap in gaps.items() if gap < -_TOUCHING_METRES})
     if not inside:
         return
     can_fall = ((model.jnt_bodyid == draft.links[0]) & (model.jnt_type == SLIDE) & (abs(data.xaxis[:, 2]) > 0.5)).any()
-    floor.pos[2] = min(gaps.values()) - (0 if can_fall else _reach(draft, list(gaps)))
+    depth, reach = -min(gaps.values()), _reach(draft, list(gaps))
+    floor.pos[2] = -depth - (_TOUCHING_METRES if can_fall or depth < _GRAZING_DEPTH * reach else reach)
     draft.repairs.append(
-        f"The floor is lowered to z = {floor.pos[2]:.2f} m, because these links start below z = 0: "
+        f"The floor is lowered to z = {floor.pos[2]:.3f} m, because these links start below z = 0: "
         f"{', '.join(model.body(link).name for link in inside)}. For a floor at 0, give a higher base_position."
     )
     draft.compile()

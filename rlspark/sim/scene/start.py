@@ -31,7 +31,7 @@ def take_keyframe(draft: Draft) -> Start:
         return Start(model.qpos0.copy(), np.zeros(model.nv), is_keyframe=False)
     if model.nmocap:  # Nothing moves these bodies, so they are mounted where the keyframe has them.
         poses = np.hstack([model.key_mpos[0].reshape(-1, 3), model.key_mquat[0].reshape(-1, 4)])
-        for body in np.flatnonzero(model.body_mocapid >= 0):
+        for body in np.flatnonzero(model.body_mocapid >= 0).tolist():
             _mount(draft, body, poses[model.body_mocapid[body]])
         draft.compile()
     return Start(model.key_qpos[0].copy(), model.key_qvel[0].copy(), is_keyframe=True)

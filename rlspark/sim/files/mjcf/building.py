@@ -21,9 +21,7 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
     seen = {key: read_bytes(Path(file)) for key, file in files.visuals.items() if visual and os.path.isfile(file)}
     remove_visuals(spec, seen.keys() if visual else None)
     spec.assets = files.assets | seen
-    if spec.compiler.fusestatic:  # Compiling would do this, and the bodies' names would then be out of date.
-        with _refusing(files.path):
-            spec.fuse_static()
+    spec.compiler.fusestatic = False  # A fused body would lose its name and its place among the links.
     if not (bodies := spec.bodies[1:]):
         raise InputError(f"{files.path} has no <body>. Give the file of the robot, or of a scene that includes it.")
     joints = [joint for body in bodies for joint in body.joints if joint.type in _SINGLE_AXIS]
