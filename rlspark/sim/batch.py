@@ -63,6 +63,11 @@ class Batch:
         first = memory.span.start + column
         self._worlds[blocks, first : first + values.shape[1], lanes] += values
 
+    def move(self, sources: ArrayLike, targets: ArrayLike) -> None:
+        """Copies whole worlds to other rows, all at once."""
+        (blocks, lanes), (new_blocks, new_lanes) = self._locate(sources), self._locate(targets)
+        self._worlds[new_blocks, :, new_lanes] = self._worlds[blocks, :, lanes]
+
     def snapshot(self, rows: ArrayLike) -> NDArray[np.float32]:
         """A row of `snapshot_size` numbers for each world."""
         blocks, lanes = self._locate(rows)

@@ -56,6 +56,8 @@ def place(engine: CompiledMujoco, description: Description, states: States) -> N
 def one_step_errors(description: Description, states: States) -> tuple[Array, Array]:
     """For each state, the largest difference from converged MuJoCo in a velocity, and in a position, after a step."""
     model, rows = converged(description.model), np.arange(len(states.qpos))
+    # MuJoCo's own tolerance is one of energy, of which a light finger has next to none.
+    model.opt.tolerance = 0
     states = States(*(part.astype(np.float32).astype(float) for part in states))
     data, qpos, qvel = mujoco.MjData(model), states.qpos.copy(), states.qvel.copy()
     for row in rows:

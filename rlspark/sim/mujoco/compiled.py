@@ -20,30 +20,44 @@ class CompiledMujoco(Simulation):
         self.width = width = width or native_width()
         key = _key(description)
         start, step = (Kernel(each, self.world.buffers, width, key) for each in (self.world.start, self.world.step))
-        self.batch = Batch(Kernels(start, step, self.world.buffers, self.world.state_size, width), size)
-        self.snapshot_size = self.batch.snapshot_size
+        self._batch = Batch(Kernels(start, step, self.world.buffers, self.world.state_size, width), size)
+        self.snapshot_size = self._batch.snapshot_size
+        # Each world's row of the batch, and each row's world.
+        self._seats, self._occupants = np.arange(size), np.arange(size)
 
     def start(self, rows: Array, poses: Array, variations: Array) -> Array:
-        return self.batch.start(rows, np.hstack([poses, variations]))[:, :-1]
+        return self._batch.start(self._seats[rows], np.hstack([poses, variations]))[:, :-1]
 
     def step(self, commands: Array) -> Array:
-        outputs = self.batch.advance(commands)
-        if outputs[:, -1].any():
+        outputs = self._batch.advance(commands[self._occupants])
+        reports, contacts = outputs[self._seats, :-1], outputs[:, -1]
+        if contacts.max() > MAX_BODY_CONTACTS:
             raise InputError(
-                f"A world has {MAX_BODY_CONTACTS + outputs[:, -1].max():.0f} contacts between bodies, and the compiled "
-                f'engine has room for {MAX_BODY_CONTACTS}. Exclude some pairs of links, or use engine="stock".'
+                f"A world has {contacts.max():.0f} contacts between bodies, and the compiled engine has room for "
+                f'{MAX_BODY_CONTACTS}. Exclude some pairs of links, or use engine="stock".'
             )
-        return outputs[:, :-1]
+        self._seat_first(contacts > 0)
+        return reports
 
     def push(self, rows: Array, velocities: Array) -> None:
         dof = self._description.model.jnt_dofadr[self._description.free_joint]
-        self.batch.add(self.world.speeds, rows, velocities.astype(np.float32), int(dof))
+        self._batch.add(self.world.speeds, self._seats[rows], velocities.astype(np.float32), int(dof))
 
     def snapshot(self, rows: Array) -> Array:
-        return self.batch.snapshot(rows)
+        return self._batch.snapshot(self._seats[rows])
 
     def restore(self, rows: Array, snapshots: Array) -> None:
-        self.batch.restore(rows, snapshots)
+        self._batch.restore(self._seats[rows], snapshots)
+
+    def _seat_first(self, is_slow: Array) -> None:
+        """A block of lanes takes as long as its slowest, so worlds with contacts between bodies sit together."""
+        count = np.count_nonzero(is_slow)
+        if (vacated := np.flatnonzero(~is_slow[:count])).size:
+            strays = count + np.flatnonzero(is_slow[count:])
+            sources, targets = np.concatenate([strays, vacated]), np.concatenate([vacated, strays])
+            self._batch.move(sources, targets)
+            self._occupants[targets] = self._occupants[sources]
+            self._seats[self._occupants[targets]] = targets
 
 
 def _key(description: Description) -> bytes:

@@ -22,7 +22,7 @@ from rlspark.sim.simulation import Pose, Report, Variation
 
 
 class World:
-    """The outputs are a `Report`, and then the number of contacts that found no room."""
+    """The outputs are a `Report`, and then the length of the longest list of contacts between bodies."""
 
     def __init__(self, description: Description) -> None:
         self._description = description
@@ -39,7 +39,7 @@ class World:
         self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]
         self._commands = Memory(inputs, 0, model.nu, 1)
         self._report = dict(zip(Report._fields, map(outputs.reserve, Report.widths(sizes)), strict=True))
-        self._overflow = outputs.reserve(1)
+        self._most_contacts = outputs.reserve(1)
         self._addresses = [addresses(model, joint)[0] for joint in description.joints]
         self._dofs = [addresses(model, joint)[1] for joint in description.joints]
 
@@ -60,7 +60,7 @@ class World:
         self._report_motion()
 
     def step(self) -> None:
-        self._overflow[0] = 0.0
+        self._most_contacts[0] = 0.0
         with loop(self._description.substeps) as substep:
             kinematics = self._kinematics()
             smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
@@ -69,7 +69,7 @@ class World:
             friction = self._parameters.memory["friction"][0]
             contacts = find_contacts(kinematics, self._pairs, origin, friction, self._gaps)
             for each in contacts.between:
-                self._overflow[0] = maximum(self._overflow[0], each.count - each.capacity)
+                self._most_contacts[0] = maximum(self._most_contacts[0], each.count)
             joints = joint_constraints(kinematics, self._parameters)
             newton = Newton(smooth, joints, contacts, guess=self.accelerations.load())
             self.accelerations.store(newton.solve(self._description.newton_iterations or MOST_ITERATIONS))

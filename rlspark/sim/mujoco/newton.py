@@ -129,7 +129,7 @@ class Newton:
             constraint.move.store(move)
             before, after = constraint.cost(residual), constraint.cost(residual + move)
             miss = abs(after.slope - before.slope - before.change(move)) @ constraint.invweights
-            miss -= abs(after.slope[0]) * (constraint.invweights[0] * _ROUNDING)
+            miss = maximum(miss - abs(after.slope[0]) * (constraint.invweights[0] * _ROUNDING), 0.0)
             totals.store(totals.load() + join(miss, before.slope @ move, after.along(move)))
         return totals[0], totals[1], totals.load()[2:]
 

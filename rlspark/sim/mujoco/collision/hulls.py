@@ -8,7 +8,7 @@ import numpy as np
 
 from rlspark.sim.simulation import Array
 
-MOST_COARSE_VERTICES = 96
+MOST_COARSE_VERTICES = 64
 _COARSE_ENOUGH_METRES = 1e-4
 _DIRECTIONS = 1000
 
