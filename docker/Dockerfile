@@ -9,7 +9,7 @@ FROM ${BASE} AS system
 RUN mkdir -p /usr/share/man/man1 \
     && apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates default-jre-headless libnss-wrapper procps python3 python3-venv tini \
+        ca-certificates default-jre-headless libegl1 libgl1 libgl1-mesa-dri libnss-wrapper procps python3 python3-venv tini \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 
@@ -22,7 +22,7 @@ print(c['options']['install_requires'])" > /requirements.txt
 FROM system
 ENV PATH=/opt/rlspark/venv/bin:$PATH
 COPY --from=requirements /requirements.txt /opt/rlspark/
-# More for pip to install, such as "mujoco s3fs", or "pyspark==3.5.*" to match a cluster.
+# More for pip to install, such as "onnx s3fs", or "pyspark==3.5.*" to match a cluster.
 ARG PACKAGES=""
 RUN python3 -m venv /opt/rlspark/venv \
     && set -f \

@@ -13,7 +13,7 @@ from rlspark.core.errors import InputError
 from scripts.bench import Results, peers
 
 _FORMAT = 1
-_OURS = ("pyspark", "jax", "pybullet")
+_OURS = ("pyspark", "jax", "pybullet", "mujoco")
 _PEERS = ("ray", "dask", "stable_baselines3", "evotorch", "torch")
 
 Record = dict[str, Any]

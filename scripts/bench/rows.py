@@ -46,7 +46,7 @@ ROWS = [
         for robot in ("Walker2D", "Ant", "Humanoid")
         for peer in ("stepSimulation", "mujoco.rollout")
     ),
-    *_against("a1", "Compiled A1 steps on a core, with its task", "rate", PER_SECOND, "stock engine", "stepSimulation"),
+    *_against("a1", "Compiled A1 steps on a core, with its task", "rate", PER_SECOND, "stock engine", "mj_step"),
     Row("ppo", "PPO steps, in PyBullet", "rate", PER_SECOND, _SB3),
     Row("ppo", "PPO steps, in PyBullet, over Kafka", "rate", PER_SECOND, "rlspark", _KAFKA),
     Row("learners", "PPO steps with a CNN", "cnn", PER_SECOND, _SB3),
