@@ -193,7 +193,7 @@ def _encode(value: Any, name: str, within: tuple[int, ...], captured: bool) -> A
             return {"$tuple": [inner(item, key) for key, item in _named_items(value, name)]}
         case np.ndarray() if value.dtype.kind in "biuf":
             return {"$array": inner(value.tolist(), captured=False), "dtype": str(value.dtype)}
-        case dict() if all(isinstance(key, str) and not key.startswith("$") for key in value):
+        case dict() if all(map(_is_plain_key, value)):
             return {key: inner(item, _name_of_entry(key, value)) for key, item in value.items()}
         case dict():
             return {"$dict": [[inner(key), inner(item, str(key))] for key, item in value.items()]}
@@ -212,6 +212,10 @@ def _is_secret(name: str, value: Any) -> bool:
     """A flag, a fraction or a small count is no credential, whatever it is called."""
     is_plain = isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 1000)
     return names_a_secret(name) and not is_plain
+
+
+def _is_plain_key(key: Any) -> bool:
+    return isinstance(key, str) and not key.startswith("$") and without_credentials(key) == key
 
 
 def _named_items(items: Sequence[Any], name: str) -> Iterator[tuple[str, Any]]:

@@ -13,6 +13,8 @@ def test_what_counts_as_a_secret():
     plain += ["sort_key", "token_dim", "pad_token_id", "tokens", "secretary"]
     secrets += ["openai_key", "anthropicKey", "key", "db_pass", "SMTP_PASS", "jwt", "cookie", "X-Api-Key", "--password"]
     plain += ["low_pass", "obs_keys", "monkey", "passive", "compass", "path", "pwm", "goal_key", "key_frame"]
+    secrets += ["secretkey", "openaikey", "openai_keys", "openai_key_prod", "token_github", "key_b64", "smtppass"]
+    plain += ["passes", "tokenizer", "qpos_key", "key_bodies", "robot_keys", "pass_reward"]
     assert [name for name in secrets + plain if names_a_secret(name)] == secrets
 
 
@@ -38,6 +40,10 @@ def test_credentials_are_masked_in_text():
         "simulator --api-key CANARY",
         "AccountKey=CANARY;AccountName=robots",
         "Driver=x;Pwd={CANARY;CANARY}",
+        {"https://me:CANARY@host": 1},
+        *("https:/me:CANARY@host/maps", "me:CANARY@tcp(host:3306)/db", "jdbc:oracle:thin:me/CANARY@host"),
+        *("curl -u me:CANARY host", "[db]\npassword = CANARY", "<login><password>CANARY</password></login>"),
+        "https://hooks.slack.com/services/T0/B0/CANARY",
         "sig=CANARY&sv=2024-11-04",
         "https://host/?subscriptionkey=CANARY",
         "Bearer CANARY",
@@ -62,6 +68,7 @@ def test_a_secret_is_neither_recorded_nor_shown_wherever_it_stands(value):
         ("actor_obs", ["secret", "x"]),
         ("command", ["simulator", "--steps", "5000", "sk-learn"]),
         ("cookies", 5),
+        ("heights", "hf_terrain_Rough_level_3_big.png"),
         ("advice", "Give --env-arg jwt=VALUE, or jwt=... in Python"),
     ],
 )
