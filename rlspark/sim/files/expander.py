@@ -7,6 +7,7 @@ and xacro's own `eval` would let that file run any code.
 
 import ast
 import re
+import string
 import sys
 from pathlib import Path
 from typing import Any
@@ -76,9 +77,19 @@ def _attribute(owner: Any, name: str) -> Any:
     """A namespace's property, a key of YAML, or a public method of a plain value."""
     if not name.startswith("__") and isinstance(owner, xacro.NameSpace | xacro.YamlDictWrapper) and name in owner:
         return owner[name]
+    if isinstance(owner, str) and name in ("format", "format_map"):
+        _check_fields(owner)
     if not name.startswith("_") and any(isinstance(owner, kind) and hasattr(kind, name) for kind in _PLAIN_TYPES):
         return getattr(owner, name)
     raise InputError(f"There is no .{name} that an expression may use")
+
+
+def _check_fields(template: str) -> None:
+    """A field such as {0.a} reads any attribute, out of sight of `_Guard`."""
+    for _, field, specification, _ in string.Formatter().parse(template):
+        if "." in (field or ""):
+            raise InputError(f"A text's format may not read an attribute, as {{{field}}} does")
+        _check_fields(specification or "")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def test_what_cannot_be_expanded_is_named(part, message, tmp_path):
         ("${[''.__class__ for _ in 'a']}", "no .__class__"),
         ("${(x for x in 'a').gi_frame}", "no .gi_frame"),
         ("${python['vars'](dict)}", "vars"),
+        ("${('%c0.real%c' % (123, 125)).format(1)}", "may not read an attribute"),
         ("$(eval find.cell_contents)", "no .cell_contents"),
     ],
 )
