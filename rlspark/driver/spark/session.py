@@ -106,6 +106,9 @@ def _start(master: str | None, default_master: str) -> Any:
                 conf.setIfMissing("spark.driver.host", os.environ["SPARK_LOCAL_IP"])
             if is_on_this_machine(conf.get("spark.master", "")) and os.environ["PYSPARK_PYTHON"] == sys.executable:
                 conf.setIfMissing("spark.python.daemon.module", "rlspark.node.daemon")
+            if is_local and os.getcwd() not in map(os.path.abspath, sys.path):
+                # Spark starts Python with -m in the working directory, which may be a stranger's run folder.
+                conf.setIfMissing("spark.executorEnv.PYTHONSAFEPATH", "rlspark")
         try:
             return SparkContext(conf=conf)
         except Exception as error:
