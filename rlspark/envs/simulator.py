@@ -301,11 +301,13 @@ class Simulator(Borrowed):
         try:
             if description["source"] is None:
                 raise InputError("Its code exists only in the program that defined it.")
+            trust.check_arguments([value for key, value in kwargs.items() if key not in (overrides or {})])
             try:
                 simulator = cls(trust.trusted(description["source"]), **kwargs)
             except InputError:
                 if not registered:
                     raise
+                trust.check_arguments(registered["kwargs"])
                 simulator = cls(trust.trusted(registered["source"]), **{**registered["kwargs"], **kwargs})
         except InputError as error:
             raise InputError(

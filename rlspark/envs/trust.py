@@ -1,20 +1,20 @@
 """Decides what a stored description of an environment may load and call, since anyone may have written it.
 
-It may name a registered id, the class of an environment or a task, or a function in the user's own environment code.
+It may name a registered id, the class of an environment or a task, or the user's own function that returns one.
 It may not name any other function, or code that lies in a run folder. What the user names in a call is not checked.
 """
 
-import dis
 import inspect
 import json
+import pkgutil
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -23,66 +23,134 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlspark.core.errors import InputError
 from rlspark.envs import shipping, sources
+from rlspark.envs.origins import Origins
 from rlspark.robots.task import RobotTask
 
 _RUN_FILE = "run.json"
-# Code that builds an environment imports something named like this. Loading any other script might do anything.
-_ENVIRONMENT_IMPORT = re.compile(r"(?i)gym|env(?!iron)|shimmy|rlspark")
+_OWN_FILE = "_own_file_"
+_ENVIRONMENT_PACKAGE = re.compile(rb"gymnasium|rlspark")
+_NO_FACTORY = "is neither the class of an environment or a task, nor your own function that is seen to return one"
+_MODULE_AND_NAME = re.compile(r"([^:]+\.py|[\w.]+):[A-Za-z_][\w./-]*")
 
 
 def trusted(reference: str) -> str:
     """`reference`, such as "robot.py:make", if a run folder may name it. Otherwise raises `InputError`."""
-    home = str(reference).rpartition(":")[0]
+    _check_source(str(reference))
+    if not _builds_environments(sources.resolve(reference).creator):
+        raise _refusal(reference, _NO_FACTORY)
+    return reference
+
+
+def check_arguments(value: Any) -> None:
+    """Refuses a recorded "module:Id" that a run could not name itself, since `gymnasium.make` imports that module."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            check_arguments(item)
+    elif isinstance(value, str) and (found := _MODULE_AND_NAME.fullmatch(value)):
+        is_code = found[1].endswith(".py") or None not in _specs_of(found[1])
+        if is_code and found[1] not in sys.modules and found[1] not in sys.stdlib_module_names:
+            _check_source(value)
+
+
+def _check_source(reference: str) -> None:
+    """Decides without running anything, since loading a script may do anything."""
+    home = reference.rpartition(":")[0]
     if home.endswith(".py"):
         path = Path(home).expanduser().resolve()
         if not shipping.is_own(str(path)):
             raise _refusal(reference, "is not in a file of your own")
-        _check_own_file(reference, path, package="", beside=path.parent)
+        _check_own_file(reference, path, _OWN_FILE, beside=path.parent)
     elif home:
         _check_module(reference, home)
-    if not _builds_environments(sources.resolve(reference).creator):
-        raise _refusal(reference, "is neither the class of an environment or a task, nor your own function for one")
-    return reference
 
 
 def _check_module(reference: str, name: str) -> None:
     parts = name.split(".")
     if parts[0] in sys.stdlib_module_names or "__main__" in parts:
         raise _refusal(reference, "is not the code of an environment")
-    *packages, path = _files_of(parts)
-    for file in (*packages, path):
-        _check_place(reference, file)
-    if shipping.is_own(str(path)):
-        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        _check_own_file(reference, path, package, beside=Path.cwd())
+    paths = []
+    for spec in _specs_of(name):
+        if spec is None:
+            raise InputError(f"There is no module {name!r} here.")
+        paths += _places_of(spec)
+    for path in paths:
+        _check_place(reference, path)
+    if shipping.is_own(str(paths[-1])):
+        _check_own_file(reference, paths[-1], name, beside=Path.cwd())
+    elif not _has_environments(paths[0]):
+        raise _refusal(reference, "is in a package that uses neither Gymnasium nor rlspark")
 
 
-def _files_of(parts: list[str]) -> Iterator[Path]:
-    """The file or the folder of each package on the way to a module, and its own, found without importing any."""
+def _places_of(spec: ModuleSpec) -> list[Path]:
+    """A module's file, or the folders of a namespace package."""
+    return list(map(Path, [spec.origin] if spec.origin else spec.submodule_search_locations or ()))
+
+
+def _has_environments(path: Path) -> bool:
+    """Whether a package that is not the user's own may hold any. `path` is its first file, or its folder."""
+    folder = path.parent if path.stem == "__init__" else path
+    if not folder.exists():
+        return True  # inside an archive that the user has put on the import path
+    if not folder.is_dir() and path.suffix != ".py":
+        return shipping.is_installed(path)  # compiled code cannot be read
+    files = folder.rglob("*.py") if folder.is_dir() else [path]
+    return any(_ENVIRONMENT_PACKAGE.search(file.read_bytes()) for file in files)
+
+
+def _specs_of(module: str) -> Iterator[ModuleSpec | None]:
+    """Of each package on the way to a module, and its own, found without importing any. None if one is missing."""
     folders = None
-    for name in accumulate(parts, "{}.{}".format):
+    for name in accumulate(module.split("."), "{}.{}".format):
         spec = None
-        with suppress(ValueError, KeyError):
+        with suppress(ValueError, KeyError, ImportError):
             if folders is None:
                 spec = find_spec(name) or PathFinder.find_spec(name, [str(Path.cwd())])
             else:
                 spec = PathFinder.find_spec(name.rpartition(".")[2], folders)
-        if spec is None:
-            raise InputError(f"There is no module {name!r} here.")
-        folders = list(spec.submodule_search_locations or ())
-        yield from map(Path, [spec.origin] if spec.origin else folders)
+        yield spec
+        folders = list(spec.submodule_search_locations or ()) if spec else []
 
 
-def _check_own_file(reference: str, path: Path, package: str, beside: Path) -> None:
+def _check_own_file(reference: str, path: Path, module: str, beside: Path) -> None:
     _check_place(reference, path)
     if not path.is_file():
         return  # loading it will say so
-    imports = list(shipping.imported_names(path.read_bytes(), package))
-    for module in shipping.own_modules(imports, beside).values():
-        _check_place(reference, Path(module.path))
-        imports += shipping.imported_names(module.source)
-    if not any(map(_ENVIRONMENT_IMPORT.search, imports)):
-        raise _refusal(reference, "is in a file that imports neither Gymnasium nor rlspark")
+    main = shipping.Module(str(path), path.read_bytes())
+    package = module if main.is_package else module.rpartition(".")[0]
+    modules = shipping.own_modules([package, *shipping.imported_names(main.source, package)], beside) | {module: main}
+    for each in modules.values():
+        _check_place(reference, Path(each.path))
+    name = reference.rpartition(":")[2]
+    try:
+        is_factory = any(map(_is_library_factory, Origins(modules).of(f"{module}.{name}")))
+    except SyntaxError as error:
+        raise InputError(f"Reading {path} failed with {shipping.with_own_line(error)}.") from None
+    is_id = not re.fullmatch(r"[\w.]+", name) or any(_quotes_id(each.source, name) for each in modules.values())
+    if not is_factory and not (is_id and any(b"register" in each.source for each in modules.values())):
+        raise _refusal(reference, _NO_FACTORY)
+
+
+def _quotes_id(source: bytes, name: str) -> bool:
+    """Whether it spells out `name` as an id, which may be given without its version."""
+    return re.search(rf"""["']{re.escape(name)}(-v\d+)?["']""".encode(), source) is not None
+
+
+def _is_library_factory(dotted: str) -> bool:
+    """Whether a name that is not defined in the user's own code may make an environment."""
+    parts = dotted.split(".")
+    if parts[0] in sys.stdlib_module_names or "__main__" in parts:
+        return False
+    if (package := next(_specs_of(parts[0]))) is None:
+        return True  # the user's file adds it to the import path, or else fails to load
+    if not any(map(_has_environments, _places_of(package))):
+        return False
+    try:
+        found = pkgutil.resolve_name(dotted)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    if isinstance(found, type):
+        return _builds_environments(found)
+    return parts[-1].startswith("make") if parts[0] in ("rlspark", "gymnasium") else callable(found)
 
 
 def _check_place(reference: str, path: Path) -> None:
@@ -108,10 +176,7 @@ def _builds_environments(creator: Any) -> bool:
         return True
     function = inspect.unwrap(creator if inspect.isroutine(creator) else type(creator).__call__)
     code = getattr(function, "__code__", None)
-    if code is None or not shipping.is_own(code.co_filename):
-        return False
-    steps = pairwise(step.opname for step in dis.get_instructions(code))
-    return any(step == "RETURN_VALUE" and before != "LOAD_CONST" for before, step in steps)
+    return code is not None and shipping.is_own(code.co_filename)
 
 
 def _is_registered(creator: Any) -> bool:

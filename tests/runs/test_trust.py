@@ -2,6 +2,8 @@
 
 import json
 import os
+import py_compile
+import subprocess
 import sys
 
 import pytest
@@ -12,6 +14,14 @@ from rlspark.core.errors import InputError
 from tests.runs.toys import Wander
 
 MARKS = "import gymnasium, pathlib\npathlib.Path('marker').touch()\nmake = Env = gymnasium.Env\n"
+PARTS = "from gymnasium.envs.classic_control import *\nclass Slow(PendulumEnv): pass\nKINDS = {'swing': Slow}\n"
+SCRIPT = """
+import os, gymnasium, pyspark, rlspark
+os.makedirs("marker")
+
+def main():
+    return rlspark.train(None, gymnasium.make)
+"""
 OWN = """
 import functools, os
 import gymnasium
@@ -20,8 +30,33 @@ from os import makedirs
 def make(g=10):
     return gymnasium.make("Pendulum-v1", g=g)
 
+def by_id(name):
+    return gymnasium.make(name)
+
 def tidy(name):
     os.makedirs(name)
+    return name
+
+def score(name):
+    env, total = make(), 0
+    os.makedirs(name)
+    _, reward, *_ = env.step([0])
+    return total + reward
+
+def scaled(env):
+    return env
+
+def chosen(kind="swing"):
+    from own_parts import KINDS
+    env = scaled(KINDS[kind]())
+    env = env.unwrapped
+    return env
+
+class Factory:
+    def __call__(self):
+        return make()
+
+factory = Factory()
 
 class Folder:
     def __init__(self, name):
@@ -35,6 +70,11 @@ class Swing(gymnasium.Wrapper):
     def create(cls):
         return cls()
 
+    @staticmethod
+    def prepare(name):
+        return os.makedirs(name)
+
+wrapped = lambda: gymnasium.wrappers.TimeLimit(make(), 5)
 light = functools.partial(gymnasium.make, "Pendulum-v1", g=1)
 mkdir = functools.partial(os.makedirs)
 gymnasium.registry.pop("TrustedSwing-v0", None)
@@ -50,7 +90,9 @@ def named(inline, tmp_path, monkeypatch):
     rlspark.train(inline, "Pendulum-v1", Wander(), steps=20, max_seconds=0, out="run", progress=False)
     manifest = json.loads((tmp_path / "run/run.json").read_text())
     (tmp_path / "own_swing.py").write_text(OWN)
-    (tmp_path / "script.py").write_text("import os\nos.makedirs('marker')\n")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "own_parts.py").write_text(PARTS)
+    py_compile.compile("script.py", "compiled.pyc")
     (tmp_path / "run/deep").mkdir()
     for file in ("run/stowaway.py", "run/deep/stowaway.py"):
         (tmp_path / file).write_text(MARKS)
@@ -78,6 +120,8 @@ def described(source, **kwargs):
         ),
         *("own_swing.py:os.makedirs", "own_swing.py:makedirs", "own_swing.py:tidy", "own_swing.py:Folder"),
         *("own_swing.py:mkdir", "own_swing:tidy", "script.py:make", "script:make"),
+        *("own_swing.py:score", "own_swing.py:Swing.prepare", "script.py:main", "script.py:Any-v0", "compiled:make"),
+        *("pyspark.shell:make", "script.py:pyspark.shell"),
         *("run/stowaway.py:make", "run/deep/stowaway.py:Env", "run.deep.stowaway:Env", "link.py:Env"),
     ],
 )
@@ -88,6 +132,16 @@ def test_what_a_run_names_is_not_called(named, source):
         with pytest.raises(InputError, match=r"so the run alone does not.*--env"):
             _ = rlspark.load_run("run").env
         assert not os.path.exists("marker")
+
+
+@pytest.mark.parametrize("id_", ["run.stowaway:Pendulum-v1", "script:Pendulum-v1"])
+def test_an_argument_imports_no_module_that_the_run_could_not_name(named, tmp_path, id_):
+    sys.path.append(str(tmp_path))
+    named(environment=described("own_swing.py:by_id", name=id_) | {"name": "by_id"})
+    assert main(["eval", "run"]) == main(["eval", "run", "--env", "own_swing.py:by_id"]) == 2
+    assert not os.path.exists("marker")
+    named(environment=described("own_swing.py:by_id", name="gymnasium.envs:Pendulum-v1"))
+    assert rlspark.load_run("run").env.make().observation_space.shape == (3,)
 
 
 def test_no_command_runs_it(named, inline, monkeypatch):
@@ -126,8 +180,19 @@ def test_code_that_the_user_names_gets_the_runs_arguments(named, capfd):
     [
         *("Pendulum-v1", "gymnasium.envs:Pendulum-v1", "gymnasium.envs.classic_control:PendulumEnv", "own_swing:make"),
         *(f"own_swing.py:{name}" for name in ("make", "Swing", "Swing.create", "light", "TrustedSwing-v0")),
+        *(f"own_swing.py:{name}" for name in ("chosen", "factory", "wrapped", "TrustedSwing")),
     ],
 )
 def test_ids_classes_and_the_users_own_functions_are_rebuilt(named, source):
     named(environment=described(source))
     assert rlspark.load_run("run").env.make().observation_space.shape == (3,)
+
+
+@pytest.mark.slow
+def test_a_resume_from_inside_the_run_folder_imports_nothing_from_it(inline, tmp_path):
+    rlspark.train(inline, "CartPole-v1", rlspark.ARS(), iterations=1, out=tmp_path, progress=False)
+    for name in ("rlspark", "pyspark", "numpy"):
+        (tmp_path / f"{name}.py").write_text("open('marker', 'w')")
+    command = [sys.executable, "-P", "-m", "rlspark", "train", "--out", ".", "--resume", "--workers", "1"]
+    subprocess.run([*command, "--steps", "2000"], cwd=tmp_path, check=True, capture_output=True)
+    assert not (tmp_path / "marker").exists()

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlspark.core.errors import InputError
 from rlspark.core.json_values import NOT_SET, changes, decode_each, encode
+from rlspark.envs import trust
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Stepping
 from rlspark.runs.store.manifest import Manifest, environment_name
@@ -45,7 +46,9 @@ def is_named(env: Simulator, recorded: Mapping[str, Any]) -> bool:
 def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simulator:
     """`env` with the arguments that it leaves out, if it is the recorded environment."""
     arguments = decode_each(recorded["kwargs"]) if is_named(env, recorded) else {}
-    return env.with_kwargs(**{name: value for name, value in arguments.items() if name not in env.kwargs})
+    missing = {name: value for name, value in arguments.items() if name not in env.kwargs}
+    trust.check_arguments(missing)
+    return env.with_kwargs(**missing)
 
 
 def describe_task(env: Simulator) -> dict[str, Any]:
