@@ -45,7 +45,7 @@ class Renderer:
 
 
 def _new_gl_context(width: int, height: int) -> Any:
-    if sys.platform != "linux" or os.environ.get("MUJOCO_GL", "egl") != "egl":
+    if sys.platform != "linux" or os.environ.get("MUJOCO_GL", "").strip().lower() not in ("", "egl"):
         return mujoco.GLContext(width, height)
     from mujoco.egl import GLContext
 
@@ -53,6 +53,6 @@ def _new_gl_context(width: int, height: int) -> Any:
 
 
 def _free(gl: Any, context: mujoco.MjrContext) -> None:
-    gl.make_current()
-    context.free()
+    with gl.as_current():  # The garbage collector may call this while another renderer draws.
+        context.free()
     gl.free()

@@ -72,9 +72,7 @@ def test_an_instance_trains_by_evolution_and_is_scored_and_filmed():
     task.max_episode_steps = 3
     run = rlspark.train(InlineContext(), task, ES(pairs=2), iterations=1, eval_every=1, eval_episodes=1, progress=False)
     assert run.metrics[0]["steps"] == 12 and run.metrics[0]["eval_success_rate"] == 0
-    # PyBullet draws on any machine.
-    video = rlspark.record_video(Simulator(task).in_simulator("pybullet"), run, seconds=0.05)
-    assert video.content.startswith(b"GIF")
+    assert rlspark.record_video(task, run, seconds=0.05).content.startswith(b"GIF")
 
 
 PROGRAM = """
