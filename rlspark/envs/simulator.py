@@ -32,6 +32,7 @@ from rlspark.envs.world import Options, Stepping, World
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
 from rlspark.robots.env import TaskEnv, simulated_in
+from rlspark.robots.robot import using_defaults
 from rlspark.sim.files import travel
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class Simulator(Borrowed):
     reset_options: Options = None
     robot_simulator: str | None = None
     _must_be_task = False
+    _robot_defaults: tuple[tuple[str, Any], ...] = ()
 
     def __init__(self, env: Any, /, **kwargs: Any) -> None:
         if isinstance(env, Simulator):
@@ -97,7 +99,8 @@ class Simulator(Borrowed):
     def key(self) -> str:
         """Equal for simulators with the same code, arguments and robots' files."""
         digests = sorted({files.digest for files in self._gather_robots().values()})
-        content = self._code + self._arguments + repr((self._modules, self.robot_simulator, digests)).encode()
+        robots = self.robot_simulator, self._robot_defaults, digests
+        content = self._code + self._arguments + repr((self._modules, robots)).encode()
         return hashlib.sha256(content).hexdigest()[:32]
 
     def _gather_robots(self) -> travel.FilesByPath:
@@ -147,6 +150,15 @@ class Simulator(Borrowed):
         other._bind(self.kwargs)
         return other
 
+    def _with_robot_defaults(self, settings: dict[str, Any] | None) -> "Simulator":
+        """A copy whose robots take those of these settings that they leave open. A stored run may have some."""
+        if not settings:
+            return self
+        other = self.with_kwargs()
+        other._robot_defaults = tuple(settings.items())
+        other._bind(self.kwargs)
+        return other
+
     def with_stepping(self, **changes: Any) -> "Simulator":
         other = self.with_kwargs()
         other.stepping = replace(self.stepping, **changes)
@@ -174,7 +186,8 @@ class Simulator(Borrowed):
     def _build(self, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
         if any(map(stock.is_stock, [self.spec, *self._live.mentioned])):
             import_pybullet()
-        with simulated_in(self.robot_simulator), travel.providing(self._robots):
+        defaults = dict(self._robot_defaults)
+        with simulated_in(self.robot_simulator), using_defaults(defaults), travel.providing(self._robots):
             env = building.build(self.name, self._creator, kwargs)
         if self._must_be_task and not isinstance(env.unwrapped, TaskEnv):
             env.close()

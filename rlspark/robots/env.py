@@ -33,8 +33,9 @@ class TaskEnv(gymnasium.Env[Any, Any]):
 
     def __init__(self, task: RobotTask, engine: str) -> None:
         check_task(task)
-        if simulator := _simulator.get():
-            task = _with_robot(task, task.robot.in_simulator(simulator))
+        own = task.robot
+        if (robot := own._with_defaults(_simulator.get())) is not own:
+            task = _with_robot(task, robot)
         self.task, self.episodes = task, TaskEpisodes(task, task.robot.worlds(1, engine))
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / task.robot.step_seconds)}
         self.action_space = spaces.Box(-1, 1, (task.action_size,))

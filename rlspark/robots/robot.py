@@ -3,7 +3,9 @@
 import copy
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
+from rlspark.core.errors import InputError, unknown_name
 from rlspark.core.validation import checked, setting
 from rlspark.robots import engines
 from rlspark.sim import actuators
@@ -32,6 +34,17 @@ log = logging.getLogger(__name__)
 MAX_WORLDS = 2**20
 
 _warn_once = cache(log.warning)
+_defaults: ContextVar[Mapping[str, Any]] = ContextVar("robot defaults")
+
+
+@contextmanager
+def using_defaults(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A robot whose worlds are made in the block takes those of these settings that it was not given."""
+    token = _defaults.set({**_defaults.get({}), **settings})
+    try:
+        yield
+    finally:
+        _defaults.reset(token)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,15 +180,26 @@ class Robot(SceneSettings):
 
     def with_settings(self, **changes: Any) -> Self:
         """A copy with other settings. Its files are not read again."""
+        for name in changes.keys() - (known := {field.name for field in fields(self)} - {"path"}):
+            raise unknown_name("setting of Robot", name, known)
         robot = copy.copy(self)
         vars(robot).update(changes, _given=self._given | changes.keys())
         robot.__post_init__()
         return robot
 
+    def _with_defaults(self, simulator: str | None = None) -> Self:
+        """The robot with the settings of `using_defaults`, and in `simulator` if that is given."""
+        changes = {name: value for name, value in _defaults.get({}).items() if name not in self._given}
+        if simulator and (changes or simulator != self.simulator):
+            changes["simulator"] = simulator
+        return self.with_settings(**changes) if changes else self
+
     def worlds(self, size: int, engine: str = "auto") -> "RobotWorlds":
         """So many copies at their start, on the "compiled" engine or in the "stock" simulator, to be closed."""
         from rlspark.robots.worlds import RobotWorlds
 
+        if (robot := self._with_defaults()) is not self:
+            return robot.worlds(size, engine)
         size = checked("The number of worlds", size, Annotated[int, Meta(ge=1, le=MAX_WORLDS)])
         engine = checked("engine", engine, Literal["auto", "compiled", "stock"])
         if engine == "stock" or not (cause := self.why_not_compiled):

@@ -132,7 +132,8 @@ class RobotWorlds:
 
     def _without_followers(self, array: Array) -> Array:
         """A row for each joint will do for the actuators, where the only joints without one are mimics."""
-        is_for_joints = self._followers and array.shape[-1:] == (self._sizes.joints,)
+        joints, _, actuators = self._sizes
+        is_for_joints = self._followers and actuators < joints and array.shape[-1:] == (joints,)
         return np.delete(array, self._followers, axis=-1) if is_for_joints else array
 
     def _rows(self, rows: ArrayLike | None) -> Array:

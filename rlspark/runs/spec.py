@@ -119,6 +119,7 @@ def evaluation_env(spec: RunSpec) -> Simulator:
     if recorded is None or spec.options.eval_every is None:
         return spec.env
     env = stored_env.from_description(recorded, {}) if given is None else as_simulator(given)
+    env = env._with_robot_defaults(spec.manifest.get("robot_defaults"))
     env = env.in_simulator(recorded["simulator"], if_task=True)
     if (env.observations, env.actions) != (spec.env.observations, spec.env.actions):
         raise InputError(f"eval_env must have the observations and actions of {spec.env.name}, and {env!r} does not.")
@@ -149,7 +150,7 @@ def _environment(request: RunRequest, stored: Manifest | None) -> Simulator:
     if stored is None:
         return env
     env = stored_env.with_recorded_arguments(env, stored["environment"])
-    return env.in_simulator(None if env.robot_simulator else stored["simulator"], if_task=True)
+    return stored_env.with_recorded_robots(env, stored)
 
 
 def _algorithm(request: RunRequest, stored: Manifest | None) -> Any:

@@ -29,6 +29,7 @@ from rlspark.runs.run import Run, as_policy, learned_state
 from rlspark.runs.signals import StopSignals
 from rlspark.runs.spec import RunRequest, evaluation_env, resolve_run
 from rlspark.runs.stalls import StalledError, Watchdog
+from rlspark.runs.store.environment import require_same_spaces
 from rlspark.runs.store.folder import BEST_POLICY, CURVE, KEPT_POLICY, METRICS, Checkpoint, RunFolder
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import MetricsTable, Record, numbers_in, parse_metrics
@@ -335,6 +336,7 @@ class Training:
                 )
             if stored != self._stored:  # another run wrote before this one had the lock
                 self._resolve(stored)
+            require_same_spaces(self._folder, stored, self._env)
             self._restore(self._folder.read_checkpoint(stored, self._env), stored, self._folder.name)
         if self._options.init_from is not None and not self._table.records:
             self._first_policy = self._checked_first_policy()

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -23,7 +23,7 @@ INTERFACE = json.loads((HERE / "interface.json").read_text())
 ACTIONS = {each: json.loads((HERE / each / "actions.json").read_text()) for each in FORMATS}
 CALLS = {each: import_module(f"tests.release.{each}.calls").RUNS for each in FORMATS}
 # These spend seconds on compiling.
-SLOW = {"format2": ("a1", "kuka", "ppo-walker", "ppo-gru", "averaging-ppo", "deeprm")}
+SLOW = {"format2": ("a1", "kuka", "ppo-walker", "ppo-gru", "averaging-ppo", "deeprm", "mimic-task")}
 RUNS = [
     pytest.param(each, name, marks=[pytest.mark.slow] if name in SLOW.get(each, ()) else [])
     for each in FORMATS
@@ -85,6 +85,26 @@ def test_the_program_that_wrote_a_run_finds_it_complete(runs, release, name):
     observation = rlspark.Simulator(env).make().reset(seed=0)[0]
     assert len(run.metrics) == 2
     np.testing.assert_allclose(run.policy(observation), stored(observation), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("release", ["format2"])
+def test_a_robot_outside_a_task_keeps_its_simulator_and_step_through_two_resumes(runs):
+    for iterations in (3, 4):
+        rlspark.train(InlineContext(), "arms.py:Swing", iterations=iterations, out=runs / "own-worlds", resume=True)
+        with closing(rlspark.load_run(runs / "own-worlds").env.make()) as env:
+            robot = env.worlds.robot
+        assert (robot.simulator, robot.timestep, robot.actuator_names) == ("pybullet", 1 / 240, ("shoulder", "elbow"))
+
+
+@pytest.mark.parametrize("release", ["format2"])
+def test_a_run_whose_robot_is_read_with_other_joints_is_refused_and_its_policy_loads(runs):
+    arm = Path("arm.xml")
+    arm.write_text(
+        arm.read_text().replace('<joint name="elbow"', '<joint name="twist" pos=".1 0 0"/><joint name="elbow"')
+    )
+    with pytest.raises(rlspark.InputError, match=r"Cannot resume.*check-robot"):
+        rlspark.train(InlineContext(), "arms.py:Fold", iterations=3, out=runs / "mjcf-task", resume=True)
+    assert rlspark.load_policy(runs / "mjcf-task")([0, 0]).shape == (2,)
 
 
 @pytest.mark.parametrize("folder", ["format1/runs/ppo-discrete", "format2/runs/ppo-gru"])

@@ -95,3 +95,15 @@ def test_our_motors_take_none_of_the_files_defaults(tmp_path):
     body = '<body><joint actuatorfrcrange="-7 7"/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/></body>'
     robot = Robot(mjcf(tmp_path, f"{defaults}<worldbody>{body}</worldbody>"))
     assert robot.effort_limits.tolist() == [7] and play(robot, -3, 2).torques[0, 0] == -3
+
+
+def test_a_motor_on_each_joint_takes_the_place_of_the_files_and_keeps_their_limits(tmp_path):
+    robot = Robot(mjcf(tmp_path, SCENE), motor_on_each_joint=True)
+    assert robot.actuator_names == robot.joint_names == ("left", "right", "tail") and not robot.start_controls.any()
+    assert play(robot, [9, -9, 9], 1).torques[0] == pytest.approx([6, -4, 9])
+
+
+def test_a_mimics_own_motor_drives_its_leader_too(tmp_path):
+    wheels = wheel(), wheel("twin", inside='<mimic joint="wheel"/>')
+    robot = bench(tmp_path, *wheels, motor_on_each_joint=True)
+    assert play(robot, [0, 1], 1).joint_velocities[0] == pytest.approx([robot.step_seconds / 0.02] * 2, rel=0.01)

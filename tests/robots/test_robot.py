@@ -14,7 +14,7 @@ from rlspark import InputError, Robot
 from rlspark.cli.main import main
 from rlspark.robots import comparison
 from rlspark.sim.simulation import Variation
-from tests.robots.files import SCENE, everything, link, mjcf, urdf
+from tests.robots.files import SCENE, everything, joint, link, mjcf, urdf
 
 NOSLIP = SCENE.replace("<option", '<option noslip_iterations="2"')
 
@@ -185,3 +185,41 @@ def test_the_side_view_follows_the_robot_and_a_files_camera_stays(tmp_path):
 def test_with_no_driver_a_picture_says_what_to_install(tmp_path):
     failed = draw(tmp_path, __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "none.json"))
     assert "InputError" in failed.stderr and "apt install libegl1" in failed.stderr
+
+
+COLLECTED = """
+import sys, mujoco, numpy as np, rlspark
+worlds, spare = (rlspark.Robot(sys.argv[1]).worlds(1, "stock") for _ in range(2))
+before, _ = (each.picture(each.reset(), size=(64, 48)) for each in (worlds, spare))
+render = mujoco.mjr_render
+mujoco.mjr_render = lambda *arguments: (spare.close(), render(*arguments))
+state = worlds.reset(base_position=(0, 0, 9))
+assert not np.array_equal(after := worlds.picture(state, size=(64, 48)), before)
+assert np.array_equal(after, worlds.picture(state, size=(64, 48)))
+"""
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="MuJoCo needs EGL to draw without a display")
+def test_a_picture_is_whole_though_other_worlds_are_freed_while_it_is_drawn(tmp_path):
+    subprocess.run([sys.executable, "-c", COLLECTED, mjcf(tmp_path, SCENE)], check=True)
+
+
+def test_a_ball_joint_is_named_since_the_state_has_no_place_for_it(tmp_path):
+    path = urdf(tmp_path, *map(link, "abc"), joint("a", "b", "spherical"), joint("a", "c"))
+    assert "not in joint_names: b." in Robot(path).warnings[0]
+
+
+def test_a_copy_refuses_a_setting_that_does_not_exist(tmp_path):
+    with pytest.raises(InputError, match="substeps"):
+        Robot(mjcf(tmp_path, SCENE)).with_settings(substep=2)
+
+
+def test_a_faulty_file_of_pybullet_data_is_mended_in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r'effort="0.0".* to \./biped/biped2d_pybullet.urdf'):
+        Robot("biped/biped2d_pybullet.urdf")
+
+
+@pytest.mark.parametrize("path", ["bicycle/bike.urdf", "laikago/laikago_toes_zup.urdf"])
+def test_pybullets_own_robots_load(path):
+    assert Robot(path).joint_names

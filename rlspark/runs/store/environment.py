@@ -12,6 +12,8 @@ from rlspark.core.json_values import NOT_SET, changes, decode_each, encode
 from rlspark.envs import trust
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Stepping
+from rlspark.policy.files import policy_from_bytes
+from rlspark.runs.store.folder import POLICY, RunFolder
 from rlspark.runs.store.manifest import Manifest, environment_name
 
 log = logging.getLogger(__name__)
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def rebuild_environment(manifest: Manifest, overrides: Mapping[str, Any]) -> Simulator:
     """The run's environment, with `overrides` on top of the recorded arguments."""
-    env = from_description(manifest["environment"], overrides).in_simulator(manifest["simulator"], if_task=True)
+    env = with_recorded_robots(from_description(manifest["environment"], overrides), manifest)
     stepping = stepping_of(manifest["options"])
     return env.with_stepping(**vars(stepping) | {"isolate": stepping.isolate or stepping.wants_isolation or None})
 
@@ -51,9 +53,16 @@ def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simu
     return env.with_kwargs(**missing)
 
 
+def with_recorded_robots(env: Simulator, manifest: Manifest) -> Simulator:
+    """`env` with the run's defaults for a robot, and in the run's simulator unless it has chosen one."""
+    env = env._with_robot_defaults(manifest.get("robot_defaults"))
+    return env.in_simulator(None if env.robot_simulator else manifest["simulator"], if_task=True)
+
+
 def describe_task(env: Simulator) -> dict[str, Any]:
     """The entries of run.json for a task's simulator, robot and layout."""
-    return {"simulator": env.task and env.task.simulator, "task": env.task and encode(env.task.record)}
+    defaults = {"robot_defaults": dict(env._robot_defaults)} if env._robot_defaults else {}
+    return {"simulator": env.task and env.task.simulator, "task": env.task and encode(env.task.record)} | defaults
 
 
 def edits(manifest: Manifest, env: Simulator) -> list[str]:
@@ -65,6 +74,23 @@ def edits(manifest: Manifest, env: Simulator) -> list[str]:
         for key in before
         for change in changes(key, before[key], now.get(key, NOT_SET))
     ]
+
+
+def require_same_spaces(folder: RunFolder, manifest: Manifest, env: Simulator) -> None:
+    """For a run with no record of its robot, only the policy shows that the robot has other joints or links."""
+    if manifest["task"] or not env.task:
+        return
+    try:
+        policy = policy_from_bytes(folder.read(POLICY) or b"", POLICY)
+    except InputError:  # it is only a copy, which the resume writes again
+        return
+    try:
+        policy.check(env.observations, env.actions, env.name)
+    except InputError as error:
+        raise InputError(
+            f"Cannot resume {folder.name}, because it was trained on another robot or task. {error} "
+            "See how the file is read with `rlspark check-robot`, and edit it or the task, or train in a new folder."
+        ) from None
 
 
 def environment_to_play(manifest: Manifest, overrides: Mapping[str, Any], simulator: str | None = None) -> Simulator:
@@ -84,7 +110,7 @@ def as_trained(env: Simulator, manifest: Manifest) -> Simulator:
     """An environment that the caller has named, in the run's simulator if it is the run's and has chosen none."""
     if not is_named(env, manifest["environment"]):
         return env
-    env = env.in_simulator(None if env.robot_simulator else manifest["simulator"], if_task=True)
+    env = with_recorded_robots(env, manifest)
     with suppress(InputError):  # it may be fit to play and not to train in, or get its arguments from a grid
         _warn_of(edits(manifest, env))
     return env

@@ -73,7 +73,10 @@ def _pin_simulator(manifest: Manifest) -> Manifest:
     manifest = {key: _date_digests(entry) for key, entry in manifest.items()}
     pinned = {"simulator": "pybullet"}
     evaluation = {"eval_environment": manifest["eval_environment"] | pinned} if "eval_environment" in manifest else {}
-    return manifest | pinned | evaluation | {"task": None, "options": manifest.get("options", {}) | tracking}
+    # A robot had a motor on every joint, and an MJCF file gave it none of its settings.
+    defaults = pinned | {"motor_on_each_joint": True, "timestep": 1 / 240, "joint_positions": 0.0}
+    robots = pinned | {"robot_defaults": defaults | {"self_collision": False}, "task": None}
+    return manifest | robots | evaluation | {"options": manifest.get("options", {}) | tracking}
 
 
 def _date_digests(data: Any) -> Any:

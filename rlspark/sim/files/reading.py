@@ -23,10 +23,19 @@ def read_files(path: str | os.PathLike[str]) -> RobotFiles:
 
 
 def _from_disk(typed: str) -> RobotFiles:
-    from rlspark.sim.files import macros, mjcf, urdf
-
     name, *arguments = re.split(r" +(?=\w+:=)", typed)
     file = _locate(name)
+    try:
+        return _gather(file, arguments)
+    except InputError as error:
+        if os.path.isfile(os.path.expanduser(name)):
+            raise
+        raise InputError(f"{error} To edit this file of pybullet_data, copy it and its meshes to ./{name}.") from None
+
+
+def _gather(file: Path, arguments: list[str]) -> RobotFiles:
+    from rlspark.sim.files import macros, mjcf, urdf
+
     root = parse(read_bytes(file), file)
     if macros.has_macros(root):
         root = macros.expand(file, arguments)

@@ -10,7 +10,7 @@ from rlspark.sim.scene.collisions import filter_collisions
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.floor import stand
 from rlspark.sim.scene.inertia import set_armature, speed_limits, steady_servos
-from rlspark.sim.scene.motors import add_motors
+from rlspark.sim.scene.motors import add_motors, keeps_actuators
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
 
@@ -43,8 +43,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
     if settings.kp is not None and settings.armature is None and settings.simulator != "pybullet":
         steady_servos(draft, start.qpos)
     _write_keyframe(draft.model, original, settings, start)
-    if not draft.model.nv:
-        draft.repairs.append("Nothing in it can move, since its base is fixed and it has no joints.")
+    _note_odd_joints(draft)
     limits, slopes = speed_limits(draft, start.qpos)
     return Description(
         model=draft.model,
@@ -83,11 +82,24 @@ def _complete_urdf(draft: Draft) -> None:
         body.simple = False  # so that its centre of mass can be moved
 
 
+def _note_odd_joints(draft: Draft) -> None:
+    model = draft.model
+    if not model.nv:
+        draft.repairs.append("Nothing in it can move, since its base is fixed and it has no joints.")
+    others = set(np.flatnonzero(np.isin(model.jnt_bodyid, draft.links)).tolist()) - set(draft.joints)
+    if others := others - {draft.free_joint(draft.links[0])}:
+        links = dict.fromkeys(model.body(model.jnt_bodyid[joint]).name for joint in sorted(others))
+        draft.repairs.append(
+            f"These links are on ball, planar or free joints, which are simulated but not in joint_names: "
+            f"{', '.join(links)}. The state has their link_positions and link_orientations."
+        )
+
+
 def _write_keyframe(model: mujoco.MjModel, original: mujoco.MjModel, settings: SceneSettings, start: Start) -> None:
     """The model's one keyframe is its start, with controls that hold it."""
     model.key_qpos[0], model.key_qvel[0] = start.qpos, start.qvel
     model.key_ctrl[0] = resting_controls(model, start.qpos)
-    if original.nkey and settings.kp is None and settings.joint_positions is None:
+    if original.nkey and keeps_actuators(original, settings) and settings.joint_positions is None:
         model.key_act[0] = original.key_act[0]
         if np.any(original.key_ctrl[0]):
             model.key_ctrl[0] = original.key_ctrl[0]

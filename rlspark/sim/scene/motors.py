@@ -23,11 +23,22 @@ class _Drive(NamedTuple):
     forces: Array
 
 
+def keeps_actuators(model: mujoco.MjModel, settings: SceneSettings) -> bool:
+    return bool(model.nu) and settings.kp is None and not settings.motor_on_each_joint
+
+
 def add_motors(draft: Draft, settings: SceneSettings) -> None:
-    """Keeps the file's own actuators, unless `kp` puts a servo in their place."""
-    if draft.model.nu and settings.kp is None:
+    """Keeps the file's own actuators, unless the settings put others in their place."""
+    if keeps_actuators(draft.model, settings):
         return
-    drives = _take_actuators(draft) if draft.model.nu else _drives_on_joints(draft)
+    if settings.motor_on_each_joint:
+        own = {drive.target: drive for drive in _take_actuators(draft) if drive.kind == _JOINT}
+        drives = [own.get(drive.target, drive) for drive in _drives_on_joints(draft)]
+    elif draft.model.nu:
+        _require_joint_actuators(draft)
+        drives = _take_actuators(draft)
+    else:
+        drives = [drive for drive in _drives_on_joints(draft) if drive.target not in draft.file.mimics]
     kp, kd = (_gains(draft, drives, name, getattr(settings, name) or 0.0) for name in ("kp", "kd"))
     for drive, stiffness, damping in zip(drives, kp, kd, strict=True):
         actuator = draft.spec.add_actuator(draft.empty.default)
@@ -45,11 +56,20 @@ def add_motors(draft: Draft, settings: SceneSettings) -> None:
 def _drives_on_joints(draft: Draft) -> list[_Drive]:
     model, drives = draft.model, []
     for place, name in enumerate(draft.joint_names):
-        if name not in draft.file.mimics:
-            joint = model.joint(name).id
-            forces = model.jnt_actfrcrange[joint] if model.jnt_actfrclimited[joint] else np.array([-np.inf, np.inf])
-            drives.append(_Drive(place, _JOINT, name, forces))
+        joint = model.joint(name).id
+        forces = model.jnt_actfrcrange[joint] if model.jnt_actfrclimited[joint] else np.array([-np.inf, np.inf])
+        drives.append(_Drive(place, _JOINT, name, forces))
     return drives
+
+
+def _require_joint_actuators(draft: Draft) -> None:
+    model = draft.model
+    for number in range(model.nactuator):
+        if not any(transmission(model, number).values()):
+            raise InputError(
+                f"kp cannot take the place of actuator {model.actuator(number).name or number} of {draft.name}, which "
+                "drives no hinge, slide or fixed tendon. Leave kp out, and step takes the file's own controls."
+            )
 
 
 def _take_actuators(draft: Draft) -> list[_Drive]:
@@ -57,10 +77,7 @@ def _take_actuators(draft: Draft) -> list[_Drive]:
     model, joints, drives = draft.model, draft.joints, dict[tuple[bool, str], _Drive]()
     for number, forces in enumerate(force_ranges(model)):
         if not any((ratios := transmission(model, number)).values()):
-            raise InputError(
-                f"kp cannot take the place of actuator {model.actuator(number).name or number} of {draft.name}, which "
-                "drives no hinge, slide or fixed tendon. Leave kp out, and step takes the file's own controls."
-            )
+            continue
         is_tendon, gear = model.actuator_trntype[number] == int(_TENDON), model.actuator_gear[number, 0]
         target = (draft.spec.tendons if is_tendon else draft.spec.joints)[model.actuator_trnid[number, 0]]
         target.armature += model.actuator_armature[number] * gear**2

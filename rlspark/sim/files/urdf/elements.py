@@ -231,7 +231,7 @@ def _numbers(
         if default is None:
             raise InputError(f"needs {attribute} in its <{element.tag}>.")
         return np.full(count, default, float)
-    words = text.split()
+    words = re.split(r",?\s+", text.strip())  # A comma before a space cannot be a decimal one.
     if len(words) == count and all(map(_NUMBER.fullmatch, words)):
         values = np.array(words, float)
         if may_be_infinite or np.isfinite(values).all():
