@@ -6,7 +6,7 @@ import io
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import cloudpickle
@@ -33,16 +33,18 @@ def dump(value: Any, label: str) -> bytes:
     return _within_limit(data, label)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return _reduce_exception(value)
+        if type(value) is cached_property:  # it holds a lock in Python 3.11
+            return cached_property, (value.func,), {"attrname": value.attrname}
         return cloudpickle.Pickler.reducer_override(self, value)
 
 
 def _dumps(value: Any) -> bytes:
     buffer = io.BytesIO()
-    _Pickler(buffer).dump(value)
+    Pickler(buffer).dump(value)
     return buffer.getvalue()
 
 

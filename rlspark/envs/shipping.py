@@ -22,7 +22,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
+from rlspark.core.serialization import Pickler
 
 _LIBRARIES = [
     Path(folder).resolve()
@@ -78,7 +78,7 @@ def pickle_with_imports(value: Any) -> tuple[bytes, set[str]]:
     """`value` as a pickle, and the modules that the pickle refers to."""
     imports: set[str] = set()
 
-    class Recorder(cloudpickle.Pickler):  # type: ignore[misc]
+    class Recorder(Pickler):
         def reducer_override(self, obj: Any) -> Any:
             if isinstance(obj, type | FunctionType | ModuleType):
                 imports.add(obj.__name__ if isinstance(obj, ModuleType) else str(obj.__module__))

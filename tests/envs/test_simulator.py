@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from functools import cached_property
 
 import gymnasium
 import numpy as np
@@ -206,6 +207,15 @@ def variant(**members):
 def test_bad_environments_are_refused_with_the_fix(env, kwargs, message):
     with pytest.raises(InputError, match=message):
         Simulator(env, **kwargs).check()
+
+
+def test_a_class_with_a_cached_property_travels():
+    class Cached(Still):
+        @cached_property
+        def mass(self):
+            return 3
+
+    assert pickle.loads(pickle.dumps(Simulator(Cached))).make().mass == 3
 
 
 def test_an_argument_that_cannot_travel_is_refused():
