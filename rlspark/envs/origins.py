@@ -36,7 +36,12 @@ class _Scope:
                     continue
                 case ast.Assign(targets=targets, value=value):
                     self._bind(targets, value)
-                case ast.AnnAssign(target=target, value=ast.expr() as value):
+                case (
+                    ast.AnnAssign(target=target, value=ast.expr() as value)
+                    | ast.NamedExpr(target=target, value=value)
+                    | ast.For(target=target, iter=value)
+                    | ast.withitem(optional_vars=ast.expr() as target, context_expr=value)
+                ):
                     self._bind([target], value)
                 case ast.arguments():
                     pairs = zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)

@@ -46,10 +46,26 @@ def check_arguments(value: Any) -> None:
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             check_arguments(item)
-    elif isinstance(value, str) and (found := _MODULE_AND_NAME.fullmatch(value)):
-        is_code = found[1].endswith(".py") or None not in _specs_of(found[1])
-        if is_code and found[1] not in sys.modules and found[1] not in sys.stdlib_module_names:
+    elif isinstance(value, str) and (found := _MODULE_AND_NAME.fullmatch(value)) and _is_code(found[1]):
+        try:
             _check_source(value)
+        except InputError as error:
+            raise InputError(f"{error} It is an argument, which you can give again with --env-arg.") from None
+
+
+def _is_code(home: str) -> bool:
+    """The top of an installed package is safe to import, and a text such as "jax:cpu" only looks like code."""
+    if home.endswith(".py"):
+        return True
+    specs = list(_specs_of(home))
+    if home in sys.stdlib_module_names or specs[-1] is None:
+        return False
+    return len(specs) > 1 or not all(map(_is_in_library, _places_of(specs[-1])))
+
+
+def _is_in_library(path: Path) -> bool:
+    """Like `not shipping.is_own`, for a folder or a compiled module too."""
+    return not shipping.is_own(str(path.with_suffix(".py")))
 
 
 def _check_source(reference: str) -> None:
@@ -92,7 +108,7 @@ def _has_environments(path: Path) -> bool:
     if not folder.exists():
         return True  # inside an archive that the user has put on the import path
     if not folder.is_dir() and path.suffix != ".py":
-        return shipping.is_installed(path)  # compiled code cannot be read
+        return _is_in_library(path)  # compiled code cannot be read
     files = folder.rglob("*.py") if folder.is_dir() else [path]
     return any(_ENVIRONMENT_PACKAGE.search(file.read_bytes()) for file in files)
 

@@ -11,6 +11,7 @@ import pytest
 import rlspark
 from rlspark.cli.main import main
 from rlspark.core.errors import InputError
+from rlspark.envs.trust import check_arguments
 from tests.runs.toys import Wander
 
 MARKS = "import gymnasium, pathlib\npathlib.Path('marker').touch()\nmake = Env = gymnasium.Env\n"
@@ -48,7 +49,8 @@ def scaled(env):
 
 def chosen(kind="swing"):
     from own_parts import KINDS
-    env = scaled(KINDS[kind]())
+    with KINDS[kind]() as made:
+        env = scaled(made)
     env = env.unwrapped
     return env
 
@@ -142,6 +144,10 @@ def test_an_argument_imports_no_module_that_the_run_could_not_name(named, tmp_pa
     assert not os.path.exists("marker")
     named(environment=described("own_swing.py:by_id", name="gymnasium.envs:Pendulum-v1"))
     assert rlspark.load_run("run").env.make().observation_space.shape == (3,)
+
+
+def test_a_text_that_only_looks_like_code_is_an_argument():
+    check_arguments(["onnx:cpu", "wave:sine", "localhost:http", {"at": "sim.example.org:main"}])
 
 
 def test_no_command_runs_it(named, inline, monkeypatch):
