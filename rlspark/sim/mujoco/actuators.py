@@ -10,7 +10,7 @@ from rlspark.sim.compiler import Condition, Scalar, Vector, clip, maximum, minim
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.kinematics import Jacobian, Kinematics, combined, rate
 from rlspark.sim.mujoco.lengths import Length, joint_length, tendon_length
-from rlspark.sim.mujoco.model import BALL, addresses, is_disabled, known, known_rotation, nonzero
+from rlspark.sim.mujoco.model import BALL, addresses, driven_joints, is_disabled, known, known_rotation, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
 
@@ -39,11 +39,8 @@ def actuate(
     added: Vector,
 ) -> Actuation:
     """`added` are forces that count towards each joint's limit. See `Description` for `loads`."""
-    model, strengths, actuation = (
-        description.model,
-        parameters.memory["motor_strength"],
-        Actuation(added.copy(), [], []),
-    )
+    model, strengths = description.model, parameters.memory["motor_strength"]
+    actuation = Actuation(added.copy(), [], [])
     for actuator, command in enumerate(commands):
         length = _transmission(kinematics, actuator)
         speed = rate(length.jacobian, kinematics.speeds)
@@ -61,9 +58,9 @@ def actuate(
         _, dof = addresses(model, joint)
         limits = known(model.jnt_actfrcrange[joint]) * (strengths[drivers[joint]] if joint in drivers else 1.0)
         actuation.forces[dof], is_free = _limited(actuation.forces[dof], *limits)
-        for number, (coefficient, jacobian) in enumerate(actuation.dampers):
-            if dof in jacobian:
-                actuation.dampers[number] = Damper(select(is_free, coefficient, 0.0), jacobian)
+        for actuator in nonzero(driven_joints(model) == joint):
+            coefficient, jacobian = actuation.dampers[actuator]
+            actuation.dampers[actuator] = Damper(select(is_free, coefficient, 0.0), jacobian)
     return actuation
 
 
@@ -103,7 +100,7 @@ def _limited(force: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Conditio
 
 
 def _transmission(kinematics: Kinematics, actuator: int) -> Length:
-    """A ball joint or a site is only pushed, so its length is not needed."""
+    """A site has no length in MuJoCo, and an actuator that reads a ball joint's is not compiled."""
     model = kinematics.model
     kind, target = model.actuator_trntype[actuator], int(model.actuator_trnid[actuator, 0])
     gear = known(model.actuator_gear[actuator])

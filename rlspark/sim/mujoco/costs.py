@@ -15,6 +15,9 @@ from rlspark.sim.mujoco.model import is_disabled
 
 _ONE = vector(1.0)
 
+# MuJoCo puts this in the place of one whose two numbers are in different formats.
+_DEFAULT_SOLREF = 0.02, 1.0
+
 
 class Softness(NamedTuple):
     """A solref and a solimp. The impedance goes from `least` to `most` as the violation grows to `width`."""
@@ -31,7 +34,7 @@ class Softness(NamedTuple):
     @classmethod
     def of(cls, model: mujoco.MjModel, solref: NDArray[np.float64], solimp: NDArray[np.float64]) -> "Softness":
         least, most, midpoint = np.clip(solimp[[0, 1, 3]], mujoco.mjMINIMP, mujoco.mjMAXIMP).tolist()
-        first, second = solref.tolist()
+        first, second = solref.tolist() if (solref[0] > 0) == (solref[1] > 0) else _DEFAULT_SOLREF
         if first > 0:
             seconds = first if is_disabled(model, "refsafe") else max(first, 2 * model.opt.timestep)
             spring, damping = 1 / (most * seconds * second) ** 2, 2 / (most * seconds)

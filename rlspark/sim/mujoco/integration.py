@@ -44,13 +44,16 @@ def _tumbling(smooth: Smooth, body: int, accelerations: Vector) -> Vector:
     about_centre = (
         inertia.rotational - IDENTITY * (centre @ inertia.first_moment) + np.outer(centre, inertia.first_moment)
     )
+    # The joint's armature and damping resist a change of spin too, but have no gyroscopic force.
+    dof = smooth.kinematics.tree.own_dofs[body][-1]
+    resisting = about_centre + IDENTITY * (smooth.parameters.armature(dof) + smooth.parameters.damping(dof) * seconds)
     a, b, c = (
-        about_centre @ axis + (cross(axis, about_centre @ spin) + cross(spin, about_centre @ axis)) * seconds
+        resisting @ axis + (cross(axis, about_centre @ spin) + cross(spin, about_centre @ axis)) * seconds
         for axis in IDENTITY
     )
     # Cramer's rule, on columns that are scaled first, since the cube of a small inertia is below float32's range.
-    scale = 1 / about_centre.trace()
-    a, b, c, torque = (each * scale for each in (a, b, c, about_centre @ accelerations[3:]))
+    scale = 1 / resisting.trace()
+    a, b, c, torque = (each * scale for each in (a, b, c, resisting @ accelerations[3:]))
     angular = vector(cross(b, c), cross(c, a), cross(a, b)) @ torque * (1 / (a @ cross(b, c)))
     swing = cross(angular, cross(spin, centre)) + cross(spin, cross(angular, centre))
     return join(accelerations[:3] + cross(accelerations[3:] - angular, centre) - swing * seconds, angular)

@@ -2,7 +2,7 @@
 
 import mujoco
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rlspark.sim.algebra import quaternion_rotation
 from rlspark.sim.compiler import Vector
@@ -55,14 +55,19 @@ def tree_of(model: mujoco.MjModel) -> Tree:
 def placement(model: mujoco.MjModel, body: int) -> tuple[Vector, Vector]:
     """A body's position and orientation in its parent. A mocap body stays where the first keyframe has it."""
     if (mocap := model.body_mocapid[body]) >= 0 and model.nkey:
-        return known(model.key_mpos[0].reshape(-1, 3)[mocap]), known_quaternion(
-            model.key_mquat[0].reshape(-1, 4)[mocap]
-        )
+        position, wxyz = model.key_mpos[0].reshape(-1, 3)[mocap], model.key_mquat[0].reshape(-1, 4)[mocap]
+        return known(position), known_quaternion(wxyz / np.linalg.norm(wxyz))
     return known(model.body_pos[body]), known_quaternion(model.body_quat[body])
 
 
 def joints_of(model: mujoco.MjModel, body: int) -> range:
     return range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body])
+
+
+def driven_joints(model: mujoco.MjModel) -> NDArray[np.int32]:
+    """Each actuator's joint, or -1 if it acts through a tendon or a site."""
+    is_direct = model.actuator_trntype <= int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+    return np.where(is_direct, model.actuator_trnid[:, 0], -1)
 
 
 def addresses(model: mujoco.MjModel, joint: int) -> tuple[int, int]:

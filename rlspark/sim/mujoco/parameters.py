@@ -1,10 +1,8 @@
 """The numbers of a model that differ from world to world."""
 
-import mujoco
-
 from rlspark.sim.compiler import Buffer, Memory, Scalar, Vector, vector
 from rlspark.sim.description import Description
-from rlspark.sim.mujoco.model import known
+from rlspark.sim.mujoco.model import driven_joints, known
 from rlspark.sim.simulation import Variation
 
 
@@ -44,6 +42,5 @@ class Parameters:
     def _through_gears(self, dof: int, amounts: Vector) -> float:
         """What the actuators of a joint add to it."""
         model = self._model
-        is_direct = model.actuator_trntype <= int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
-        is_own = is_direct & (model.actuator_trnid[:, 0] == model.dof_jntid[dof])
+        is_own = driven_joints(model) == model.dof_jntid[dof]
         return float((amounts * model.actuator_gear[:, 0] ** 2)[is_own].sum())

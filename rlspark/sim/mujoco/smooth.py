@@ -52,10 +52,11 @@ class Smooth:
     def _weigh_bodies(self) -> None:
         model, kinematics = self.model, self.kinematics
         carriers = [body for body, dofs in enumerate(kinematics.tree.own_dofs) if dofs]
-        for body in nonzero(np.isin(model.body_weldid, carriers) & (model.body_mass > 0)):
+        has_inertia = (model.body_mass > 0) | model.body_inertia.any(axis=1)
+        for body in nonzero(np.isin(model.body_weldid, carriers) & has_inertia):
             carrier = model.body_weldid[body]
             self.inertias[carrier] += self._inertia(body)
-            if model.opt.density or model.opt.viscosity:
+            if (model.opt.density or model.opt.viscosity) and model.body_mass[body]:
                 self.bias_forces[carrier] = self.bias_forces[carrier] - self._drag(body)
         for body in carriers:
             frame, inertia = kinematics.frames[body], self.inertias[body]

@@ -82,7 +82,7 @@ def approximations(description: Description) -> list[str]:
         )
     if description.newton_iterations:
         sentences.append(f"The solver stops after {description.newton_iterations} iterations.")
-    elif model.opt.iterations < 10:
+    elif model.opt.iterations < 10 or model.opt.solver != mujoco.mjtSolver.mjSOL_NEWTON:
         sentences.append(
             f"The solver converges, where the file stops MuJoCo's after {model.opt.iterations} iterations."
         )
@@ -142,6 +142,8 @@ def _parts(model: mujoco.MjModel) -> Iterator[str]:
     ):
         if (np.ptp(ranges[limited], axis=1) < 2 * margins[limited]).any():
             yield "limits whose margins overlap"
+    if (model.geom_gap < 0).any() or (model.pair_gap < 0).any():
+        yield "a negative gap"
     solimps = (getattr(model, field) for field in dir(model) if "_solimp" in field)
     if any((solimp[:, 4] > 8).any() for solimp in solimps):
         yield "a solimp with a power over 8"

@@ -5,6 +5,7 @@ import numpy as np
 
 from rlspark.core.errors import InputError
 from rlspark.sim.description import Description
+from rlspark.sim.mujoco.model import driven_joints
 from rlspark.sim.simulation import Array, Variation, split
 
 _VARIED = (
@@ -100,5 +101,5 @@ def servo_kinds(model: mujoco.MjModel) -> tuple[Array, Array]:
 
 def first_actuators(model: mujoco.MjModel) -> dict[int, int]:
     """For each joint that is driven directly, the actuator whose strength also scales the joint's own force range."""
-    direct = np.flatnonzero(model.actuator_trntype <= int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
-    return {int(model.actuator_trnid[actuator, 0]): int(actuator) for actuator in direct[::-1]}
+    joints = driven_joints(model).tolist()
+    return {joint: joints.index(joint) for joint in joints if joint >= 0}

@@ -146,3 +146,49 @@ def test_a_light_finger_at_the_end_of_a_long_arm_keeps_its_digits():
         spin=0.5,
     )
     assert speeds.max() < 1e-4
+
+
+def test_one_constraints_allowance_for_rounding_does_not_hide_anothers_miss():
+    """A light finger is jammed between a stiff mimic and its limit, while a pendulum starts and stops slipping."""
+    description = described(
+        f"""<worldbody>
+          <body><joint axis="0 1 0" frictionloss=".6"/>{LIMB}</body>
+          <body><joint name="finger" range="-1 0" solreflimit=".004 1"/>
+            <geom size=".003" contype="0" conaffinity="0"/></body>
+        </worldbody>
+        <equality><joint joint1="finger" polycoef="1 0 0 0 0" solref=".004 1" solimp=".99 .99 .001"/></equality>"""
+    )
+    states = wandered(description.model, spin=0.5)
+    states.qacc_warmstart[:, 0] *= -1
+    speeds, _ = one_step_errors(description, states)
+    assert speeds.max() < 1e-3
+
+
+RARITIES = {
+    "inertia without mass": f"""<worldbody><body><joint axis="0 1 0"/>{LIMB}
+        <body><inertial pos="0 0 0" mass="0" diaginertia=".01 .01 .01"/></body></body></worldbody>""",
+    "a joint's force range under a tendon's servo": f"""<option integrator="implicitfast"/>
+        <worldbody><body><joint name="hinge" axis="0 1 0" actuatorfrcrange="-.1 .1"/>{LIMB}</body></worldbody>
+        <tendon><fixed name="cord"><joint joint="hinge" coef="1"/></fixed></tendon>
+        <actuator><position tendon="cord" kp="3" kv="1"/></actuator>""",
+    "a tumbling body with armature": f"""<option integrator="implicitfast" timestep=".01"/>
+        <worldbody><body><joint type="free" armature=".001" damping=".01"/>
+        <geom {SHAPES["box"]}/></body></worldbody>""",
+    "solrefs of mixed formats": f"""<worldbody>
+        <body><joint axis="0 1 0" range="-1 1" solreflimit="-1000 1"/>{LIMB}</body>
+        <body><joint axis="0 1 0" range="-1 1" solreflimit=".05 0"/>{LIMB}</body></worldbody>""",
+    "a paddle that turns about its centre of mass": f"""<worldbody><geom type="plane" size="0 0 1"/>
+        <body pos="0 0 .05"><joint axis="0 1 0"/><geom {SHAPES["box"]}/></body></worldbody>""",
+    "boxes stacked flush": f"""<worldbody><geom {SHAPES["box"]}/>
+        <body pos="0 0 .062"><joint type="slide"/><geom {SHAPES["box"]}/></body></worldbody>""",
+    "parallel capsules": f"""<worldbody><geom {SHAPES["capsule"]} euler="90 0 0"/>
+        <body pos="0 .02 .062"><joint type="slide"/><geom {SHAPES["capsule"]} euler="90 0 0"/></body></worldbody>""",
+}
+
+
+@pytest.mark.parametrize("name", RARITIES)
+def test_rare_parts_and_exact_poses(name, tmp_path, monkeypatch):
+    # MuJoCo writes its warnings to a file.
+    monkeypatch.chdir(tmp_path)
+    speeds, _, _ = errors_of(RARITIES[name], spread=0.2)
+    assert speeds.max() < 1e-5

@@ -92,6 +92,24 @@ def test_a_world_depends_on_neither_its_lane_nor_its_neighbours_nor_the_width(cr
     np.testing.assert_array_equal(shuffled[:, 3:], together[:, order[3:]])
 
 
+def test_a_world_that_diverged_collides_as_before_once_it_starts_again():
+    """Its body keeps its place and loses its orientation, beside a world in which the same two geoms touch."""
+    description = described(
+        f"""<worldbody><geom {SHAPES["ellipsoid"]}/>
+        <body pos="0 0 .065"><joint axis="0 1 0"/><geom {SHAPES["cylinder"]}/></body></worldbody>"""
+    )
+    (poses, variations), steps = nominal_start(description, 2), np.zeros((20, 2, 0))
+    poses[:, 0] = 0.7
+    fresh, used = CompiledMujoco(description, 2), CompiledMujoco(description, 2)
+    used.start(np.arange(2), poses * [[np.nan], [1]], variations)
+    used.step(steps[0])
+    for engine in (fresh, used):
+        engine.start(np.arange(2), poses * [[1], [np.nan]], variations)
+    expected, reports = (np.array([engine.step(each)[0] for each in steps]) for engine in (fresh, used))
+    assert expected[0, -3:].any()
+    np.testing.assert_array_equal(reports, expected)
+
+
 def test_a_snapshot_goes_on_alike_in_another_engine(crab):
     first, second, steps = CompiledMujoco(crab, WORLDS), CompiledMujoco(crab, 2), commands(50)
     played(first, random_starts(crab), steps[:25])

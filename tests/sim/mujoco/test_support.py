@@ -37,6 +37,7 @@ def pendulum(joint="", geom="", extra=""):
         ({"joint": 'stiffness="1 2"'}, "springs that are not linear"),
         ({"joint": 'range="0 1" margin="1"'}, "margins overlap"),
         ({"geom": 'adhesion="1"'}, "adhesion"),
+        ({"geom": 'gap="-.01"'}, "a negative gap"),
     ],
 )
 def test_what_is_lacking_is_named(parts, named):
@@ -56,3 +57,9 @@ def test_only_shapes_that_touch_at_one_point_are_called_approximate():
     assert approximations(pendulum()) == []
     (sentence,) = approximations(pendulum(geom='type="capsule" fromto="0 0 0 0 0 1"'))
     assert "deepest point" in sentence
+
+
+@pytest.mark.parametrize("option", ['iterations="1"', 'solver="PGS" iterations="50"'])
+def test_a_solver_that_the_file_stops_short_is_said_to_converge(option):
+    (sentence,) = approximations(pendulum(extra=f"<option {option}/>"))
+    assert "converges" in sentence

@@ -10,6 +10,9 @@ from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, select, sqr
 from rlspark.sim.mujoco.collision.rounded import span_within
 from rlspark.sim.mujoco.collision.shapes import Shape, Touches
 
+# A face is taken to be this much wider, so that rounding does not choose the corners of boxes that are stacked flush.
+_RIM_METRES = 1e-6
+
 
 class _Box(NamedTuple):
     centre: Vector
@@ -72,7 +75,7 @@ def _faces(touches: Touches, reference: _Box, other: _Box, way: Scalar, valid: C
 
     A lane cannot keep a polygon of its own length, so all that could be a corner are tried.
     """
-    axes, half = reference.axes.copy(), reference.half
+    axes, half = reference.axes.copy(), reference.half + vector(_RIM_METRES, _RIM_METRES, 0.0)
     axes[2] *= sign(axes[2] @ (other.centre - reference.centre))
     other = other.with_last(largest(abs(other.axes @ axes[2])))
     u, v, w = other.axes @ axes.T * other.half[:, None]

@@ -39,7 +39,9 @@ def convex_convex(
     differences = Differences(supports, first, second, touches.margin)
     bound, note = first.bound + second.bound + touches.margin, gap.load()
     is_near = differences.offset @ differences.offset < bound * bound
-    with when(is_near & (differences.reach_at_most(note) > -SLACK_METRES), masked=False):
+    # A world that diverged may have left a note of NaN, which must rule nothing out in its next episode.
+    is_apart = differences.reach_at_most(note) <= -SLACK_METRES
+    with when(is_near & ~is_apart, masked=False):
         reach = differences.farthest(note[:3])[0] @ note[:3]
         gap.store(select(is_near, differences.note(note[:3], reach), note))
         is_open = is_near & (reach > -SLACK_METRES)

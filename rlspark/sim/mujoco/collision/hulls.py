@@ -46,8 +46,10 @@ def coarse_hull(model: mujoco.MjModel, mesh: int) -> CoarseHull:
     vertices = mesh_vertices(model, mesh)[hull_numbers(model, mesh)]
     normals = model.mesh_polynormal[model.mesh_polyadr[mesh] :][: model.mesh_polynum[mesh]]
     directions = np.vstack([_even_directions(), normals[:: 1 + len(normals) // _DIRECTIONS]])
-    # With no BLAS, every CPU chooses the same vertices.
-    heights = np.einsum("dx,xv->dv", directions, np.ascontiguousarray(vertices.T))
+    # Only the farthest in some direction can be chosen. The heights of all would take gigabytes for a scanned mesh.
+    parts = np.array_split(directions, 32)
+    vertices = vertices[np.unique(np.concatenate([_heights(part, vertices).argmax(axis=1) for part in parts]))]
+    heights = _heights(directions, vertices)
     farthest, reaches = heights.argmax(axis=1), heights.max(axis=1)
     chosen = [farthest[0]]
     shortfalls = reaches - heights[:, chosen[0]]
@@ -55,6 +57,11 @@ def coarse_hull(model: mujoco.MjModel, mesh: int) -> CoarseHull:
         chosen.append(farthest[shortfalls.argmax()])
         shortfalls = np.minimum(shortfalls, reaches - heights[:, chosen[-1]])
     return CoarseHull(vertices[chosen], float(shortfalls.max()))
+
+
+def _heights(directions: Array, vertices: Array) -> Array:
+    """With no BLAS, so that every CPU chooses the same vertices."""
+    return np.asarray(np.einsum("dx,xv->dv", directions, np.ascontiguousarray(vertices.T)))
 
 
 def _even_directions() -> Array:
@@ -77,11 +84,8 @@ def clusters(vertices: Array, numbers: Array, size: int) -> Iterator[Array]:
 
 
 def faces_by_vertex(model: mujoco.MjModel, mesh: int) -> dict[int, list[Face]]:
-    vertices, first_vertex, first_polygon = (
-        mesh_vertices(model, mesh),
-        model.mesh_vertadr[mesh],
-        model.mesh_polyadr[mesh],
-    )
+    vertices = mesh_vertices(model, mesh)
+    first_vertex, first_polygon = model.mesh_vertadr[mesh], model.mesh_polyadr[mesh]
     polygons = [_Polygon(model, first_polygon + number, vertices) for number in range(model.mesh_polynum[mesh])]
     starts, counts, polygon_map = model.mesh_polymapadr, model.mesh_polymapnum, model.mesh_polymap
     faces = {}

@@ -19,6 +19,9 @@ PLANE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
 # By the model's `fricmix`.
 _FRICTION_RULES: list[Callable[..., Array]] = [np.maximum, lambda a, b: np.sqrt(a * b), np.minimum]
 
+# As a share of the acceleration that a unit of force gives a geom's rim by turning its body.
+_LEAST_SOFTNESS = 1e-5
+
 
 class Pair(NamedTuple):
     """The geom of the lower type comes first. A contact's normal points at the second."""
@@ -101,8 +104,15 @@ def surface_of(model: mujoco.MjModel, pair: Pair) -> Surface:
         solrefs = model.geom_solref[rulers]
         solref = solrefs.mean(axis=0) if (solrefs[:, 0] > 0).all() else solrefs.min(axis=0)
         solimp = model.geom_solimp[rulers].mean(axis=0)
-    invweights = model.body_invweight0[model.geom_bodyid[[pair.first, pair.second]]].sum(axis=0)
-    return Surface(float(margin), frictions, invweights, Softness.of(model, solref, solimp))
+    return Surface(float(margin), frictions, _invweights(model, pair), Softness.of(model, solref, solimp))
+
+
+def _invweights(model: mujoco.MjModel, pair: Pair) -> Array:
+    """MuJoCo's for a force is zero where a body only turns about its centre of mass, which float32 cannot solve."""
+    geoms = list(pair.geoms)
+    for_force, for_torque = model.body_invweight0[model.geom_bodyid[geoms]].T
+    least = _LEAST_SOFTNESS * (for_torque * model.geom_rbound[geoms] ** 2).sum()
+    return np.array([max(for_force.sum(), least), for_torque.sum()])
 
 
 def _rulers(model: mujoco.MjModel, pair: Pair) -> list[int]:

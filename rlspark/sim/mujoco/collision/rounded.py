@@ -1,18 +1,31 @@
 """Spheres and capsules against each other, boxes and cylinders. A sphere is a capsule of no length."""
 
-from rlspark.sim.algebra import UP, join, largest, nearest_on_segments, norm, sign
+from rlspark.sim.algebra import UP, cross, join, largest, nearest_on_segments, norm, sign
 from rlspark.sim.compiler import Condition, Scalar, Vector, clip, maximum, minimum, select, vector, when
 from rlspark.sim.mujoco.collision.shapes import SLACK_METRES, Shape, Touches
 
+_PARALLEL_SINE = 1e-4
+
 
 def capsule_capsule(touches: Touches, first: Shape, second: Shape) -> None:
-    here, there = nearest_on_segments(
-        first.centre, first.axes[:, 2], first.half[2], second.centre, second.axes[:, 2], second.half[2]
-    )
-    length = norm(there - here)
-    normal = select(length > 1e-9, (there - here) * (1 / maximum(length, 1e-9)), UP)
-    distance = length - first.radius - second.radius
-    touches.add(distance, here + normal * (first.radius + distance * 0.5), normal)
+    """The nearest points of their axes. Parallel ones touch at both ends of the part that they share."""
+
+    def touch(here: Vector, there: Vector, valid: Condition) -> None:
+        length = norm(there - here)
+        normal = select(length > 1e-9, (there - here) * (1 / maximum(length, 1e-9)), UP)
+        distance = length - first.radius - second.radius
+        touches.add(distance, here + normal * (first.radius + distance * 0.5), normal, valid=valid)
+
+    axis, half, other_axis, other_half = first.axes[:, 2], first.half[2], second.axes[:, 2], second.half[2]
+    across = cross(axis, other_axis)
+    squared_sine = select(half * other_half > 0, across @ across, 1.0)
+    is_parallel, is_skew = squared_sine < _PARALLEL_SINE**2, squared_sine >= _PARALLEL_SINE**2
+    touch(*nearest_on_segments(first.centre, axis, half, second.centre, other_axis, other_half), is_skew)
+    with when(is_parallel, masked=False):
+        for end in (other_half, -other_half):
+            here = first.centre + axis * clip((second.centre - first.centre) @ axis + end, -half, half)
+            there = second.centre + other_axis * clip((here - second.centre) @ other_axis, -other_half, other_half)
+            touch(here, there, is_parallel)
 
 
 def sphere_cylinder(touches: Touches, sphere: Shape, cylinder: Shape) -> None:
@@ -27,9 +40,8 @@ def capsule_box(touches: Touches, capsule: Shape, box: Shape) -> None:
     """The nearest point of the capsule's axis, and the far end of the part of it that is over the same face."""
     centre, reach = (capsule.centre - box.centre) @ box.axes, capsule.axes[:, 2] @ box.axes * capsule.half[2]
     beyond = abs(centre) - abs(reach) - box.half
-    with when(
-        maximum(maximum(beyond[0], beyond[1]), beyond[2]) < capsule.radius + touches.margin + SLACK_METRES, False
-    ):
+    least_distance = maximum(maximum(beyond[0], beyond[1]), beyond[2])
+    with when(least_distance < capsule.radius + touches.margin + SLACK_METRES, masked=False):
         share = _nearest_share(centre, reach, box.half)
         nearest = centre + reach * share
         distance, way = _from_box(nearest, box.half)
