@@ -8,18 +8,7 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.algebra import join, motion_at
-from rlspark.sim.compiler import (
-    Constants,
-    Index,
-    Memory,
-    Scalar,
-    Vector,
-    loop,
-    scratch,
-    select,
-    variable,
-    when,
-)
+from rlspark.sim.compiler import Constants, Index, Memory, Scalar, Vector, loop, scratch, select, variable, when
 from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Motion

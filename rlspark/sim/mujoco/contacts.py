@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from rlspark.sim.algebra import ZERO, cross, force_at, join, norm, perpendicular, point_velocity
 from rlspark.sim.compiler import (
@@ -32,6 +33,9 @@ from rlspark.sim.mujoco.model import is_elliptic
 # A pyramid's stiffness grows without bound as friction falls. At this friction it is rigid, and float32 still holds it.
 _STIFFEST_FRICTION = 0.02
 
+# A row starts with a point, a normal, a tangent and the first five numbers of `_law`.
+_FIXED_COLUMNS = 14
+
 
 @dataclass(frozen=True)
 class Contact(Constraint):
@@ -56,9 +60,11 @@ class Contact(Constraint):
 
 
 class ContactList:
+    """Contacts of one condim. Each row ends with `labels` numbers that a subclass gives a meaning."""
+
     def __init__(self, model: mujoco.MjModel, condim: int, capacity: int, labels: int) -> None:
         self._model, self.condim, self.capacity = model, condim, capacity
-        self._rows = Table(14 + condim + labels, capacity)
+        self._rows = Table(_FIXED_COLUMNS + condim + labels, capacity)
         self._residuals, self._moves = scratch(condim, capacity), scratch(condim, capacity)
         self._length = Integers()
         self._length[0] = 0
@@ -69,6 +75,7 @@ class ContactList:
         is_touching, taken = touch.distance < surface.margin, self._taken[0]
         numbers = join(touch.point, touch.normal, _tangent(touch), self._law(touch, surface), labels)
         with while_any(lambda turn: is_touching & (turn.value <= taken), self.capacity, masked=False) as turn:
+            # A new row starts as zeros in all lanes. Its constants stay, so that the table still knows them for such.
             with when_equal(turn + first, self._length[0]):
                 self._rows.store([0.0 if isinstance(x, Value) else x for x in numbers], turn + first)
                 self._length[0] += 1
@@ -77,7 +84,7 @@ class ContactList:
         self._taken[0] = taken + select(is_touching, 1.0, 0.0)
 
     def _law(self, touch: Touch, surface: Surface) -> Vector:
-        """Curvature, damping, offset, two inverse weights, and `condim` numbers that give the shape of the cone."""
+        """Curvature, damping, offset, two inverse weights, and the `condim` scales of the friction cone."""
         violation, impratio = touch.distance - surface.margin, self._model.opt.impratio
         curvature, spring = surface.softness.at(violation, surface.invweights[0])
         frictions = vector(*(maximum(mu, mujoco.mjMINMU) for mu in surface.frictions))
@@ -87,19 +94,21 @@ class ContactList:
         elif self.condim > 1:
             mu = maximum(frictions[0], _STIFFEST_FRICTION)
             curvature = curvature * impratio / (2 * mu * mu * (1 + mu * mu))
-        shape = join(steepness, frictions)[: self.condim]
-        return join(curvature, surface.softness.damping, violation * spring, surface.invweights, shape)
+        scales = join(steepness, frictions)[: self.condim]
+        return join(curvature, surface.softness.damping, violation * spring, surface.invweights, scales)
 
     def _read(self, row: Index) -> tuple[dict[str, Any], Vector]:
         """The fields of a `Contact`, and the row's labels."""
         numbers, condim = self._rows.load(row), self.condim
-        point, normal, tangent = numbers[:9].reshape(3, 3)
-        curvature, damping, offset, for_force, for_torque = numbers[9:14]
-        shape, cost = numbers[14 : 14 + condim], partial(one_sided, curvature)
-        if condim > 1:
-            cost = (
-                partial(cone, curvature, shape) if is_elliptic(self._model) else partial(pyramid, curvature, shape[1:])
-            )
+        fixed, scales, labels = np.split(numbers, [_FIXED_COLUMNS, _FIXED_COLUMNS + condim])
+        point, normal, tangent = fixed[:9].reshape(3, 3)
+        curvature, damping, offset, for_force, for_torque = fixed[9:]
+        if condim == 1:
+            cost = partial(one_sided, curvature)
+        elif is_elliptic(self._model):
+            cost = partial(cone, curvature, scales)
+        else:
+            cost = partial(pyramid, curvature, scales[1:])
         fields = {
             "cost": cost,
             "damping": damping,
@@ -110,7 +119,7 @@ class ContactList:
             "point": point,
             "axes": vector(normal, tangent, cross(normal, tangent)),
         }
-        return fields, numbers[14 + condim :]
+        return fields, labels
 
 
 def _tangent(touch: Touch) -> Vector:

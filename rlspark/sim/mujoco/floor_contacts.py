@@ -8,16 +8,7 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.algebra import join, symmetric
-from rlspark.sim.compiler import (
-    Index,
-    Integers,
-    Vector,
-    lookup,
-    loop,
-    scratch,
-    vector,
-    when_equal,
-)
+from rlspark.sim.compiler import Index, Integers, Vector, lookup, loop, scratch, vector, when_equal
 from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Motion
@@ -49,6 +40,7 @@ class FloorContacts(ContactList):
 
     def add(self, touch: Touch, surface: Surface) -> None:
         self._append(touch, surface, self._first, vector())
+        # Some lane touches, so the last row is this body's, whether it is new or not.
         self._bodies[self._length[0] + -1] = self._body
 
     def __iter__(self) -> Iterator[FloorContact]:
@@ -64,7 +56,7 @@ class FloorSums:
 
     def __init__(self, model: mujoco.MjModel, lists: list[FloorContacts]) -> None:
         self._lists, self._carriers = lists, model.body_weldid.tolist()
-        self._sums = scratch(27, model.nbody + 1)
+        self._sums = scratch(6 + len(_UPPER[0]), model.nbody + 1)
         self._rows, self._used = Integers(model.nbody), Integers()
         self._used[0] = 1
         with loop(model.nbody) as body:

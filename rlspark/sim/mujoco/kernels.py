@@ -34,6 +34,7 @@ class World:
         self._loads = worlds.reserve(model.nu if np.isfinite(description.speed_limits).any() else 0)
         self._parameters = Parameters(description, worlds)
         self.state_size = worlds.size
+        # The notes of `convex_convex` only save time, so they are no part of the state.
         self._gaps = worlds.reserve(NOTE_SIZE, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
         self._pose = [inputs.reserve(width) for width in Pose.widths(sizes)]
         self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]

@@ -71,6 +71,7 @@ class Kinematics:
         """For each degree of freedom, the spatial velocity of a unit of its speed."""
         self.frames = [Frame(ZERO, ZERO, ZERO, join(ZERO, 1.0), AT_REST, AT_REST)]
         self.arms = [ZERO]
+        """For each body, its origin less that of its parent."""
         for body in range(1, model.nbody):
             self._add_body(body)
 

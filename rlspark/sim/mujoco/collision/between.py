@@ -5,30 +5,12 @@ from collections.abc import Callable, Iterator
 
 import mujoco
 
-from rlspark.sim.compiler import (
-    Condition,
-    Constants,
-    Index,
-    Memory,
-    Scalar,
-    Vector,
-    cases,
-    loop,
-    when,
-)
+from rlspark.sim.compiler import Condition, Constants, Index, Memory, Scalar, Vector, cases, loop, when
 from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS, BodyContacts
 from rlspark.sim.mujoco.collision import boxes
 from rlspark.sim.mujoco.collision.convex import convex_convex
 from rlspark.sim.mujoco.collision.groups import Groups
-from rlspark.sim.mujoco.collision.pairs import (
-    BOX,
-    CAPSULE,
-    CYLINDER,
-    ELLIPSOID,
-    SPHERE,
-    Pair,
-    types_of,
-)
+from rlspark.sim.mujoco.collision.pairs import BOX, CAPSULE, CYLINDER, ELLIPSOID, SPHERE, Pair, types_of
 from rlspark.sim.mujoco.collision.rounded import capsule_box, capsule_capsule, sphere_cylinder
 from rlspark.sim.mujoco.collision.shapes import MOST_TOUCHES, Shape, Shapes, Touches
 from rlspark.sim.mujoco.collision.supports import Supports
@@ -60,7 +42,9 @@ def body_contacts(kinematics: Kinematics, shapes: Shapes, groups: Groups, gaps: 
     colliders = [EXACT_COLLIDERS.get(types_of(model, pair)) for pair in pairs]
     convex = {geom for pair, exact in zip(pairs, colliders, strict=True) if not exact for geom in pair.geoms}
     supports, bodies = Supports(shapes, convex), Constants(model.geom_bodyid[[pair.geoms for pair in pairs]])
-    spreads = Constants([[not exact and can_spread(model, pair)] for pair, exact in zip(pairs, colliders, strict=True)])
+    spreads = Constants(
+        [[not exact and _can_spread(model, pair)] for pair, exact in zip(pairs, colliders, strict=True)]
+    )
     for number in _near_pairs(shapes, groups):
         touches = Touches(groups.surface(number).margin)
         for exact in cases(colliders, number):
@@ -77,7 +61,7 @@ def body_contacts(kinematics: Kinematics, shapes: Shapes, groups: Groups, gaps: 
     return list(lists.values())
 
 
-def can_spread(model: mujoco.MjModel, pair: Pair) -> bool:
+def _can_spread(model: mujoco.MjModel, pair: Pair) -> bool:
     """Whether a pair without an exact collider may touch at several points.
 
     Links of one robot seldom rest on each other, and a fallen one would spend most of its time on this.

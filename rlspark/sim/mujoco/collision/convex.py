@@ -8,17 +8,7 @@ is least along a normal.
 import numpy as np
 
 from rlspark.sim.algebra import UP, cross, join, norm, perpendicular
-from rlspark.sim.compiler import (
-    Condition,
-    Scalar,
-    Vector,
-    maximum,
-    minimum,
-    select,
-    variable,
-    when,
-    while_any,
-)
+from rlspark.sim.compiler import Condition, Scalar, Vector, maximum, minimum, select, variable, when, while_any
 from rlspark.sim.mujoco.collision.patches import Deepest, add_patch
 from rlspark.sim.mujoco.collision.shapes import SLACK_METRES, Shape, Touches
 from rlspark.sim.mujoco.collision.supports import Differences, Supports

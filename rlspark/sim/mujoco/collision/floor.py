@@ -5,15 +5,7 @@ from collections import Counter
 import numpy as np
 
 from rlspark.sim.algebra import join
-from rlspark.sim.compiler import (
-    Constants,
-    Table,
-    Vector,
-    cases,
-    lookup,
-    loop,
-    when,
-)
+from rlspark.sim.compiler import Constants, Table, Vector, cases, lookup, loop, when
 from rlspark.sim.mujoco.collision import planes
 from rlspark.sim.mujoco.collision.groups import Groups
 from rlspark.sim.mujoco.collision.planes import Plane, PlaneColliders

@@ -7,21 +7,8 @@ from itertools import accumulate
 import mujoco
 
 from rlspark.sim.algebra import join
-from rlspark.sim.compiler import (
-    Constants,
-    Index,
-    Scalar,
-    lookup,
-    loop,
-)
-from rlspark.sim.mujoco.collision.pairs import (
-    PLANE,
-    Pair,
-    Surface,
-    condim_of,
-    surface_of,
-    types_of,
-)
+from rlspark.sim.compiler import Constants, Index, Scalar, lookup, loop
+from rlspark.sim.mujoco.collision.pairs import PLANE, Pair, Surface, condim_of, surface_of, types_of
 
 
 class Groups:
