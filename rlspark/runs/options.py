@@ -119,8 +119,9 @@ class Options(Settings):
 
     @property
     def recorded(self) -> dict[str, Any]:
-        """Those that are set and that run.json keeps."""
-        return {name: value for name in _RECORDED if (value := getattr(self, name)) is not None}
+        """Those that are set and that run.json keeps. Of a curriculum, it keeps only that there is one."""
+        kept = {name: value for name in _RECORDED if (value := getattr(self, name)) is not None}
+        return kept if self.curriculum is None else kept | {"curriculum": True}
 
 
 def is_due(every: int | None, steps_before: float, steps_after: float) -> bool:

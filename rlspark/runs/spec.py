@@ -1,6 +1,7 @@
 """Decides what a run trains: what the caller set, then what the stored run has, then presets and defaults."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from rlspark.core.validation import replace
 from rlspark.envs.engines import with_engine, with_guards
 from rlspark.envs.simulator import Simulator
 from rlspark.runs import budget
+from rlspark.runs.captured import captured_changes
 from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.options import Options
 from rlspark.runs.reports.tracking import new_keys
@@ -167,16 +169,25 @@ def _algorithm(request: RunRequest, stored: Manifest | None) -> Any:
 
 
 def _environment_changes(before: dict[str, Any], env: Simulator, now: dict[str, Any]) -> Iterator[str]:
+    is_same = all(before.get(key) == now.get(key) for key in ("factory", "kwargs"))
+    used = now if is_same else _described_after_use(env)
     if not stored_env.is_named(env, before):
         yield f"environment was {before['name']} and is now {now['name']}"
     elif "factory" in before and "factory" in now:
-        yield from changes("environment", before["factory"], now["factory"])
+        yield from captured_changes("environment", before["factory"], now["factory"], used.get("factory"))
     for name in before["kwargs"] | now["kwargs"]:
         old, new = (each["kwargs"].get(name, NOT_SET) for each in (before, now))
         if new is NOT_SET:
             yield f"the run does not record env.{name}, so give it again"
         else:
-            yield from changes(f"env.{name}", old, new)
+            yield from captured_changes(f"env.{name}", old, new, used["kwargs"][name])
+
+
+def _described_after_use(env: Simulator) -> dict[str, Any]:
+    with suppress(Exception), closing(env.make_world()) as world:  # the refusal or the trial says what is wrong
+        world.reset(0)
+        world.step(world.env.action_space.sample())
+    return env.describe()
 
 
 def _algorithm_changes(before: dict[str, Any], algorithm: Any) -> Iterator[str]:
@@ -185,7 +196,7 @@ def _algorithm_changes(before: dict[str, Any], algorithm: Any) -> Iterator[str]:
         return
     old = encode_settings(settings_of(algorithm, defaults=True)) | before["settings"]
     for name, new in encode_settings(settings_of(algorithm)).items():
-        yield from changes(setting_label(name), old[name], new)
+        yield from captured_changes(setting_label(name), old[name], new, new)
 
 
 def _refuse(folder: str, found: list[str]) -> None:

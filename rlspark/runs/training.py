@@ -167,8 +167,6 @@ class Training:
         last = self._table.records[-1] if self._table.records else _START
         if last is _START or self._reset_options is None:
             self._reset_options = self._next_options(last)
-        elif options.curriculum is None:
-            log.warning("The run had a curriculum. Without it, resets keep its last options: %s", self._reset_options)
         progress = Progress(*options.budget, last, self._label) if options.progress else None
         started, earlier_seconds = time.monotonic(), last["seconds"]
         next_save, idle = started, 0
@@ -224,14 +222,14 @@ class Training:
 
     def _next_options(self, record: Record) -> dict[str, Any] | None:
         if self._options.curriculum is None:
-            return self._reset_options
+            return None
         return curriculum.next_options(self._options.curriculum, record, self._env)
 
     def _step(self, rl: Tasks, last: Record) -> tuple[Any, Record, str]:
         """The next state, its record and the text of an error that it survived, with nothing of this object changed."""
         usage = None if self._label or not hasattr(rl, "status") else UsageMeter(rl)
         state = self._state
-        if self._options.curriculum or self._reset_options:
+        if self._options.curriculum is not None:
             state = replace_leaves(state, Simulator, lambda env: env.with_reset_options(self._reset_options))
         try:
             result = self._algorithm.step(rl, state)
@@ -352,6 +350,12 @@ class Training:
         self._saved_iterations = len(self._table.records)
         if not self._given.continuing(stored).has_budget:
             self._options = budget.without_stored_budget(self._options, stored, self._table.records, folder)
+        had_curriculum = stored["options"].get("curriculum") or self._reset_options  # formats 1 and 2 show only these
+        if had_curriculum and self._options.curriculum is None and not self.complete:
+            raise InputError(
+                f"{folder} was trained with a curriculum, which a folder cannot hold. Resume it from Python with "
+                f"curriculum= again. To stay where it was, give curriculum=lambda record: {self._reset_options}."
+            )
 
     def _checked_first_policy(self) -> Any:
         if not has_method(self._algorithm, "init_from"):

@@ -90,6 +90,15 @@ def test_a_curriculum_reaches_the_resets_and_resumes_exactly(algorithm, tmp_path
     assert resumed.policy.to_bytes() == whole.policy.to_bytes()
 
 
+@pytest.mark.parametrize("first_options", [{"level": 0.5}, None])
+def test_a_resume_without_the_curriculum_is_refused_unless_the_run_is_complete(first_options, tmp_path):
+    train(ARS(pairs=2), iterations=1, out=tmp_path, curriculum=lambda record: first_options)
+    assert train(ARS(pairs=2), iterations=1, out=tmp_path, resume=True).stop_reason == "iterations"
+    with pytest.raises(InputError, match=f"trained with a curriculum.*lambda record: {first_options}"):
+        train(ARS(pairs=2), iterations=2, out=tmp_path, resume=True)
+    assert len(rlspark.load_run(tmp_path).metrics) == 1
+
+
 def test_a_new_run_can_keep_the_critic_and_the_optimiser(tmp_path):
     first = train(out=tmp_path)
     steps = [

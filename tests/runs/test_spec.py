@@ -172,6 +172,14 @@ def configured(g):
         lambda g: lambda target=g: Reach(target),
         closure,
         configured,
+        lambda g: partial(lambda config: Reach(config.g), SimpleNamespace(g=g)),
+        lambda g: partial(Reach, extra=[1, g]),
+        lambda g: partial(Reach, extra={"masses": [1] * g}),
+        lambda g: rlspark.Simulator(Reach, extra=closure([g])),
+        lambda g: Maker(g),
+        lambda g: Maker(g).__call__,
+        lambda g: eval(f"lambda: Reach(target={g})", {"Reach": Reach}),
+        lambda g: eval("lambda: Reach(G)", {"Reach": Reach, "G": g}),
     ],
 )
 def test_a_change_inside_a_factory_is_refused(train, tmp_path, make):
@@ -185,9 +193,10 @@ def test_a_change_inside_a_factory_is_refused(train, tmp_path, make):
 
 class Maker:
     def __init__(self, g):
-        self.g = g
+        self.g, self.made = g, 0
 
     def __call__(self):
+        self.made += 1
         return Reach(self.g)
 
 
@@ -209,16 +218,13 @@ def listing(g):
     "make",
     [
         lambda g: partial(Reach, extra=f"/robots/{g}/model.xml"),
-        lambda g: partial(lambda config: Reach(config.g), SimpleNamespace(g=g)),
-        Maker,
-        lambda g: Maker(g).__call__,
-        lambda g: eval(f"lambda: Reach(target={g})", {"Reach": Reach}),
-        lambda g: eval("lambda: Reach(G)", {"Reach": Reach, "G": g}),
+        lambda g: partial(lambda config: Reach(config.g), SimpleNamespace(g=2, total_timesteps=g)),
+        lambda g: partial(Reach, extra={"g": 2, "log_dir": f"logs/{g}"}),
         counting,
         listing,
     ],
 )
-def test_a_change_that_may_be_harmless_is_warned_of(train, warned, make):
+def test_a_harmless_change_is_only_warned_of(train, warned, make):
     train(Wander(), make(2))
     train(Wander(), make(2), iterations=2)
     assert not warned()
