@@ -1,6 +1,8 @@
 """A table of steps as the first content of a replay buffer."""
 
 import logging
+import math
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,22 @@ from rlspark.core.errors import InputError
 from rlspark.data.reading import StepTable
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.parameters import Array
+from rlspark.robots.env import TaskEnv
 
 log = logging.getLogger(__name__)
 
 # Beyond these shares of the rows, the table is numbered in some other way, and does not merely lack a few.
 _MOST_GAPS, _MOST_LEFT_OUT = 0.1, 0.5
+# A greater share of episodes does not end at the greatest length by chance.
+_MOST_AT_ONE_LENGTH = 0.1
 
 
 def read_steps(rl: Any, source: Any, env: Simulator, most: int) -> LoggedSteps:
     """From the columns that `rollouts` writes. A step counts if it is terminal, or the table has the one after it."""
-    rows = _read_rows(StepTable(rl, source), env, most)
+    rows = _read_rows(table := StepTable(rl, source), env, most)
     terminated = rows["terminated"] > 0
+    if not table.has("terminated"):  # LeRobot's next.done stands in, which also marks time limits
+        terminated &= ~_is_truncated(rows, env)
     goes_on = _has_next_step(rows, terminated)
     kept = np.flatnonzero(goes_on | terminated)
     if len(kept) < (1 - _MOST_LEFT_OUT) * len(rows):
@@ -48,9 +55,33 @@ def _read_rows(table: StepTable, env: Simulator, most: int) -> Array:
     table.add_number("step", "int64")
     table.add_number("reward")
     table.add_number("terminated")
+    if not table.has("terminated") and table.has(table.column_for("truncated")):
+        table.add_number("truncated")
     if (count := table.frame.count()) > most:
         raise InputError(f"buffer_from has {count:,} steps, and buffer_size is {most:,}. Raise that, or filter them.")
     return np.concatenate(list(table.records(in_order=True)))
+
+
+def _is_truncated(rows: Array, env: Simulator) -> Array:
+    """Which rows are at a time limit. Raises `InputError` if the recording seems to have had one of its own."""
+    if "truncated" in (rows.dtype.names or ()):
+        return np.asarray(rows["truncated"] > 0)
+    lengths, limit = rows["step"] + 1, _time_limit(env)
+    ends, longest = lengths[rows["terminated"] > 0], lengths.max()
+    if longest < limit and (count := np.count_nonzero(ends == longest)) >= max(2, _MOST_AT_ONE_LENGTH * len(ends)):
+        raise InputError(
+            f"{count:,} of the {len(ends):,} episodes of buffer_from have next.done after {longest:,} steps, which may "
+            'be a time limit. Say which steps are terminal: table.withColumn("terminated", F.col("`next.done`")) if '
+            "all of those are, or F.lit(False) if none is."
+        )
+    return np.asarray(lengths >= limit)
+
+
+def _time_limit(env: Simulator) -> float:
+    with closing(env.make()) as live:
+        if live.has_wrapper_attr("_max_episode_steps"):
+            return float(live.get_wrapper_attr("_max_episode_steps"))
+        return live.unwrapped.task.max_episode_steps if isinstance(live.unwrapped, TaskEnv) else math.inf
 
 
 def _has_next_step(rows: Array, terminated: Array) -> Array:

@@ -14,6 +14,8 @@ from rlspark.core.storage import Location, as_location
 from rlspark.data import spark_of
 
 FINISHED = "_SUCCESS"
+# It lies there while the files are part of a table or of two. It is no Parquet, so every reader fails and names it.
+UNFINISHED = "steps-unfinished.parquet"
 # The names say how many files a table has, so even a copy of the files alone shows whether it is whole.
 # Format 1 named a file by its grid point, first episode and place, and is whole if `FINISHED` lies beside it.
 STEP_FILE = re.compile(r"steps-(?:(?P<table>[0-9a-f]{12})-\d{5,}-of-(?P<count>\d{5,})|\d{6}-\d{9}-\d{5})\.parquet")
@@ -63,6 +65,11 @@ def _read(spark: Any, url: str) -> Any:
 def _require_whole(spark: Any, folder: str, files: list[str]) -> None:
     """Raises `InputError` if the files that rollouts wrote here are not exactly one table."""
     ours = [match for file in files if (match := STEP_FILE.fullmatch(posixpath.basename(file)))]
+    if f"{folder}/{UNFINISHED}" in files:
+        raise InputError(
+            f"{folder} is unfinished: rollouts is naming its files, or was killed as it did. Write it again with "
+            f"overwrite=True, or keep the files of one whole table and delete {UNFINISHED}."
+        )
     if not ours:
         return
     advice = "Write it again with overwrite=True, or to use it as it is, pass the DataFrame of spark.read.parquet."

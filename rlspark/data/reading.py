@@ -26,6 +26,7 @@ _LEROBOT = {
     "observation": "observation.state",
     "reward": "next.reward",
     "terminated": "next.done",
+    "truncated": "next.truncated",
 }
 
 

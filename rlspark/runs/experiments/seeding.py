@@ -23,15 +23,18 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib"))
 
 
 class PolicyRandomness:
-    """The generators that a policy can reach, and the global ones of NumPy and Python."""
+    """The generators that a policy can reach, and the global ones of NumPy, Python and PyTorch."""
 
     def __init__(self, policy: Callable[[Any], Any]) -> None:
         self._policy = policy
         reached = [] if isinstance(policy, Policy) else list(_reachable(policy))
-        own = [each for each in reached if isinstance(each, _GENERATORS) and not isinstance(each, random.SystemRandom)]
+        torch = sys.modules.get("torch")
+        kinds = (*_GENERATORS, torch.Generator) if torch else _GENERATORS
+        shared = [np.random.mtrand._rand, random._inst, *([torch.default_generator] if torch else [])]
+        own = [each for each in reached if isinstance(each, kinds) and not isinstance(each, random.SystemRandom)]
         # A generator's own seed still matters. The global ones come last, as their state differs between workers.
-        self._generators = [(each, zlib.crc32(repr(_state_of(each)).encode())) for each in own]
-        self._generators += [] if isinstance(policy, Policy) else [(np.random.mtrand._rand, 0), (random._inst, 1)]
+        self._generators = [(each, _digest_of(each)) for each in own]
+        self._generators += [] if isinstance(policy, Policy) else [(each, at) for at, each in enumerate(shared)]
         self._jax_keys = _jax_keys(reached)
 
     @contextmanager
@@ -40,7 +43,7 @@ class PolicyRandomness:
         with ExitStack() as stack:
             for generator, own_seed in self._generators:
                 stack.callback(_set_state, generator, _state_of(generator))
-                _set_state(generator, _new_state(generator, np.random.SeedSequence(seed, spawn_key=[own_seed])))
+                _seed(generator, np.random.SeedSequence(seed, spawn_key=[own_seed]))
             yield
         if self._jax_keys and self._jax_keys != _jax_keys(list(_reachable(self._policy))):
             raise InputError(
@@ -55,23 +58,32 @@ def _state_of(generator: Any) -> Any:
         return generator.getstate()
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
-    return generator.bit_generator.state
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else generator.get_state()
+
+
+def _digest_of(generator: Any) -> int:
+    state = _state_of(generator)
+    return zlib.crc32(repr(state if isinstance(generator, _GENERATORS) else state.tolist()).encode())
 
 
 def _set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, random.Random):
         generator.setstate(state)
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
+    elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
+    else:
+        generator.set_state(state)
 
 
-def _new_state(generator: Any, seeds: np.random.SeedSequence) -> Any:
+def _seed(generator: Any, seeds: np.random.SeedSequence) -> None:
     if isinstance(generator, random.Random):
-        return random.Random(seeds.generate_state(4).tobytes()).getstate()
-    bits = generator._bit_generator if isinstance(generator, np.random.RandomState) else generator.bit_generator
-    return type(bits)(seeds).state
+        generator.seed(seeds.generate_state(4).tobytes())
+    elif isinstance(generator, np.random.Generator):
+        _set_state(generator, type(generator.bit_generator)(seeds).state)
+    elif isinstance(generator, np.random.RandomState):
+        _set_state(generator, type(generator._bit_generator)(seeds).state)
+    else:
+        generator.manual_seed(int(seeds.generate_state(1)[0]))
 
 
 def _jax_keys(objects: list[Any]) -> set[bytes]:

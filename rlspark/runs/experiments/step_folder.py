@@ -1,7 +1,8 @@
 """The folder that `rollouts` writes. It shows one whole table, and holds no file that is not ours.
 
-Workers write drafts, whose underscore hides them from Spark. Once all are there the driver gives them their names,
-and only then removes the table that they replace.
+Workers write drafts, which neither Spark nor `*.parquet` finds. Once all are there the driver gives them their names,
+and only then removes the table that they replace. No store does that in one step, so `UNFINISHED` bars
+readers meanwhile.
 """
 
 import re
@@ -12,16 +13,16 @@ from contextlib import contextmanager, suppress
 
 from rlspark.core.errors import InputError
 from rlspark.core.storage import LocalPath, Location, inside, open_path
-from rlspark.data.folders import FINISHED, STEP_FILE, step_file
+from rlspark.data.folders import FINISHED, STEP_FILE, UNFINISHED, step_file
 from rlspark.runs.store.lease import locked
 
 # With the temporary names that a killed write of one leaves.
-_DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.parquet(\.partial|\.new)?")
+_DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.draft(\.partial|\.new)?")
 _REQUESTS_AT_ONCE = 16
 
 
 def draft_file(table: str, task: int, index: int) -> str:
-    return f"_steps-{table}-{task:09}-{index:05}.parquet"
+    return f"_steps-{table}-{task:09}-{index:05}.draft"
 
 
 class StepFolder:
@@ -42,25 +43,29 @@ class StepFolder:
     def writing(self) -> Iterator[list[str]]:
         """Yields a list for the names of the drafts, which become the table. After an error the old table stands."""
         with locked(self._path) as confirm_lock:
-            self._replaced_files()
+            was_unfinished = UNFINISHED in self._replaced_files()
             self._remove(_DRAFT.fullmatch)
             drafts: list[str] = []
             try:
                 yield drafts
                 confirm_lock()
-                replaced = set(self._replaced_files())
+                replaced = set(self._replaced_files()) - {UNFINISHED}
                 self._publish(drafts)
             except BaseException:
                 with suppress(Exception):  # the first error says more, and the next writer removes what is left
                     self._remove(lambda file: f"steps-{self.table}-" in file)
+                    if not was_unfinished:
+                        confirm_lock()
+                        self._remove(UNFINISHED.__eq__)
                 raise
             # A first attempt at a task may have cut its drafts otherwise.
             self._remove(lambda file: file in replaced or _DRAFT.fullmatch(file))
+            (self._path / UNFINISHED).remove()
             (self._path / FINISHED).write(b"")
 
     def _replaced_files(self) -> list[str]:
         files, name = self._path.find("[!._]*"), self._path.name
-        if others := [file for file in files if not STEP_FILE.fullmatch(file)]:
+        if others := [file for file in files if file != UNFINISHED and not STEP_FILE.fullmatch(file)]:
             raise InputError(f"{name} holds other files, such as {others[0]}. Choose another folder.")
         if files and not self._overwrite:
             raise InputError(f"{name} already holds steps. Choose another folder, or set overwrite=True.")
@@ -71,6 +76,7 @@ class StepFolder:
             raise InputError(
                 f"The workers wrote to a {self._path.name} of their own. Give a folder that all machines share."
             )
+        (self._path / UNFINISHED).write(b"rollouts has not finished naming the files of this folder.\n")
         names = {draft: step_file(self.table, index, len(drafts)) for index, draft in enumerate(drafts)}
         _for_each(lambda draft: (self._path / draft).rename(names[draft]), drafts)
 

@@ -1,5 +1,7 @@
 import random
+import sys
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -69,6 +71,36 @@ def test_an_episodes_draws_follow_from_its_seed_wherever_it_runs(inline, policy)
     assert returns(SimulatedCluster(2), policy) == found
     assert returns(inline, policy, episodes=2, seed=3) == found[3:]
     assert random.getstate() == before
+
+
+class TorchGenerator:
+    """The methods of `torch.Generator` that seeding uses. PyTorch is too large to be a dependency of the tests."""
+
+    def __init__(self, seed):
+        self.manual_seed(seed)
+
+    def manual_seed(self, seed):
+        self.state = np.array([seed])
+
+    def get_state(self):
+        return self.state.copy()
+
+    def set_state(self, state):
+        self.state = state
+
+    def random(self):
+        self.state += 1
+        return np.random.default_rng(self.state).random()
+
+
+def test_pytorchs_generators_are_seeded_too(inline, monkeypatch):
+    torch = SimpleNamespace(Generator=TorchGenerator, default_generator=TorchGenerator(0))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    for policy in (Noisy(TorchGenerator(0)), lambda observation: sys.modules["torch"].default_generator.random()):
+        found = returns(inline, policy)
+        assert len(set(found)) == 5
+        assert returns(inline, policy, episodes=2, seed=3) == found[3:]
+    assert torch.default_generator.state == 0
 
 
 def test_a_generators_own_seed_still_matters(inline):

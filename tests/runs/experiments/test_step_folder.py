@@ -4,6 +4,7 @@ import pytest
 
 from rlspark.core.errors import InputError, RLSparkError
 from rlspark.core.storage import LocalPath, open_path
+from rlspark.data.folders import UNFINISHED
 from rlspark.runs.experiments.step_folder import StepFolder, draft_file
 from rlspark.runs.store import lease
 
@@ -39,7 +40,7 @@ def contents(out, pattern="[!._]*"):
 
 def test_the_old_table_stands_until_the_new_one_is_whole(out):
     def look():
-        assert contents(out) == [b"a", b"b"]
+        assert contents(out, "*.parquet") == [b"a", b"b"]
 
     write(out, b"a", b"b")
     with pytest.raises(ZeroDivisionError):
@@ -86,11 +87,11 @@ def test_a_table_with_no_mark_needs_overwrite_and_drafts_do_not(tmp_path):
     assert contents(tmp_path, "*.parquet") == [b"c"]
 
 
-def test_a_kill_at_any_rename_or_removal_leaves_one_table_whole(tmp_path, monkeypatch):
+def test_a_kill_at_any_rename_or_removal_leaves_one_table_whole_and_bars_readers(tmp_path, monkeypatch):
     def copying_after(action):
         def act(*args):
             action(*args)
-            copies.append(contents(shutil.copytree(tmp_path / "steps", tmp_path / str(len(copies)))))
+            copies.append(shutil.copytree(tmp_path / "steps", tmp_path / str(len(copies))))
 
         return act
 
@@ -100,4 +101,12 @@ def test_a_kill_at_any_rename_or_removal_leaves_one_table_whole(tmp_path, monkey
     for name in ("rename", "remove"):
         monkeypatch.setattr(LocalPath, name, copying_after(getattr(LocalPath, name)))
     write(tmp_path / "steps", b"new", b"new", overwrite=True)
-    assert [(copy.count(b"old"), copy.count(b"new")) for copy in copies] == [(2, 1), (2, 2), (1, 2), (0, 2)]
+    monkeypatch.undo()
+    tables = [contents(copy, "*.parquet") for copy in copies]
+    assert [(each.count(b"old"), each.count(b"new")) for each in tables] == [(2, 1), (2, 2), (1, 2), (0, 2), (0, 2)]
+    assert [(copy / UNFINISHED).exists() for copy in copies] == [True] * 4 + [False]
+    with pytest.raises(ZeroDivisionError):
+        write(copies[0], b"third", overwrite=True, then=lambda: 1 / 0)
+    assert (copies[0] / UNFINISHED).exists()
+    write(copies[0], b"third", overwrite=True)
+    assert contents(copies[0], "*steps*") == [b"third"]
