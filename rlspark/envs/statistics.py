@@ -1,8 +1,12 @@
 """Refuses wrappers that keep running statistics. Each copy would have its own, and no policy or checkpoint has any."""
 
 import pickle
+import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
+from copy import deepcopy
+from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -12,21 +16,27 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from rlspark.core.errors import InputError
 from rlspark.envs.chance import fixed_chance
 from rlspark.envs.first_world import FirstWorld
+from rlspark.envs.isolation import Child
 from rlspark.envs.spaces import actions_of
 
 _STEPS = 4
+# Some wrappers apply their statistics only after a warm-up, a full batch or an episode's end.
+_LONG_EPISODES, _LONG_STEPS, _LONG_SECONDS = 8, 130, 0.5
+_CHILD_SECONDS = 10
 
 
 class _Episode(NamedTuple):
-    """The observations and rewards, as bytes, inside all wrappers and outside them."""
+    """The observations and rewards, as bytes, inside all wrappers and outside them, after `replayed` long episodes."""
 
     inner: list[bytes]
     outer: list[bytes]
+    replayed: int
 
 
 def refuse_known_wrappers(name: str, env: Any) -> None:
-    """Gymnasium's normalising wrappers, unless their statistics are frozen."""
-    for wrapper in _wrappers(env):
+    """Gymnasium's normalising wrappers, unless their statistics are frozen. Also around an environment it holds."""
+    held = [each for each in vars(env.unwrapped).values() if isinstance(each, gymnasium.Wrapper | VectorWrapper)]
+    for wrapper in (wrapper for each in (env, *held) for wrapper in _wrappers(each)):
         if vars(wrapper).get("_update_running_mean"):
             raise _refusal(name, type(wrapper).__name__)
 
@@ -36,11 +46,12 @@ def refuse_wrapper_with_memory(name: str, env: Any, make: Callable[[], Any]) -> 
     if not (wrappers := [type(each).__name__ for each in _wrappers(env) if not _is_gymnasiums(each)]):
         return
     try:
-        first, other, same = (_episode_after(make, history) for history in (1, 2, 1))
+        first, other, same = (_episode_after(make, history, 0) for history in (1, 2, 1))
+        if not _remembers(first, other, same):
+            first, other, same = _after_long_histories(name, make, may_share=first != same)
     except Exception:  # such as a port that only one copy can have
         return
-    # Noise that a wrapper adds is either the same after both histories, or not even after equal ones.
-    if first == same and first.inner == other.inner and first.outer != other.outer:
+    if _remembers(first, other, same):
         raise _refusal(name, " or ".join(wrappers))
 
 
@@ -54,6 +65,35 @@ def refuse_in_vector(name: str, env: FirstWorld, make: Callable[[], Any]) -> Non
             refuse_wrapper_with_memory(name, world, vector.env_fns[0])
 
 
+def _remembers(first: _Episode, other: _Episode, same: _Episode) -> bool:
+    """Noise that a wrapper adds is either the same after both histories, or not even after equal ones."""
+    return first == same and first.inner == other.inner and first.outer != other.outer
+
+
+def _after_long_histories(name: str, make: Callable[[], Any], may_share: bool) -> list[_Episode]:
+    """In a child, since late steps may crash or hang. Copies that may share statistics in a global get one each."""
+    with ExitStack() as stack:
+        build = partial(_Histories, make)
+        children = [stack.enter_context(closing(Child(build, name))) for _ in range(3 if may_share else 1)]
+        episodes: list[_Episode] = []
+        for child, history in zip(cycle(children), (1, 2, 1)):
+            replays = episodes[0].replayed if episodes else None
+            episodes.append(child.call(_Histories.play, history, replays, timeout=_CHILD_SECONDS))
+        return episodes
+
+
+class _Histories(NamedTuple):
+    """What a `Child` holds."""
+
+    make: Callable[[], Any]
+
+    def play(self, history: int, replays: int | None) -> _Episode:
+        return _episode_after(self.make, history, replays)
+
+    def close(self) -> None:
+        pass
+
+
 def _wrappers(env: Any) -> Iterator[Any]:
     while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield env
@@ -65,20 +105,24 @@ def _is_gymnasiums(wrapper: Any) -> bool:
     return type(wrapper).__module__.startswith("gymnasium.") and not type(wrapper).__name__.startswith("Transform")
 
 
-def _episode_after(make: Callable[[], Any], history: int) -> _Episode:
-    """What a new copy gives from seed 0, after a few steps that `history` seeds."""
+def _episode_after(make: Callable[[], Any], history: int, replays: int | None) -> _Episode:
+    """What a new copy gives from seed 0, after a few steps that `history` seeds and `replays` of them."""
     with fixed_chance(0), closing(make()) as env:
         layout = actions_of(env.action_space)
 
         def actions(seed: int) -> Any:
             return layout.decode(np.random.default_rng(seed).uniform(-1, 1, (_STEPS, layout.size)).astype(np.float32))
 
+        inner: Any = (env.vector if isinstance(env, FirstWorld) else env).unwrapped
+        starts: list[Any] = []
+        steps: list[Any] = []
+        inner.reset, inner.step = _noting(inner.reset, starts.append), _noting(inner.step, steps.append)
         # As many resets and steps in each history, so that a wrapper which only counts them is the same after all.
         for index, action in enumerate(actions(history)):
             env.reset(seed=history * _STEPS + index)
             env.step(action)
-        episode = _Episode([], [])
-        _note_outputs((env.vector if isinstance(env, FirstWorld) else env).unwrapped, episode.inner)
+        episode = _Episode([], [], _replay(env, inner, starts[-1], steps, action, replays))
+        _note_outputs(inner, episode.inner)
         _note_outputs(env, episode.outer)
         env.reset(seed=0)
         for action in actions(0):
@@ -87,16 +131,42 @@ def _episode_after(make: Callable[[], Any], history: int) -> _Episode:
         return episode
 
 
+def _replay(env: Any, inner: Any, start: Any, steps: list[Any], action: Any, count: int | None) -> int:
+    """Shows the wrappers `count` long episodes, or as many as time allows, and returns how many.
+
+    They repeat what `inner` has given, so they cost no simulation and are equally long after any history.
+    """
+    real, deadline, played = (inner.reset, inner.step), time.monotonic() + _LONG_SECONDS, 0
+    try:
+        while played < _LONG_EPISODES and (time.monotonic() < deadline if count is None else played < count):
+            played += 1
+            results = (
+                (*deepcopy(step[:2]), step[2] & False, step[3] & False | (left == 1), dict(step[4]))
+                for left, step in zip(range(_LONG_STEPS, 0, -1), cycle(steps))
+            )
+            inner.reset, inner.step = lambda **_: deepcopy(start), lambda _, results=results: next(results)
+            with suppress(Exception):  # such as a wrapper that waits for the world to move
+                env.reset()
+                while not any(env.step(action)[2:4]):
+                    pass
+    finally:
+        inner.reset, inner.step = real
+    return played
+
+
 def _note_outputs(env: Any, notes: list[bytes]) -> None:
-    def noting(method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = method(*args, **kwargs)
-            notes.append(pickle.dumps(result[:-1]))
-            return result
+    env.reset, env.step = (
+        _noting(method, lambda result: notes.append(pickle.dumps(result[:-1]))) for method in (env.reset, env.step)
+    )
 
-        return call
 
-    env.reset, env.step = noting(env.reset), noting(env.step)
+def _noting(method: Callable[..., Any], note: Callable[[Any], None]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        note((*deepcopy(result[:-1]), dict(result[-1])))
+        return result
+
+    return call
 
 
 def _refusal(name: str, wrapper: str) -> InputError:

@@ -50,7 +50,8 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
         refuse_known_wrappers(name, world.env)
         task = try_task(name, world.env, make, stepping) if isinstance(world.env.unwrapped, TaskEnv) else None
         walks = not math.isnan(world.distance())
-        if _trace(world, actions, chance=1) != (alone := _trace(world, actions)):
+        repeats = _trace(world, actions, chance=1) == (alone := _trace(world, actions))
+        if not repeats:
             refuse_wrapper_with_memory(name, world.env, make)
             log.warning(
                 "%s gave other results for the same seed and actions, so this run cannot be repeated. "
@@ -60,14 +61,16 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
             if alone != _trace(world, actions):
                 # No comparison can clear it, and a call to PyBullet with no client id goes to the first copy's world.
                 return Trial(observations, walks, uses_pybullet and not task, task=task)
-        if stepping.isolate is not None:
-            return Trial(observations, walks, False, task=task)
-        try:
-            beside = _trace(world, actions, stack.enter_context(closing(World(make(), name))))
-        except Exception:  # such as a port or a window that only one copy can have
-            beside = []
+        beside = alone
+        if stepping.isolate is None:
+            try:
+                beside = _trace(world, actions, stack.enter_context(closing(World(make(), name))))
+            except Exception:  # such as a port or a window that only one copy can have
+                beside = []
         _close_quietly(stack)
-        return Trial(observations, walks, alone != beside, task=task)
+    if repeats:  # as a wrapper does that applies its statistics late
+        refuse_wrapper_with_memory(name, world.env, make)
+    return Trial(observations, walks, alone != beside, task=task)
 
 
 def _trace(world: World, actions: Any, neighbour: World | None = None, chance: int = 0) -> list[bytes]:

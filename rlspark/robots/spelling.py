@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from numbers import Number
@@ -15,12 +16,17 @@ from rlspark.robots.task import NAMES, RobotTask
 # What other libraries call them.
 _SYNONYMS = {
     **dict.fromkeys(["max_steps", "episode_steps", "episode_length", "max_episode_length"], "max_episode_steps"),
+    **dict.fromkeys(["time_limit", "episode_seconds", "episode_length_s"], "max_episode_steps"),
     **dict.fromkeys(["total_steps", "total_timesteps"], "training_steps"),
     **dict.fromkeys(["num_actions", "action_dim"], "action_size"),
     **dict.fromkeys(["done", "is_done", "terminal", "termination"], "terminated"),
-    "observation": "observe",
+    **dict.fromkeys(["observation", "observations", "obs"], "observe"),
     "reset": "start",
     "step": "update",
+}
+_ELSEWHERE = {
+    "truncated": "An episode is cut off at max_episode_steps, and ends early where terminated(state) says so.",
+    **{name: f"Write randomisation = rlspark.Randomisation({name}=...)." for name in ("push", "push_seconds")},
 }
 _METHODS = {name for name in NAMES if inspect.isfunction(vars(RobotTask).get(name))}
 _READS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST"}
@@ -32,6 +38,8 @@ def check_spelling(task: RobotTask) -> None:
     namespaces = [vars(task), *(vars(each) for each in type(task).__mro__ if each not in RobotTask.__mro__)]
     for namespace in namespaces:
         for name, value in namespace.items():
+            if name in _ELSEWHERE and _is_idle(task, name, value) and name not in _names_read(namespaces):
+                raise InputError(f"{type(task).__name__} has {name!r}, which nothing uses. {_ELSEWHERE[name]}")
             ours = _meant(name, value)
             if ours and ours not in namespace and name not in _names_read(namespaces):
                 raise InputError(
@@ -40,12 +48,18 @@ def check_spelling(task: RobotTask) -> None:
                 )
 
 
+def _is_idle(task: RobotTask, name: str, value: Any) -> bool:
+    """The class body may have passed the value on, which no method shows."""
+    return name == "truncated" or (isinstance(value, Number) and value != getattr(task.randomisation, name))
+
+
 def _meant(name: str, value: Any) -> str | None:
     """The name of ours that `name` resembles, among those that take such a value."""
     if name in NAMES or name.startswith("_"):
         return None
-    if isinstance(value, Randomisation):
+    if isinstance(value, Randomisation | dict):
         return "randomisation" if "rand" in name.lower() else None
+    name = re.sub("^(get|compute|check)_", "", name) if inspect.isfunction(value) else name
     is_number = isinstance(value, Number | tuple | list | property) or hasattr(value, "shape")
     candidates = _METHODS if inspect.isfunction(value) else _NUMBERS if is_number else set()
     if _SYNONYMS.get(name) in candidates:

@@ -24,6 +24,9 @@ _STEPS = 16
 # No joint or axis count is likely to equal these, which would let a wrong broadcast pass.
 _FEWEST_WORLDS, _MOST_WORLDS = 37, 1021
 _WORLDS_ALONE = 4
+# Rounding, as (absolute, relative to an output's largest value). The same batch rounds the same way, so there even a
+# weight that a global counter raises over millions of steps shows.
+_SAME_BATCH, _OTHER_BATCH = (0.0, 1e-7), (1e-6, 1e-4)
 
 # What a task gave at a reset or in a step, by what messages call it.
 Outputs: TypeAlias = dict[str, Array]
@@ -74,14 +77,14 @@ def _check_script(task: RobotTask, script: _Script) -> None:
     for module, state in _global_generators().items():
         if before[module] != between[module] != state:  # once could have been another thread
             raise InputError(f"{name} draws from {module}, which a run's seed does not decide. Draw from self.random.")
-    if output := _first_difference(together, again, slice(None)):
+    if output := _first_difference(together, again, slice(None), _SAME_BATCH):
         raise InputError(
             f"In {name}, {output} came out differently for the same seeds, states and actions. Draw only from "
             "self.random, and keep whatever changes in an array that start() sets, as in self.goal = ... "
             "A dict, a list, a generator or a global is shared by all worlds, and no checkpoint holds it."
         )
     for row in np.linspace(0, size - 1, _WORLDS_ALONE).astype(int)[:, None]:
-        if output := _first_difference(together, list(_play(task, script.of(row))), row):
+        if output := _first_difference(together, list(_play(task, script.of(row))), row, _OTHER_BATCH):
             raise InputError(
                 f"In {name}, {output} differs between a world alone and the same world among others, so its rows "
                 "depend on each other. Give axis= to each sum, mean, norm, max, any and all. Draw from self.random "
@@ -144,14 +147,16 @@ def _global_generators() -> dict[str, bytes]:
     return {"np.random": pickle.dumps(np.random.get_state()), "Python's random": pickle.dumps(random.getstate())}
 
 
-def _first_difference(together: list[Outputs], other: list[Outputs], rows: Any) -> str | None:
+def _first_difference(
+    together: list[Outputs], other: list[Outputs], rows: Any, error: tuple[float, float]
+) -> str | None:
     """The first output in which `other` is not these `rows` of `together`, beyond rounding."""
     for whole, part in zip(together, other, strict=False):
         for name in (name for name in whole if name in part):
             values = whole[name].astype(np.float64)
             # A placement or a command may be one value for all worlds.
             expected = values if values.shape == part[name].shape or not values.ndim else values[rows]
-            rounding = 1e-6 + 1e-4 * np.abs(values[np.isfinite(values)]).max(initial=0)
+            rounding = error[0] + error[1] * np.abs(values[np.isfinite(values)]).max(initial=0)
             if not np.allclose(part[name], expected, rtol=0, atol=rounding, equal_nan=True):
                 return name
     return None

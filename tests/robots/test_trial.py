@@ -77,6 +77,14 @@ class CountsItsSteps(Balance):
         self.steps[self.goal > -2] += 1
 
 
+class Annealed(Balance):
+    total = 0
+
+    def reward(self, state, actions):
+        Annealed.total += 1
+        return {"alive": 0.5 + Annealed.total / 10_000_000}
+
+
 ROWS = "differs between a world alone and the same world among others"
 OUTSIDE = "came out differently for the same seeds"
 SLIPS = {
@@ -89,6 +97,7 @@ SLIPS = {
     "start": (starting("goal", lambda self, state: self.goal / np.linalg.norm(self.goal)), f"self.goal {ROWS}"),
     "late, for all": (updating("goal", lambda self, state: self.goal + (self.steps == 250).any()), f"self.goal {ROWS}"),
     "dict": (InADict, f"reward/miss {OUTSIDE}"),
+    "slow counter": (Annealed, f"reward/alive {OUTSIDE}"),
     "list": (InAList, f"control {OUTSIDE}"),
     "generator": (OwnGenerator, f"the observation {OUTSIDE}"),
     "unseeded": (at_step(290, lambda self: np.random.default_rng().random()), f"self.goal {OUTSIDE}"),
@@ -98,6 +107,11 @@ SLIPS = {
     "american": ({"randomization": Randomisation(mass=(1, 2))}, "'randomization'.*Did you mean 'randomisation'"),
     "singular": ({"max_episode_step": 5}, "Did you mean 'max_episode_steps'"),
     "synonym": ({"max_steps": 5}, "Did you mean 'max_episode_steps'"),
+    "time limit": ({"time_limit": 5}, "Did you mean 'max_episode_steps'"),
+    "a dict of ranges": ({"randomization": {"mass": (1, 2)}}, "Did you mean 'randomisation'"),
+    "getter": ({"get_info": lambda self, state: {}}, "Did you mean 'info'"),
+    "truncated": ({"truncated": lambda self, state: self.steps > 5}, "cut off at max_episode_steps"),
+    "stray push": ({"push": 0.5}, r"Randomisation\(push="),
     "in __init__": (SetsItself, "Did you mean 'action_scale'"),
     "method": ({"terminate": lambda self, state: state}, "Did you mean 'terminated'"),
     "own steps": (starting("steps", lambda self, state: np.zeros(len(state), int)), "self.steps, which is rlspark's"),
