@@ -83,6 +83,15 @@ def test_a_motor_stops_at_its_speed_limit_and_gives_its_whole_effort_under_load(
 
 
 @ENGINES
+@pytest.mark.parametrize("damping", [4, 100])
+def test_a_damped_joint_does_not_ring_at_its_speed_limit(damping, engine, tmp_path):
+    inside = f'<limit effort="3000" velocity="2"/><dynamics damping="{damping}"/>'
+    worlds = wheel(tmp_path, inside, substeps=1).worlds(1, engine)
+    speeds = [worlds.step(3000).joint_velocities[0, 0] for _ in range(60)]
+    assert max(speeds) < 2.5 and speeds[-5:] == pytest.approx([2] * 5, abs=0.02)
+
+
+@ENGINES
 def test_stiff_gains_settle_at_the_default_timestep(engine, tmp_path):
     worlds = wheel(tmp_path, kp=20_000, kd=30).worlds(1, engine)
     state = after(5, worlds, 0.5)

@@ -12,6 +12,7 @@ from rlspark.sim.actuators import transmission
 from rlspark.sim.bullet.parts import scalar_joints
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
+from rlspark.sim.scene.inertia import rounded
 from rlspark.sim.simulation import Array, Variation, split
 
 Clip = Callable[[Array, Any, Any], Array]
@@ -57,9 +58,6 @@ class JointForces:
         self._joint_range = _range(model.jnt_actfrclimited[joints], model.jnt_actfrcrange[joints])
         first = first_actuators(model)
         self._first_actuators = np.array([first.get(joint, -1) for joint in joints], int)
-        is_governed = np.isfinite(description.speed_limits)
-        self._is_governed, self._slopes = is_governed.any(), description.speed_slopes * is_governed
-        self._reach = description.speed_limits * np.where(is_governed, self._slopes, 1)
         self._stiffness, self._rest = model.jnt_stiffness[joints], model.qpos_spring[model.jnt_qposadr[joints]]
         self._damping = model.dof_damping[dofs]
         self.armatures = model.dof_armature[dofs]
@@ -69,6 +67,14 @@ class JointForces:
         self.bare_inertias = np.maximum(self._inertias - self.armatures, 1e-30)
         self._substep_seconds = model.opt.timestep
         self.pieces, self.least_stable = self._divide(model, inverse_inertias)
+
+        is_governed = np.isfinite(description.speed_limits)
+        steepest = self._steepest_slopes(1 / inverse_inertias.diagonal(axis1=1, axis2=2).max(axis=0)[dofs])
+        self._is_governed, self._slopes = (
+            is_governed.any(),
+            np.minimum(description.speed_slopes, steepest) * is_governed,
+        )
+        self._reach = description.speed_limits * np.where(is_governed, self._slopes, 1)
 
     @property
     def key(self) -> str:
@@ -133,6 +139,11 @@ class JointForces:
                 "With these mass_scale, kp_scale, kd_scale and damping_scale, a joint would shake in PyBullet. "
                 'Shorten the timestep, narrow them, or use simulator="mujoco".'
             )
+
+    def _steepest_slopes(self, inertias: Array) -> Array:
+        """For each actuator. The description's slopes count on implicit damping, and explicit damping leaves less."""
+        left = np.where(self._damping > 0, inertias * self.pieces / self._substep_seconds - self._damping / 2, math.inf)
+        return rounded(np.where(self._moments != 0, left, math.inf).min(axis=1, initial=math.inf))
 
     def _divide(self, model: mujoco.MjModel, inverse_inertias: Array) -> tuple[int, int]:
         """Semi-implicit Euler is stable while M - h D / 2 - h² K / 4 is positive definite."""

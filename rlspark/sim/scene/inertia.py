@@ -38,7 +38,7 @@ def steady_servos(draft: Draft, qpos: Array) -> None:
     if np.linalg.eigvalsh(inverses * np.sqrt(np.outer(needed, needed))).max() < 1:
         return
     # A joint that is stable alone may still shake with its neighbour, so it needs up to twice as much.
-    lacking = _rounded(np.clip(2 * needed - _least_inertia(inverses), 0, needed))
+    lacking = rounded(np.clip(2 * needed - _least_inertia(inverses), 0, needed))
     added = {name: inertia for name, inertia in zip(draft.joint_names, lacking, strict=True) if inertia}
     for name, inertia in added.items():
         draft.spec.joint(name).armature += inertia
@@ -62,7 +62,7 @@ def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
     coupling = np.median((np.abs(inverses) / roots[:, :, None] / roots[:, None]).sum(axis=2), axis=0)
     alone = _least_inertia(inverses) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]] / 2
     slopes = alone / np.maximum(coupling / _STABLE_GAIN, 1)
-    return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), _rounded(slopes)
+    return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), rounded(slopes)
 
 
 def effective_inertia(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Array:
@@ -92,6 +92,6 @@ def _inverse_masses(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Ar
     return inverses
 
 
-def _rounded(values: Array) -> Array:
+def rounded(values: Array) -> Array:
     """To three digits, so that every kind of CPU builds the same model."""
     return np.array([float(f"{value:.3g}") for value in values])
