@@ -45,7 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         robot = Robot(arguments.file, **settings)
         _describe(robot)
         if not robot.joint_names:
-            print("It has no joints that turn or slide, so there is nothing to control. Is this the robot's own file?")
+            doubt = "" if robot.actuator_names else " Nothing drives it either. Is this the robot's own file?"
+            print(f"It has no joints that turn or slide, so the engines are not compared.{doubt}")
             return 1
         if robot.why_not_compiled:
             print(f"It runs only in {engines.title(robot)} itself, because {robot.why_not_compiled}.")

@@ -12,6 +12,7 @@ from rlspark.envs.world import Options
 from rlspark.envs.worlds import Transition, Worlds
 from rlspark.policy.parameters import Array
 
+_BLOWN_UP = " (if the robot's state is not finite, its Robot needs the motors' armature or a shorter timestep)"
 ADVICE = 'To drop such steps and go on, set on_env_error="reset" (--on-env-error reset), also at a resume.'
 
 
@@ -76,8 +77,9 @@ class Guard:
             found = {
                 row: ("the reward", rewards[row]) for row in np.flatnonzero(~np.isfinite(rewards)).tolist()
             } | found
+        hint = _BLOWN_UP if found and self._env.task else ""
         return {
-            row: NotFiniteError(f"{self._env.name} returned {value} for {name}.")
+            row: NotFiniteError(f"{self._env.name} returned {value} for {name}{hint}.")
             for row, (name, value) in found.items()
         }
 

@@ -73,7 +73,9 @@ class Robot(SceneSettings):
             )
         vars(self).update(timestep=float(self.description.model.opt.timestep), fixed_base=not self.is_floating)
         if cause := engines.why_not_simulated(self):
-            raise InputError(f'PyBullet cannot simulate {self.name}, because {cause}. Use simulator="mujoco".')
+            raise InputError(
+                f'PyBullet cannot simulate {self.name}, because {cause}. simulator="mujoco" takes it as is.'
+            )
         for warning in self.warnings:
             _warn_once(f"{self.name}: {warning}")
 

@@ -121,3 +121,20 @@ def test_a_worker_gets_the_drivers_file_and_not_another_of_its_name(tmp_path, mo
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).make().task.robot)"
     sent = pickle.dumps(Simulator("cubes.py:Wriggle"))
     assert b" 3 kg" in subprocess.check_output([sys.executable, "-c", program], input=sent, cwd=tmp_path.parent)
+
+
+def test_a_state_that_blows_up_names_the_settings_that_help():
+    class Flung(rlspark.RobotTask):
+        robot = rlspark.Robot("cartpole.urdf", fixed_base=True)
+
+        def control(self, actions):
+            return np.where(self.steps[:, None] == 37, np.nan, actions)
+
+        def reward(self, state, actions):
+            return {}
+
+        def observe(self, state):
+            return state.joint_positions
+
+    with pytest.raises(rlspark.RLSparkError, match="armature or a shorter timestep"):
+        rlspark.train(InlineContext(), Flung, ES(pairs=1), iterations=1, engine="stock", progress=False)

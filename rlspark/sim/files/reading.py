@@ -30,7 +30,8 @@ def _from_disk(typed: str) -> RobotFiles:
     except InputError as error:
         if os.path.isfile(os.path.expanduser(name)):
             raise
-        raise InputError(f"{error} To edit this file of pybullet_data, copy it and its meshes to ./{name}.") from None
+        advice = f"To edit this file of pybullet_data, copy it and its meshes to ./{name}."
+        raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
 
 
 def _gather(file: Path, arguments: list[str]) -> RobotFiles:
