@@ -1,6 +1,6 @@
 """Rigid-body algorithms on a tree, for both simulators. Sections are those of Featherstone (2008)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +12,8 @@ from rlspark.sim.tree import Tree
 
 LowerTriangle: TypeAlias = dict[tuple[int, int], Scalar]
 """A symmetric matrix, by row and column. An entry that is left out is zero."""
+Entries: TypeAlias = Iterable[tuple[tuple[int, int], Scalar]]
+"""The items of a `LowerTriangle`, traced as they are taken. To hold thousands at once makes LLVM very slow."""
 Arms: TypeAlias = Sequence[Vector] | None
 """For each body, from the origin of its parent's spatial vectors to that of its own. None if all share one."""
 
@@ -67,16 +69,15 @@ def joint_forces(tree: Tree, motions: Sequence[Vector], forces: Sequence[Vector]
     return vector(*(motion @ sums[body] for motion, body in zip(motions, tree.dof_bodies, strict=True)))
 
 
-def joint_space(tree: Tree, motions: Sequence[Vector], inertias: Sequence[Any], arms: Arms = None) -> LowerTriangle:
+def joint_space(tree: Tree, motions: Sequence[Vector], inertias: Sequence[Any], arms: Arms = None) -> Entries:
     """The composite-rigid-body algorithm (6.2), for anything that maps each body's motion to a force.
 
     Inertias give the mass matrix. With `arms` they must be 6 by 6 matrices.
     """
-    composites, entries = _subtree_sums(tree, inertias, arms, inertia_from), {}
+    composites = _subtree_sums(tree, inertias, arms, inertia_from)
     for dof, body in enumerate(tree.dof_bodies):
         felt = felt_by_dofs(tree, motions, body, composites[body] @ motions[dof], arms)
-        entries |= {(dof, other): felt[other] for other in (dof, *tree.dof_ancestors[dof])}
-    return entries
+        yield from (((dof, other), felt[other]) for other in (dof, *tree.dof_ancestors[dof]))
 
 
 def felt_by_dofs(tree: Tree, motions: Sequence[Vector], body: int, force: Vector, arms: Arms) -> dict[int, Scalar]:

@@ -1,10 +1,12 @@
 """Dense matrices in scratch memory, as tiles of 3 by 3. Their code is loops, so its length does not grow with them."""
 
+from itertools import chain
+
 import numpy as np
 
 from rlspark.sim.algebra import IDENTITY, join
 from rlspark.sim.compiler import Index, Memory, Vector, loop, maximum, scratch
-from rlspark.sim.dynamics import LowerTriangle
+from rlspark.sim.dynamics import Entries, LowerTriangle
 from rlspark.sim.factor import LEAST_PIVOT, Factor
 
 TILE = 3
@@ -29,14 +31,13 @@ def untiled_vector(memory: Memory, size: int) -> Vector:
 class TiledMatrix:
     """The lower triangle of a symmetric matrix. Ones on the diagonal fill the last tile."""
 
-    def __init__(self, matrix: LowerTriangle) -> None:
-        self.size = sum(i == j for i, j in matrix)
-        self.tiles = tile_count(self.size)
+    def __init__(self, size: int, entries: Entries) -> None:
+        self.size, self.tiles = size, tile_count(size)
         self._memory = scratch(TILE * TILE, self.tiles**2)
         with loop(self.tiles) as i, loop(i + 1) as j:
             self[i, j] = IDENTITY * 0.0
         padding = {(i, i): 1.0 for i in range(self.size, self.tiles * TILE)}
-        for (row, column), entry in (matrix | padding).items():
+        for (row, column), entry in chain(entries, padding.items()):
             self._memory[row // TILE * self.tiles + column // TILE, row % TILE * TILE + column % TILE] = entry
 
     def __getitem__(self, place: tuple[Index, Index]) -> Vector:
@@ -95,4 +96,6 @@ _MOST_UNROLLED = 8000
 
 def factorise(matrix: LowerTriangle) -> Factor | TiledFactor:
     """The factor that suits the matrix's size and sparsity."""
-    return Factor(matrix) if Factor.cost(matrix) <= _MOST_UNROLLED else TiledFactor(TiledMatrix(matrix))
+    if Factor.cost(matrix) <= _MOST_UNROLLED:
+        return Factor(matrix)
+    return TiledFactor(TiledMatrix(sum(i == j for i, j in matrix), matrix.items()))

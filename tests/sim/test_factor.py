@@ -8,7 +8,9 @@ from rlspark.sim.tiles import TiledFactor, TiledMatrix
 
 @pytest.mark.parametrize("size", [1, 3, 8, 19])
 @pytest.mark.parametrize(
-    "factorise", [Factor, lambda matrix: TiledFactor(TiledMatrix(matrix))], ids=["sparse", "tiled"]
+    "factorise",
+    [Factor, lambda matrix: TiledFactor(TiledMatrix(max(matrix)[0] + 1, matrix.items()))],
+    ids=["sparse", "tiled"],
 )
 def test_a_factor_solves_a_sparse_system(factorise, size):
     random = np.random.default_rng(size)

@@ -49,7 +49,7 @@ def mass_matrix(model: Model, kinematics: Kinematics, scales: Scales) -> LowerTr
         Inertia.of(link.mass * scale, frame.position, _central_inertia(link, scale, frame))
         for link, scale, frame in zip(model.links, scales.masses, kinematics.frames, strict=True)
     ]
-    matrix = joint_space(model.tree, kinematics.motions, inertias)
+    matrix = dict(joint_space(model.tree, kinematics.motions, inertias))
     for dof, (joint, scale) in enumerate(zip(model.joints.values(), scales.armatures, strict=True), model.base_dofs):
         matrix[dof, dof] += joint.armature * scale
     return matrix

@@ -99,7 +99,7 @@ class Newton:
 
     def _dense_direction(self, quadratic: Quadratic) -> tuple[Vector, Scalar]:
         gradient, hessian = quadratic.assembled()
-        tiled_gradient, tiled_hessian = tiled_vector(gradient), TiledMatrix(hessian)
+        tiled_gradient, tiled_hessian = tiled_vector(gradient), TiledMatrix(len(gradient), hessian)
         for contact in chain(*self._contacts.between):
             contact.add_to(tiled_gradient, tiled_hessian)
         return minimum_by(TiledFactor(tiled_hessian), untiled_vector(tiled_gradient, len(gradient)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlspark.sim.algebra import dot, force_from, inertia_from, motion_at, symmetric
 from rlspark.sim.compiler import Scalar, Vector, maximum
-from rlspark.sim.dynamics import LowerTriangle, joint_forces, joint_space
+from rlspark.sim.dynamics import Entries, LowerTriangle, joint_forces, joint_space
 from rlspark.sim.factor import Factor
 from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics
 from rlspark.sim.tiles import TiledFactor, factorise
@@ -26,14 +26,12 @@ class Quadratic:
     gradient: Vector
     hessian: LowerTriangle
 
-    def assembled(self) -> tuple[Vector, LowerTriangle]:
+    def assembled(self) -> tuple[Vector, Entries]:
         """The whole gradient and Hessian."""
         tree, motions, arms = self.kinematics.tree, self.kinematics.motions, self.kinematics.arms
         nothing = AT_REST, np.outer(AT_REST, AT_REST)
         terms = [self.body_terms(body) if dofs else nothing for body, dofs in enumerate(tree.own_dofs)]
-        hessian = joint_space(tree, motions, [inertia for _, inertia in terms], arms)
-        for place, entry in self.hessian.items():
-            hessian[place] = hessian.get(place, 0.0) + entry
+        hessian = self._with_own_terms(joint_space(tree, motions, [inertia for _, inertia in terms], arms))
         return joint_forces(tree, motions, [force for force, _ in terms], arms) + self.gradient, hessian
 
     def minimum(self) -> tuple[Vector, Scalar]:
@@ -41,7 +39,13 @@ class Quadratic:
         if all(row == column for row, column in self.hessian):
             return self._by_articulated_bodies()
         gradient, hessian = self.assembled()
-        return minimum_by(factorise(hessian), gradient)
+        return minimum_by(factorise(dict(hessian)), gradient)
+
+    def _with_own_terms(self, entries: Entries) -> Entries:
+        own = dict(self.hessian)
+        for place, entry in entries:
+            yield place, entry + own.pop(place, 0.0)
+        yield from own.items()
 
     def _by_articulated_bodies(self) -> tuple[Vector, Scalar]:
         """The articulated-body algorithm (Featherstone, 2008, section 7.3), whose work is linear in the joints."""
