@@ -5,7 +5,7 @@ import io
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -35,7 +35,7 @@ from rlspark.runs.experiments.evaluation import (
     require_context,
 )
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
-from rlspark.runs.experiments.step_folder import StepFolder, draft_file
+from rlspark.runs.experiments.step_folder import StepFolder
 from rlspark.runs.run import as_policy
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def rollouts(
     policy, max_steps = as_policy(policy, first), checked("max_steps", max_steps, Count)
     columns = {_title(name, "env"): column for name, column in columns_of(points).items()}
     folder = StepFolder(_shared_location(spark_of(rl), out), overwrite)
-    recorder = _Recorder(playable(env), policy, max_steps, folder.location, folder.table, seeds.start)
+    recorder = _Recorder(playable(env), policy, max_steps, folder.location, folder.draft_file, seeds.start)
     size = math.ceil(len(seeds) * len(points) / (_TASKS_FOR_EACH_WORKER * len(workers_of(rl))))
     with folder.writing() as drafts, cancelled_on_error(rl, []) as futures:
         shared = rl.put(recorder)
@@ -119,7 +119,7 @@ def _is_scaled(part: Part, observation: Any) -> bool:
 @dataclass(frozen=True)
 class _Recorder(Evaluator):
     folder: str
-    table: str
+    draft_file: Callable[[int, int], str]
     first_seed: int
 
     def write(self, task: int, point: Point, labels: dict[str, tuple[str, Any]], seeds: range) -> list[str]:
@@ -135,7 +135,7 @@ class _Recorder(Evaluator):
                 table = table.append_column(title, pa.repeat(pa.scalar(value, arrow_type), len(table)))
             # Floats seldom repeat, so a dictionary of them would only cost time.
             pq.write_table(table.replace_schema_metadata({"rlspark": str(FORMAT)}), stream, use_dictionary=list(labels))
-            files.append(draft_file(self.table, task, len(files)))
+            files.append(self.draft_file(task, len(files)))
             (open_path(self.folder) / files[-1]).write(stream.getvalue())
         return files
 

@@ -1,8 +1,7 @@
 """The folder that `rollouts` writes. It shows one whole table, and holds no file that is not ours.
 
-Workers write drafts, which neither Spark nor `*.parquet` finds. Once all are there the driver gives them their names,
-and only then removes the table that they replace. No store does that in one step, so `UNFINISHED` bars
-readers meanwhile.
+Workers write drafts, which Spark skips. Once all are there the driver gives them their names, and only then removes the
+table that they replace. No store does that in one step, so `UNFINISHED` bars readers meanwhile.
 """
 
 import re
@@ -10,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from rlspark.core.errors import InputError
 from rlspark.core.storage import LocalPath, Location, inside, open_path
@@ -17,12 +17,12 @@ from rlspark.data.folders import FINISHED, STEP_FILE, UNFINISHED, step_file
 from rlspark.runs.store.lease import locked
 
 # With the temporary names that a killed write of one leaves.
-_DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.draft(\.partial|\.new)?")
+_DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.(draft|parquet)(\.partial|\.new)?")
 _REQUESTS_AT_ONCE = 16
 
 
-def draft_file(table: str, task: int, index: int) -> str:
-    return f"_steps-{table}-{task:09}-{index:05}.draft"
+def _draft_file(table: str, suffix: str, task: int, index: int) -> str:
+    return f"_steps-{table}-{task:09}-{index:05}.{suffix}"
 
 
 class StepFolder:
@@ -31,13 +31,15 @@ class StepFolder:
     Attributes:
         location: Where workers find it.
         table: A part of each new file's name, so that no other writer's files are taken for this one's.
+        draft_file: Names a draft, from the numbers of its task and of the file.
     """
 
     def __init__(self, out: Location, overwrite: bool) -> None:
         self._path, self._overwrite = open_path(out), overwrite
         self.location = str(self._path.path) if isinstance(self._path, LocalPath) else inside(out)
         self.table = uuid.uuid4().hex[:12]
-        self._replaced_files()
+        # The first rows can be looked at as they come. Beside an old table, a reader of `*.parquet` would get both.
+        self.draft_file = partial(_draft_file, self.table, "draft" if self._replaced_files() else "parquet")
 
     @contextmanager
     def writing(self) -> Iterator[list[str]]:

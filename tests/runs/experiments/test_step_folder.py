@@ -5,7 +5,7 @@ import pytest
 from rlspark.core.errors import InputError, RLSparkError
 from rlspark.core.storage import LocalPath, open_path
 from rlspark.data.folders import UNFINISHED
-from rlspark.runs.experiments.step_folder import StepFolder, draft_file
+from rlspark.runs.experiments.step_folder import StepFolder
 from rlspark.runs.store import lease
 
 
@@ -29,7 +29,7 @@ def write(out, *files, overwrite=False, then=lambda: None):
     folder = StepFolder(out, overwrite)
     with folder.writing() as drafts:
         for task, content in enumerate(files):
-            drafts.append(draft_file(folder.table, task, 0))
+            drafts.append(folder.draft_file(task, 0))
             (open_path(out) / drafts[-1]).write(content)
         then()
 
@@ -77,7 +77,7 @@ def test_a_users_file_is_never_touched_even_if_it_comes_late(tmp_path, name, ove
 
 
 def test_a_table_with_no_mark_needs_overwrite_and_drafts_do_not(tmp_path):
-    (tmp_path / draft_file("0" * 12, 0, 0)).write_bytes(b"of a killed writer")
+    (tmp_path / StepFolder(tmp_path, overwrite=True).draft_file(0, 0)).write_bytes(b"of a killed writer")
     write(tmp_path, b"a")
     (tmp_path / "_SUCCESS").unlink()
     (tmp_path / "steps-000000-000000000-00000.parquet").write_bytes(b"of format 1")
