@@ -1,4 +1,4 @@
-"""The compiled engine behind the collector and `train`. tests/physics compares its steps with PyBullet's."""
+"""The compiled engine behind the collector and `train`. tests/sim compares its steps with PyBullet's."""
 
 import json
 import logging
@@ -81,6 +81,21 @@ def test_workers_a_killed_node_and_a_resume_change_no_weight(rl_with, request, p
             resumed = trained(rl, None, out=tmp_path / str(index), resume=True)
             assert resumed.manifest["engine"] == "compiled"
             assert resumed.policy.to_bytes() == trained(InlineContext(), algorithm).policy.to_bytes()
+
+
+@pytest.mark.slow
+def test_workers_a_killed_node_and_a_resume_change_no_weight_of_a_robot_in_mujoco(rl_with, tmp_path):
+    def kill_a_node(record):
+        if record["iteration"] == 2:
+            os.kill(rl.status().nodes[0].pid, signal.SIGKILL)
+
+    task, algorithm = "rlspark.tasks.a1:Walk", ALGORITHMS[0]
+    with rl_with(workers=2) as rl:
+        rlspark.train(rl, task, algorithm, steps=5 * 1024, iterations=3, out=tmp_path, callback=kill_a_node)
+        resumed = rlspark.train(rl, task, iterations=5, out=tmp_path, resume=True)
+    unbroken = rlspark.train(InlineContext(), task, algorithm, steps=5 * 1024)
+    assert resumed.manifest["engine"] == "compiled"
+    assert resumed.policy.to_bytes() == unbroken.policy.to_bytes()
 
 
 def test_a_resume_keeps_its_engine_and_evaluation_is_stock(tmp_path):
