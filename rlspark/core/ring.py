@@ -37,7 +37,7 @@ class Ring:
         kept = np.ascontiguousarray(rows[-self.capacity :], self.storage.dtype)
         places = np.arange(stop - len(kept), stop) % len(self.storage)
         self.storage[places] = kept
-        self.checksums[places] = [zlib.crc32(row) for row in kept.view(np.uint8).reshape(len(kept), kept.itemsize)]
+        self.checksums[places] = [zlib.crc32(row.data) for row in kept.view(np.uint8).reshape(len(kept), kept.itemsize)]
         return replace(self, stop=stop)
 
     def checksum(self, rows: range) -> int:

@@ -28,6 +28,7 @@ class Child:
 
     def __init__(self, build: Callable[[], Any], name: str) -> None:
         self._build, self._name = cloudpickle.dumps(build), name
+        self._is_built = False
         self._start()
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:

@@ -45,7 +45,7 @@ def try_task(name: str, env: gymnasium.Env[Any, Any], make: Callable[[], Any], s
     else:
         _check_rows(inner)
     reason = task.robot.why_not_compiled if inner is env else "it has a wrapper"
-    return TaskFacts(reason, int(task.training_steps), task.robot.simulator, _record(inner))
+    return TaskFacts(reason, int(task.training_steps), str(task.robot.simulator), _record(inner))
 
 
 def _check_rows(env: gymnasium.Env[Any, Any]) -> None:

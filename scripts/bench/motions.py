@@ -67,4 +67,4 @@ def _towards(robot: Robot, data: mujoco.MjData, offsets: Array) -> Array:
     addresses, dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
     targets = robot.description.start_qpos[addresses] + offsets
     torques = _spans(robot) * (1.2 * (targets - data.qpos[addresses]) - 0.02 * data.qvel[dofs])
-    return np.where(robot.position_servos, targets, torques)
+    return np.asarray(np.where(robot.position_servos, targets, torques))

@@ -61,7 +61,7 @@ def one_step_errors(description: Description, states: States) -> tuple[Array, Ar
     states = States(*(part.astype(np.float32).astype(float) for part in states))
     data, qpos, qvel = mujoco.MjData(model), states.qpos.copy(), states.qvel.copy()
     for row in rows:
-        data.qpos, data.qvel, data.qacc_warmstart, data.ctrl = states.at(row)
+        data.qpos, data.qvel, data.qacc_warmstart, data.ctrl = states.at(int(row))
         mujoco.mj_step(model, data, description.substeps)
         qpos[row], qvel[row] = data.qpos, data.qvel
     engine = CompiledMujoco(description, len(rows))
