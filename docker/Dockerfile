@@ -35,7 +35,7 @@ RUN --mount=type=cache,id=rlspark-kafka,target=/var/cache/kafka \
     pip install --no-cache-dir --no-deps --no-build-isolation /opt/rlspark/source \
     && rm -r /opt/rlspark/source \
     && jars=$(XDG_CACHE_HOME=/var/cache/kafka python -c \
-        "from rlspark.pipeline.kafka.jars import broker_classpath; print(broker_classpath())") \
+        "from rlspark.runtime.pipeline.kafka.jars import broker_classpath; print(broker_classpath())") \
     && install -D --mode 644 --target-directory /opt/rlspark/kafka/libs $jars \
     && useradd --create-home --home-dir /opt/rlspark/home --non-unique --uid 1000 rlspark \
     && install -d --mode 1777 /opt/rlspark/home /work

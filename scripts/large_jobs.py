@@ -11,8 +11,8 @@ from typing import Any
 
 import rlspark
 from rlspark import ES, PPO, SAC, LocalAveraging, deeprm
-from rlspark.core.errors import unknown_name
-from rlspark.core.limits import MIB
+from rlspark.errors import unknown_name
+from rlspark.runtime.limits import MIB
 
 CAP_MB = 3072
 _WALKER = "Walker2DBulletEnv-v0"

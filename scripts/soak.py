@@ -10,9 +10,9 @@ from functools import partial, reduce
 
 import psutil
 
-from rlspark.context import RLContext
-from rlspark.core.limits import MIB
-from rlspark.driver.spark.session import open_session
+from rlspark.runtime.context import RLContext
+from rlspark.runtime.driver.spark.session import open_session
+from rlspark.runtime.limits import MIB
 
 TASKS, ITEMS, ROUNDS = 150_000, 1_000_000, 10_000
 LINKS, THREADS, CONTEXTS = 100_000, 64, 200

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlspark.cli import shared
-from rlspark.core.errors import InputError, RLSparkError
+from rlspark.errors import InputError, RLSparkError
 
 
 def read_items(path: Path) -> list[Any]:

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 import rlspark
-from rlspark.driver.spark.session import open_session
+from rlspark.runtime.driver.spark.session import open_session
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 # A shell starts background jobs with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
@@ -41,7 +41,7 @@ def rl(shared_rl):
 
 @pytest.fixture(scope="session")
 def kafka_jars():
-    from rlspark.pipeline.kafka.jars import broker_classpath
+    from rlspark.runtime.pipeline.kafka.jars import broker_classpath
 
     try:
         return broker_classpath()
@@ -53,7 +53,7 @@ def kafka_jars():
 
 @pytest.fixture(scope="session")
 def broker(kafka_jars):
-    from rlspark.pipeline.kafka.broker import LocalBroker
+    from rlspark.runtime.pipeline.kafka.broker import LocalBroker
 
     with LocalBroker() as running:
         yield running

@@ -1,8 +1,8 @@
 """Workers in this process, each with a cache of its own, which a test can add and remove between calls."""
 
-from rlspark.core.cache import WarmCache
-from rlspark.core.inline import InlineContext
-from rlspark.core.options import split_options
+from rlspark.runtime.cache import WarmCache
+from rlspark.runtime.inline import InlineContext
+from rlspark.runtime.options import split_options
 
 
 class SimulatedCluster(InlineContext):

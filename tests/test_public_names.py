@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]

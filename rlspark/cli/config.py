@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 
 MAX_BYTES = 1_000_000
 _ALIASES = {"algorithm": "algo", "environment": "env", "settings": "set", "env_args": "env_arg"}

@@ -7,8 +7,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
-from rlspark.core.errors import InputError
-from rlspark.core.secrets import without_credentials
+from rlspark.errors import InputError
+from rlspark.storage.secrets import without_credentials
 
 if TYPE_CHECKING:
     from rlspark.deeprm.comparison import Comparator, Comparison
@@ -262,7 +262,7 @@ def _draw(
 
 
 def _save(folder: str, images: dict[str, bytes]) -> None:
-    from rlspark.core.storage import inside, write_file
+    from rlspark.storage.files import inside, write_file
 
     for name, image in images.items():
         write_file(inside(folder, name), image)

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from rlspark.core.errors import PipelineError
+from rlspark.errors import PipelineError
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
@@ -34,7 +34,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlspark.pipeline.kafka.broker import LocalBroker
+    from rlspark.runtime.pipeline.kafka.broker import LocalBroker
 
     # A stop signal is a normal end for a server. SystemExit leaves the `with` block, which stops the broker.
     for number in _STOP_SIGNALS:

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from rlspark.cli import deeprm, doctor, kafka, results, robot, shared, sweep, train
-from rlspark.core.errors import InputError, RLSparkError, unknown_name
-from rlspark.core.secrets import without_credentials
-from rlspark.core.version import VERSION
+from rlspark.errors import InputError, RLSparkError, unknown_name
 from rlspark.runs.signals import Terminated
+from rlspark.storage.secrets import without_credentials
+from rlspark.version import VERSION
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,9 +9,9 @@ from pathlib import PurePath
 from typing import Any
 
 from rlspark.cli import shared
-from rlspark.core.errors import InputError
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import inside
+from rlspark.errors import InputError
+from rlspark.storage.files import inside
+from rlspark.storage.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def _add_eval(subparsers: Any) -> None:
 
 def _run_eval(arguments: argparse.Namespace) -> int:
     with shared.running_user_code():
-        from rlspark.core.inline import InlineContext
         from rlspark.runs.experiments.evaluation import MAX_STEPS, evaluate
+        from rlspark.runtime.inline import InlineContext
 
         policy, env = _read_policy_and_environment(arguments)
         on_spark = shared.context_flags_given(arguments)

@@ -6,7 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
-from rlspark.core.errors import unknown_name
+from rlspark.errors import unknown_name
 
 if TYPE_CHECKING:
     from rlspark.robots.comparison import StepErrors

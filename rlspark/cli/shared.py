@@ -12,11 +12,11 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlspark.core.errors import InputError, RLSparkError
+from rlspark.errors import InputError, RLSparkError
 from rlspark.runs.signals import Terminated
 
 if TYPE_CHECKING:
-    from rlspark.context import RLContext
+    from rlspark.runtime.context import RLContext
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 
@@ -56,7 +56,7 @@ def py_files(arguments: argparse.Namespace) -> list[str]:
 @contextmanager
 def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] | None = None) -> Iterator["RLContext"]:
     """The context that the Spark flags describe. `meanwhile` runs in a thread while Spark starts."""
-    from rlspark.context import RLContext
+    from rlspark.runtime.context import RLContext
 
     side_job: Future[object] = Future()
 
@@ -83,7 +83,7 @@ def spark_first_on_yarn() -> Iterator[None]:
     """In cluster mode, YARN fails a program that has no SparkContext after 100 s, or ends without having had one."""
     with ExitStack() as cleanup:
         if {"PYSPARK_GATEWAY_PORT", "SPARK_YARN_STAGING_DIR"} <= os.environ.keys():
-            from rlspark.driver.spark.session import open_session
+            from rlspark.runtime.driver.spark.session import open_session
 
             cleanup.callback(open_session(None, None, None, 1).close)
         yield

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
 from rlspark.cli.config import apply_config
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 if TYPE_CHECKING:
     from rlspark.runs.spec import RunRequest

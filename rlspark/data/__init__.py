@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 
 def spark_of(rl: Any) -> Any:

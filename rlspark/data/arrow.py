@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.observations import Part
 from rlspark.policy.parameters import Array
 

@@ -12,17 +12,17 @@ import numpy as np
 from msgspec import Meta
 from tqdm.auto import tqdm
 
-from rlspark.algorithms.actors import ActorSettings, layouts
-from rlspark.algorithms.optimisers import Learner, annealed, no_moments
-from rlspark.algorithms.protocol import require_finite
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.validation import Count, Positive, Whole, checked, setting
 from rlspark.data.reading import Columns, StepTable
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError, unknown_name
+from rlspark.learn.actors import ActorSettings, layouts
+from rlspark.learn.optimisers import Learner, annealed, no_moments
+from rlspark.learn.protocol import require_finite
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, flatten
 from rlspark.policy.policy import Policy
+from rlspark.settings import Count, Positive, Whole, checked, setting
 
 _BLOCK_BYTES = 2**22
 _USUAL_UPDATES, _MOST_EPOCHS = 30_000, 300
@@ -125,8 +125,8 @@ def clone(
 
 def _fit(cloning: Cloning, policy: Policy, spool: _Spool, rng: np.random.Generator, progress: bool) -> Policy:
     # Imported here, so that only a process that computes gradients loads JAX.
-    from rlspark.algorithms.gradients import descend
     from rlspark.data.losses import CloningLoss
+    from rlspark.learn.gradients import descend
 
     size, actions = min(cloning.minibatch, spool.count), policy.actions
     epochs = cloning.epochs or min(math.ceil(_USUAL_UPDATES * size / spool.count), _MOST_EPOCHS)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.algorithms.protocol import LoggedSteps
-from rlspark.core.errors import InputError
 from rlspark.data.reading import StepTable
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+from rlspark.learn.protocol import LoggedSteps
 from rlspark.policy.parameters import Array
-from rlspark.robots.env import TaskEnv
+from rlspark.tasks.env import TaskEnv
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-from rlspark.core.errors import InputError
-from rlspark.core.jvm import reason_for
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import Location, as_location
 from rlspark.data import spark_of
+from rlspark.errors import InputError
+from rlspark.jvm.gateway import reason_for
+from rlspark.storage.files import Location, as_location
+from rlspark.storage.secrets import without_credentials
 
 FINISHED = "_SUCCESS"
 # It lies there while the files are part of a table or of two. It is no Parquet, so every reader fails and names it.

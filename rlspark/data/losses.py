@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from rlspark.algorithms.gradients import forward
+from rlspark.learn.gradients import forward
 from rlspark.policy.actions import Actions, DiscreteActions
 from rlspark.policy.network import Network
 from rlspark.policy.parameters import Parameters

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rlspark.core.errors import InputError, unknown_name
 from rlspark.data import require_arrow
 from rlspark.data.folders import read_parquet
-from rlspark.driver.spark.interpreter import drivers_python
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError, unknown_name
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.observations import Observations, Part
 from rlspark.policy.parameters import Array
+from rlspark.runtime.driver.spark.interpreter import drivers_python
 
 Columns: TypeAlias = str | Sequence[str] | Mapping[Any, str | Sequence[str]]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
 from rlspark.data import require_arrow
-from rlspark.driver.spark.interpreter import drivers_python
+from rlspark.errors import InputError
 from rlspark.policy.files import load_policy, policy_from_bytes
 from rlspark.policy.policy import Policy
+from rlspark.runtime.driver.spark.interpreter import drivers_python
 
 
 def policy_udf(policy: Any) -> Callable[..., Any]:

@@ -6,8 +6,6 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Whole, checked
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.ticks import LogWorkload
@@ -17,9 +15,11 @@ from rlspark.deeprm.simulation.heuristics import LABELS, TETRIS_KNOB, Heuristic
 from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import Slowdowns, mean_of_known
 from rlspark.deeprm.simulation.workload import ACTIONS, TRAINING, Workload
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Cluster, SchedulingPolicy
 from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.run import Run, as_policy
+from rlspark.settings import Whole, checked
 
 TITLES = {**LABELS, "learned": "Learned"}
 SETS_AT_ONCE = 100

@@ -8,8 +8,6 @@ import gymnasium
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import checked
 from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.joblog.trace import Trace, as_trace
 from rlspark.deeprm.simulation import dynamics, rendering
@@ -17,7 +15,9 @@ from rlspark.deeprm.simulation.heuristics import TETRIS_KNOB, Heuristic, choose
 from rlspark.deeprm.simulation.jobs import MAX_JOBS, MAX_RESOURCES, NEVER, JobSets, checked_cluster, jobset_of
 from rlspark.deeprm.simulation.slowdowns import slowdowns_of, step_limit
 from rlspark.deeprm.simulation.workload import RandomWorkload, Workload
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array, Cluster, compact_size, fits_now, image, image_shape
+from rlspark.settings import checked
 
 PAPER_HORIZON, PAPER_BACKLOG, PAPER_CAPACITY = 20, 60, 10
 LOG_HORIZON = 64

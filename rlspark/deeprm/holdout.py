@@ -4,11 +4,11 @@ import filecmp
 import os
 from typing import Any
 
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import decode_each
 from rlspark.deeprm.joblog.trace import Trace
+from rlspark.errors import InputError
 from rlspark.runs.run import Run
 from rlspark.runs.store.folder import RunFolder
+from rlspark.storage.json_values import decode_each
 
 
 def require_unseen(trace: Trace, source: Any) -> None:

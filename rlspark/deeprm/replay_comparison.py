@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Count, checked
 from rlspark.deeprm.comparison import TITLES
 from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.jobs import load_jobs
@@ -16,6 +14,7 @@ from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.joblog.trace import Trace, as_trace
 from rlspark.deeprm.simulation.events import start_times
 from rlspark.deeprm.simulation.replay import HEADINGS, Measures, Window, baseline_plan
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import (
     IDLE_CAP,
     Array,
@@ -27,6 +26,7 @@ from rlspark.policy.scheduling import (
     shared_scores,
 )
 from rlspark.runs.run import as_policy
+from rlspark.settings import Count, checked
 
 
 class ReplayComparison(dict[str, float]):

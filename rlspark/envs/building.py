@@ -8,11 +8,11 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.validation import Count, checked
 from rlspark.envs.first_world import FirstWorld
 from rlspark.envs.sources import Creator
-from rlspark.robots.task import RobotTask
+from rlspark.errors import InputError, unknown_name
+from rlspark.settings import Count, checked
+from rlspark.tasks.task import RobotTask
 
 _TIME_LIMIT = "max_episode_steps"
 _PORTING = (

@@ -7,10 +7,10 @@ import rlspark.envs.bullet.robots
 import rlspark.envs.guarded_tasks
 import rlspark.envs.tasks
 import rlspark.envs.vector  # noqa: F401
-from rlspark.core.errors import InputError
 from rlspark.envs.bullet.stock import WALKERS, unmodified_walker
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.worlds import ENGINES, Worlds
+from rlspark.errors import InputError
 
 log = logging.getLogger(__name__)
 

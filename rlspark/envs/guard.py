@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import NotFiniteError, RLSparkError
-from rlspark.core.secrets import without_credentials
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import Transition, Worlds
+from rlspark.errors import NotFiniteError, RLSparkError
 from rlspark.policy.parameters import Array
+from rlspark.storage.secrets import without_credentials
 
 _BLOWN_UP = " (if the robot's state is not finite, its Robot needs the motors' armature or a shorter timestep)"
 ADVICE = 'To drop such steps and go on, set on_env_error="reset" (--on-env-error reset), also at a resume.'

@@ -14,10 +14,10 @@ from typing import Any, TypeVar, cast
 import cloudpickle
 import psutil
 
-from rlspark.core.errors import RLSparkError
-from rlspark.core.outcomes import Failure
 from rlspark.envs.info import Summary
 from rlspark.envs.world import Options, Step, World
+from rlspark.errors import RLSparkError
+from rlspark.runtime.outcomes import Failure
 
 T = TypeVar("T")
 _CLOSE_SECONDS = 5.0

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from rlspark.core.cache import WarmCache
+from rlspark.runtime.cache import WarmCache
 
 # A PyBullet world takes 30 MB.
 SPARE_WORLDS = 12

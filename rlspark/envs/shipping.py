@@ -22,7 +22,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from rlspark.core.serialization import Pickler
+from rlspark.runtime.serialization import Pickler
 
 _LIBRARIES = [
     Path(folder).resolve()

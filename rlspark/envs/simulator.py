@@ -14,13 +14,6 @@ from typing import Any, Literal, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.core.borrowing import Borrowed
-from rlspark.core.bullet import import_pybullet
-from rlspark.core.cache import WarmCache
-from rlspark.core.errors import InputError, SerializationError
-from rlspark.core.json_values import as_shown, decode_each, encode
-from rlspark.core.secrets import without_credentials
-from rlspark.core.validation import checked
 from rlspark.envs import building, shipping, sources, trust
 from rlspark.envs.bullet import stock
 from rlspark.envs.isolation import IsolatedWorld
@@ -29,11 +22,18 @@ from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.task_trial import TaskFacts
 from rlspark.envs.trial import Trial, try_out
 from rlspark.envs.world import Options, Stepping, World
+from rlspark.errors import InputError, SerializationError
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
-from rlspark.robots.env import TaskEnv, simulated_in
 from rlspark.robots.robot import using_defaults
+from rlspark.runtime.borrowing import Borrowed
+from rlspark.runtime.cache import WarmCache
+from rlspark.settings import checked
+from rlspark.sim.bullet.client import import_pybullet
 from rlspark.sim.files import travel
+from rlspark.storage.json_values import as_shown, decode_each, encode
+from rlspark.storage.secrets import without_credentials
+from rlspark.tasks.env import TaskEnv, simulated_in
 
 log = logging.getLogger(__name__)
 

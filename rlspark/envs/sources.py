@@ -17,12 +17,12 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlspark.core import bullet
-from rlspark.core.errors import InputError, unknown_name
 from rlspark.envs import shipping
 from rlspark.envs.shipping import Module
-from rlspark.robots.task import RobotTask
+from rlspark.errors import InputError, unknown_name
+from rlspark.sim.bullet import client as bullet
 from rlspark.sim.files import read_files, travel
+from rlspark.tasks.task import RobotTask
 
 Creator: TypeAlias = EnvSpec | Callable[..., Any]
 

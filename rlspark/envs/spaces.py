@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.actions import Actions, ContinuousActions, DiscreteActions
 from rlspark.policy.observations import Observations, Part
 

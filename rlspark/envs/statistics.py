@@ -13,11 +13,11 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from rlspark.core.errors import InputError
 from rlspark.envs.chance import fixed_chance
 from rlspark.envs.first_world import FirstWorld
 from rlspark.envs.isolation import Child
 from rlspark.envs.spaces import actions_of
+from rlspark.errors import InputError
 
 _STEPS = 4
 # Some wrappers apply their statistics only after a warm-up, a full batch or an episode's end.

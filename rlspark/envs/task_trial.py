@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, cast
 import gymnasium
 import numpy as np
 
-from rlspark.core.errors import InputError, RLSparkError
-from rlspark.core.json_values import encode
-from rlspark.core.validation import given
 from rlspark.envs.isolation import Child
 from rlspark.envs.world import Stepping
-from rlspark.robots.env import TaskEnv
-from rlspark.robots.spelling import check_spelling
-from rlspark.robots.trial import check_rows
+from rlspark.errors import InputError, RLSparkError
+from rlspark.settings import given
+from rlspark.storage.json_values import encode
+from rlspark.tasks.env import TaskEnv
+from rlspark.tasks.spelling import check_spelling
+from rlspark.tasks.trial import check_rows
 
 _REAL_STEPS = 4
 _SECONDS_OF_TRIAL = 10

@@ -5,15 +5,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from rlspark.core.errors import InputError
 from rlspark.envs.info import SUCCESS, Summary
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.task_trial import TaskFacts
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import KernelWorlds, Transition
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
-from rlspark.robots.env import TaskEnv
-from rlspark.robots.episodes import Observation, TaskEpisodes
+from rlspark.tasks.env import TaskEnv
+from rlspark.tasks.episodes import Observation, TaskEpisodes
 
 
 class TaskWorlds(KernelWorlds, engine="compiled task"):

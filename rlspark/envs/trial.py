@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from rlspark.core.errors import InputError
 from rlspark.envs.building import old_gym, takes_any_keyword
 from rlspark.envs.chance import fixed_chance
 from rlspark.envs.first_world import FirstWorld
@@ -21,8 +20,9 @@ from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.statistics import refuse_in_vector, refuse_known_wrappers, refuse_wrapper_with_memory
 from rlspark.envs.task_trial import TaskFacts, try_task
 from rlspark.envs.world import Stepping, World
+from rlspark.errors import InputError
 from rlspark.policy.observations import Observations
-from rlspark.robots.env import TaskEnv
+from rlspark.tasks.env import TaskEnv
 
 log = logging.getLogger(__name__)
 

@@ -21,10 +21,10 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.core.errors import InputError
 from rlspark.envs import shipping, sources
 from rlspark.envs.origins import Origins
-from rlspark.robots.task import RobotTask
+from rlspark.errors import InputError
+from rlspark.tasks.task import RobotTask
 
 _RUN_FILE = "run.json"
 _OWN_FILE = "_own_file_"

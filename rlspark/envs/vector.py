@@ -6,12 +6,12 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlspark.core.errors import InputError
 from rlspark.envs.first_world import FirstWorld, info_of
 from rlspark.envs.info import InfoLog, Summary
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import Transition, Worlds
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import gymnasium
 import numpy as np
 
-from rlspark.core.errors import InputError, NotFiniteError
 from rlspark.envs.building import required_arguments
 from rlspark.envs.info import InfoLog, Summary
-from rlspark.robots.env import TaskEnv
+from rlspark.errors import InputError, NotFiniteError
+from rlspark.tasks.env import TaskEnv
 
 Options: TypeAlias = dict[str, Any] | None
 

@@ -5,13 +5,13 @@ import zipfile
 import zlib
 from typing import Any, cast
 
-from rlspark.core.errors import InputError
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import LocalPath, as_location, open_path
+from rlspark.errors import InputError
 from rlspark.policy.archive import FORMAT, unpack
 from rlspark.policy.network import NETWORKS
 from rlspark.policy.policy import Policy
 from rlspark.policy.scheduling import BackfillPolicy, SchedulingPolicy
+from rlspark.storage.files import LocalPath, as_location, open_path
+from rlspark.storage.secrets import without_credentials
 
 POLICY_FILE = "policy.npz"
 

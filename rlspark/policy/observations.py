@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 from rlspark.policy.parameters import Array
 
 _SMALLEST_IMAGE = 8

@@ -10,8 +10,8 @@ import cloudpickle
 import jax
 import numpy as np
 
-from rlspark.core.device import on_device
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
+from rlspark.policy.device import on_device
 from rlspark.policy.network import Network, leaves
 from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
 from rlspark.policy.programs import beyond_arithmetic

@@ -8,14 +8,14 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.storage import write_file
+from rlspark.errors import InputError, unknown_name
 from rlspark.policy.actions import Actions, actions_from_description, is_squashed
 from rlspark.policy.archive import pack
 from rlspark.policy.network import MLP, NETWORKS, Activation, Network, from_layers, is_built_in, to_layers
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
+from rlspark.storage.files import write_file
 
 _NORMALISER, _EXPORTED = "normaliser_", "exported_"
 

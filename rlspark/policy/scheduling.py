@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.archive import pack
 
 Array: TypeAlias = Any  # NumPy's or JAX's

@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Meta
 from PIL import Image
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.validation import checked
+from rlspark.errors import InputError, unknown_name
 from rlspark.robots.rendering import Renderer
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
+from rlspark.settings import checked
 from rlspark.sim.mujoco.stock import StockMujoco
 from rlspark.sim.scene import describe
 from rlspark.sim.simulation import Array, Simulation

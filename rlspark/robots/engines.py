@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rlspark.core.bullet import require_installed
+from rlspark.sim.bullet.client import require_installed
 from rlspark.sim.simulation import Simulation
 
 if TYPE_CHECKING:

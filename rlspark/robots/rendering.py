@@ -11,7 +11,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.simulation import Array
 
 EGL_ADVICE = "With no display it needs EGL: apt install libegl1 libgl1 libgl1-mesa-dri."

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.validation import checked, setting
+from rlspark.errors import InputError, unknown_name
 from rlspark.robots import engines
+from rlspark.settings import checked, setting
 from rlspark.sim import actuators
 from rlspark.sim.description import Description
 from rlspark.sim.files import RobotFiles, read_files

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 from rlspark.robots.engines import make_simulation
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState

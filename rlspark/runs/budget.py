@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from rlspark.algorithms.protocol import has_method
-from rlspark.core.errors import InputError
-from rlspark.core.validation import replace
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+from rlspark.learn.protocol import has_method
 from rlspark.runs.options import Options
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record
+from rlspark.settings import replace
 
 DEFAULT_STEPS = 1_000_000
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rlspark.core.json_values import NOT_SET, changes
+from rlspark.storage.json_values import NOT_SET, changes
 
 _LOOSE = "$loose"
 # A program often hands its whole configuration to a factory. These entries of one are about the run, not its worlds.

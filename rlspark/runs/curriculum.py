@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from rlspark.core.errors import InputError
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Options
+from rlspark.errors import InputError
 from rlspark.runs.store.checkpoint import pack
 from rlspark.runs.store.metrics import Record, numbers_in
 

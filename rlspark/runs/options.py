@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.json_values import decode_each
-from rlspark.core.storage import Location, inside
-from rlspark.core.validation import Count, Positive, Settings, Whole, replace, setting
+from rlspark.errors import InputError, unknown_name
 from rlspark.runs.store.metrics import Record
+from rlspark.settings import Count, Positive, Settings, Whole, replace, setting
+from rlspark.storage.files import Location, inside
+from rlspark.storage.json_values import decode_each
 
 _BUDGET = ("steps", "iterations")
 # What run.json keeps, for a resume that leaves it out.

@@ -6,9 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, cast
 
-from rlspark.core.errors import InputError
-from rlspark.core.storage import Location
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
 from rlspark.policy.files import load_policy, policy_from_bytes
 from rlspark.policy.policy import Policy
 from rlspark.runs.reports.curves import draw_curves
@@ -17,6 +16,7 @@ from rlspark.runs.store.environment import as_trained, environment_to_play
 from rlspark.runs.store.folder import BEST_POLICY, MANIFEST, METRICS, POLICY, RunFolder
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record, parse_metrics
+from rlspark.storage.files import Location
 
 
 @dataclass(frozen=True, repr=False, eq=False)

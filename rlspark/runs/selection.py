@@ -4,12 +4,12 @@ import logging
 import math
 from typing import Any
 
-from rlspark.core.current import Tasks
-from rlspark.core.errors import unknown_name
 from rlspark.envs.info import is_logged
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import unknown_name
 from rlspark.runs.experiments.evaluation import evaluate
 from rlspark.runs.store.metrics import Record, numbers_in
+from rlspark.runtime.current import Tasks
 
 log = logging.getLogger(__name__)
 

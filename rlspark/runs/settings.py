@@ -9,14 +9,14 @@ from typing import Any
 
 from msgspec import inspect
 
-from rlspark.algorithms.averaging.algorithm import LocalAveraging
-from rlspark.algorithms.evolution.ars import ARS
-from rlspark.algorithms.evolution.es import ES
-from rlspark.algorithms.ppo.algorithm import PPO
-from rlspark.algorithms.sac.algorithm import SAC
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.json_values import as_text, encode
-from rlspark.core.validation import Settings, checked, given, replace
+from rlspark.errors import InputError, unknown_name
+from rlspark.learn.averaging.algorithm import LocalAveraging
+from rlspark.learn.evolution.ars import ARS
+from rlspark.learn.evolution.es import ES
+from rlspark.learn.ppo.algorithm import PPO
+from rlspark.learn.sac.algorithm import SAC
+from rlspark.settings import Settings, checked, given, replace
+from rlspark.storage.json_values import as_text, encode
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rlspark.algorithms.protocol import has_method
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import NOT_SET, changes, decode_each
-from rlspark.core.validation import replace
 from rlspark.envs.engines import with_engine, with_guards
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+from rlspark.learn.protocol import has_method
 from rlspark.runs import budget
 from rlspark.runs.captured import captured_changes
 from rlspark.runs.experiments.evaluation import as_simulator
@@ -19,6 +17,8 @@ from rlspark.runs.reports.tracking import new_keys
 from rlspark.runs.settings import as_algorithm, built_in, settings_of, with_settings
 from rlspark.runs.store import environment as stored_env
 from rlspark.runs.store.manifest import Manifest, describe_algorithm, encode_settings, new_manifest, setting_label
+from rlspark.settings import replace
+from rlspark.storage.json_values import NOT_SET, changes, decode_each
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, Self
 
-from rlspark.core.errors import RLSparkError
-from rlspark.envs.collector.placement import awaited
+from rlspark.errors import RLSparkError
+from rlspark.rollout.placement import awaited
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rlspark.core.current import Tasks
-from rlspark.core.storage import Location
 from rlspark.runs.experiments.evaluation import as_simulator, require_context
 from rlspark.runs.options import Options
 from rlspark.runs.run import Run
 from rlspark.runs.spec import RunRequest
 from rlspark.runs.store.metrics import Record
 from rlspark.runs.training import Training
+from rlspark.runtime.current import Tasks
+from rlspark.storage.files import Location
 
 
 def train(

@@ -9,16 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlspark.algorithms.protocol import has_method
-from rlspark.core.current import Tasks
-from rlspark.core.errors import InputError, RLSparkError, TaskFailedError
-from rlspark.core.storage import inside
-from rlspark.core.trees import replace_leaves
 from rlspark.data.demonstrations import read_steps
 from rlspark.envs import guard
-from rlspark.envs.collector.placement import workers_of
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError, RLSparkError, TaskFailedError
+from rlspark.learn.protocol import has_method
 from rlspark.policy.files import policy_from_bytes
+from rlspark.rollout.placement import workers_of
 from rlspark.runs import budget, curriculum, selection
 from rlspark.runs.options import Options, is_due
 from rlspark.runs.reports.curves import draw_curves
@@ -33,6 +30,9 @@ from rlspark.runs.store.environment import require_same_spaces
 from rlspark.runs.store.folder import BEST_POLICY, CURVE, KEPT_POLICY, METRICS, Checkpoint, RunFolder
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import MetricsTable, Record, numbers_in, parse_metrics
+from rlspark.runtime.current import Tasks
+from rlspark.runtime.trees import replace_leaves
+from rlspark.storage.files import inside
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlspark.cli.shared import count
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 from scripts.bench import ROOT, WORKERS, figures, peers, records, report
 from scripts.bench.catalogue import BENCHMARKS
 from scripts.bench.trials import Size, TrialError

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import psutil
 
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 from scripts.bench import Results, Samples, peers
 from scripts.bench.runtimes import open_runtime
 from scripts.bench.simulators import SLEEP_SECONDS, Sleeper

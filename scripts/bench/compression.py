@@ -8,7 +8,7 @@ from statistics import mean
 from typing import NamedTuple
 
 import rlspark
-from rlspark.core.current import Tasks
+from rlspark.runtime.current import Tasks
 
 # Each is (prune, bits). The first is the baseline.
 SETTINGS = [

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import numpy as np
 import psutil
 
-from rlspark.context import RLContext
-from rlspark.pipeline.kafka.broker import LocalBroker
+from rlspark.runtime.context import RLContext
+from rlspark.runtime.pipeline.kafka.broker import LocalBroker
 from scripts.bench import WORKERS, Results, Samples
 from scripts.bench.timing import repeat_for, scaled
 from scripts.bench.trials import Size, Trial, interleave

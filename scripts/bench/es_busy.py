@@ -7,7 +7,7 @@ import argparse
 import time
 
 import rlspark
-from rlspark.context import RLContext
+from rlspark.runtime.context import RLContext
 
 
 def measure(rl: RLContext, seconds: float, init_from: str | None = None) -> tuple[float, float]:

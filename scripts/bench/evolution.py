@@ -9,10 +9,10 @@ from typing import Any
 
 import gymnasium
 
-from rlspark.algorithms.evolution.es import ES
-from rlspark.core.current import Tasks
-from rlspark.core.inline import InlineContext
 from rlspark.envs.simulator import Simulator
+from rlspark.learn.evolution.es import ES
+from rlspark.runtime.current import Tasks
+from rlspark.runtime.inline import InlineContext
 from scripts.bench import WALKER, Results, Samples
 from scripts.bench.runtimes import PEERS, Adapter, open_runtime
 from scripts.bench.timing import scaled, seconds_of

@@ -8,8 +8,8 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rlspark.core.limits import HEARTBEAT_SECONDS
-from rlspark.pipeline.kafka.topics import DOWN_PARTITIONS
+from rlspark.runtime.limits import HEARTBEAT_SECONDS
+from rlspark.runtime.pipeline.kafka.topics import DOWN_PARTITIONS
 
 MOST_WORKERS = 100_000
 LINK_MEGABYTES_PER_SECOND = 1250

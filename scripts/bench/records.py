@@ -9,7 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from scripts.bench import Results, peers
 
 _FORMAT = 1

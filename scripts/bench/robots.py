@@ -12,9 +12,9 @@ import numpy as np
 from rlspark import Robot, load_policy
 from rlspark.policy.parameters import Array
 from rlspark.robots import comparison
-from rlspark.robots.episodes import TaskEpisodes
 from rlspark.robots.state import RobotState
 from rlspark.tasks.a1 import Walk
+from rlspark.tasks.episodes import TaskEpisodes
 from rlspark.tasks.kuka import Reach
 from scripts.bench import Results
 from scripts.bench.timing import scaled

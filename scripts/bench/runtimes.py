@@ -1,4 +1,4 @@
-"""Ray, Dask and plain PySpark behind the verbs of `rlspark.core.current.Tasks`, so that one program runs on all."""
+"""Ray, Dask and plain PySpark behind the verbs of `rlspark.runtime.current.Tasks`, so that one program runs on all."""
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ from itertools import cycle
 from operator import call
 from typing import Any
 
-from rlspark.core.current import Tasks
+from rlspark.runtime.current import Tasks
 from scripts.bench import WORKERS, peers
 
 PEERS = ("Ray", "Ray actors", "Dask")
@@ -17,7 +17,7 @@ PEERS = ("Ray", "Ray actors", "Dask")
 def open_runtime(name: str, workers: int = WORKERS) -> AbstractContextManager[Tasks]:
     if name in _ADAPTERS:
         return closing(_ADAPTERS[name]())
-    from rlspark.context import RLContext
+    from rlspark.runtime.context import RLContext
 
     pipeline = {"rlspark": "direct", "rlspark on Kafka": "kafka"}[name]
     return RLContext(master=f"local[{workers}]", min_workers=workers, startup_timeout=600, pipeline=pipeline)

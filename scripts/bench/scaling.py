@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from rlspark.algorithms.evolution.es import ES
-from rlspark.context import RLContext
+from rlspark.learn.evolution.es import ES
+from rlspark.runtime.context import RLContext
 from scripts.bench import Results, Samples, es_busy
 from scripts.bench.evolution import Evolution
 from scripts.bench.runtimes import open_runtime

@@ -7,12 +7,12 @@ import time
 from collections import deque
 from itertools import count
 
-from rlspark.core.limits import HEARTBEAT_SECONDS, MIB, Limits
-from rlspark.core.options import TaskOptions
-from rlspark.core.requests import Put, Release, Submit
-from rlspark.driver.scheduler.events import Event, NodeMessages, Tick
-from rlspark.driver.scheduler.scheduler import Scheduler
-from rlspark.pipeline import messages as wire
+from rlspark.runtime.driver.scheduler.events import Event, NodeMessages, Tick
+from rlspark.runtime.driver.scheduler.scheduler import Scheduler
+from rlspark.runtime.limits import HEARTBEAT_SECONDS, MIB, Limits
+from rlspark.runtime.options import TaskOptions
+from rlspark.runtime.pipeline import messages as wire
+from rlspark.runtime.requests import Put, Release, Submit
 from scripts.bench import Results, Samples
 from scripts.bench.timing import scaled, seconds_of
 from scripts.bench.trials import Size, Trial, interleave

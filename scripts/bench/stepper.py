@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.bullet import import_pybullet
 from rlspark.envs.engines import make_worlds
 from rlspark.envs.simulator import Simulator
+from rlspark.sim.bullet.client import import_pybullet
 
 
 def compare(robot: str = "Walker2D", worlds: int = 4, rounds: int = 30) -> dict[str, list[float]]:

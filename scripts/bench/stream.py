@@ -23,7 +23,7 @@ def digest(record: int) -> int:
 
 
 def on_rlspark(scale: float) -> Samples:
-    from rlspark.context import RLContext
+    from rlspark.runtime.context import RLContext
 
     with RLContext(master=f"local[{WORKERS}]", min_workers=WORKERS) as rl:
         return _rate(lambda records: list(rl.stream(digest, records)), scale)

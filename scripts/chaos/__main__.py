@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from rlspark.pipeline.kafka.broker import LocalBroker
-from rlspark.pipeline.kafka.jars import broker_classpath
+from rlspark.runtime.pipeline.kafka.broker import LocalBroker
+from rlspark.runtime.pipeline.kafka.jars import broker_classpath
 from scripts.chaos.cluster import HUB, Machine, isolate, start_cluster
 from scripts.chaos.driver import JOBS
 from scripts.chaos.faults import FAULTS, Targets

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlspark.algorithms.ppo.algorithm import PPO
-from rlspark.context import RLContext
-from rlspark.driver.spark.session import open_session
-from rlspark.pipeline.kafka.broker import LocalBroker
-from rlspark.pipeline.kafka.jars import broker_classpath
+from rlspark.learn.ppo.algorithm import PPO
 from rlspark.runs.train import train
+from rlspark.runtime.context import RLContext
+from rlspark.runtime.driver.spark.session import open_session
+from rlspark.runtime.pipeline.kafka.broker import LocalBroker
+from rlspark.runtime.pipeline.kafka.jars import broker_classpath
 from scripts.chaos.cluster import HUB, MASTER, Machine, isolate, start_cluster
 from scripts.chaos.recovery import await_health, measure_recovery
 

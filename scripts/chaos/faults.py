@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from rlspark.pipeline.kafka.broker import LocalBroker
+from rlspark.runtime.pipeline.kafka.broker import LocalBroker
 from scripts.chaos.cluster import Machine
 
 

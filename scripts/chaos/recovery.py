@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from rlspark.context import RLContext
+from rlspark.runtime.context import RLContext
 from scripts.chaos.cluster import Machine
 
 

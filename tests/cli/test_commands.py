@@ -11,7 +11,7 @@ import pytest
 import rlspark
 from rlspark.cli import shared
 from rlspark.cli.main import main
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 NOISY = """
 import gymnasium

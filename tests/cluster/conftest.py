@@ -9,7 +9,7 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from rlspark.core.java import find_java
+from rlspark.jvm.java import find_java
 
 SPARK_HOME = Path(pyspark.__file__).parent
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"

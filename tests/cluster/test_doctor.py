@@ -79,7 +79,7 @@ def test_every_local_problem_is_told_before_spark_starts(closed_port, tmp_path, 
 
 
 def test_a_missing_broker_fails_the_pipeline_check(spark_context, closed_port, monkeypatch):
-    from rlspark.pipeline.kafka import settings
+    from rlspark.runtime.pipeline.kafka import settings
 
     monkeypatch.setitem(settings._DEFAULTS, "bootstrap_timeout_ms", 300)
     finding = checks._pipeline(spark_context, f"kafka://127.0.0.1:{closed_port}", 1, 30)

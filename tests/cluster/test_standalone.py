@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 pytestmark = pytest.mark.slow
 

@@ -127,7 +127,7 @@ def test_doctor_finds_a_pipeline_that_executors_cannot_reach(launch):
 
 
 def test_the_image_runs_as_a_user_and_has_kafka_without_a_network(image):
-    program = "import os; from rlspark.pipeline.kafka.jars import broker_classpath as jars; print(os.getuid(), jars())"
+    program = "import os; from rlspark.runtime.pipeline.kafka import jars; print(os.getuid(), jars.broker_classpath())"
     assert engine("run", "--rm", "--network=none", image, "python", "-c", program) == "1000 /opt/rlspark/kafka/libs/*\n"
 
 

@@ -12,9 +12,9 @@ from pyspark.util import PythonEvalType
 
 import rlspark
 from rlspark import ARS, SAC, InputError, Simulator
-from rlspark.core.inline import InlineContext
 from rlspark.data.demonstrations import read_steps
 from rlspark.data.reading import StepTable
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal, Sight
 
 QUICK = {"epochs": 200, "hidden": (16,), "progress": False, "holdout": 0.3}

@@ -8,9 +8,9 @@ import pytest
 import rlspark
 from rlspark.cli import shared
 from rlspark.cli.main import main
-from rlspark.core.inline import InlineContext
 from rlspark.deeprm import ENV_ID, DeepRM
 from rlspark.deeprm.learning import reinforce
+from rlspark.runtime.inline import InlineContext
 
 # A long job, a wide one that waits for it, a short one that fits beside it, and one more after a long gap.
 LOG = "arrival,duration,cpu\n0,4,3\n1,2,4\n1,1,1\n900000,2,1\n"

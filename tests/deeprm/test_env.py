@@ -5,10 +5,10 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlspark.core.errors import InputError
 from rlspark.deeprm import ENV_ID, DeepRMEnv, Job
 from rlspark.deeprm.simulation.jobs import NEVER
 from rlspark.deeprm.simulation.workload import RandomWorkload
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Cluster
 
 JOBS = st.lists(

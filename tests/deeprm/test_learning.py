@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
-from rlspark.core.inline import InlineContext
 from rlspark.deeprm import ENV_ID, DeepRM, DeepRMEnv, compare, preset
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.gradients import step_advantages, tick_advantages
@@ -14,7 +12,9 @@ from rlspark.deeprm.learning.rollouts import simulate
 from rlspark.deeprm.simulation import dynamics
 from rlspark.deeprm.simulation.heuristics import Heuristic
 from rlspark.deeprm.simulation.workload import RandomWorkload
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Cluster
+from rlspark.runtime.inline import InlineContext
 
 ENV = rlspark.Simulator(ENV_ID, slots=5, ticks=20)
 SMALL = DeepRM(jobsets=16, discount=0.96, anneal_iterations=40)

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspark
-from rlspark.core.errors import InputError
-from rlspark.core.inline import InlineContext
 from rlspark.deeprm import ENV_ID, BackfillES, Trace, replay
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.replay_comparison import _in_seconds
 from rlspark.deeprm.simulation.events import _DispensableCache, _simulate, start_times
 from rlspark.deeprm.simulation.replay import Window, baseline_plan
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Cluster, Plan, SchedulingPolicy
+from rlspark.runtime.inline import InlineContext
 
 CAPACITY = np.array([4, 6])
 # The gap since the last arrival, the duration, the estimate and two demands.

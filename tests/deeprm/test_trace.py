@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
-from rlspark.core.inline import InlineContext
 from rlspark.deeprm import ENV_ID, DeepRM, Trace
 from rlspark.deeprm.joblog.jobs import load_jobs
 from rlspark.deeprm.joblog.reader import read_log
 from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.simulation.jobs import NEVER
+from rlspark.errors import InputError
+from rlspark.runtime.inline import InlineContext
 
 CLEAN = "arrival,duration,cpu,memory\n0,90,4,1.5\n0,30,2,2048\n86400,3600,8,0.25\n"
 EXPECTED = [[0, 0, 86400], [90, 30, 3600], [4, 2, 8], [1.5, 2048, 0.25]]

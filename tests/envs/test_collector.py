@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlspark import PPO, Collector, Simulator
-from rlspark.core.cache import WarmCache
-from rlspark.envs.collector import collection
-from rlspark.envs.collector.collection import extend_lineage
-from rlspark.envs.collector.placement import place
 from rlspark.envs.pool import world_pool
+from rlspark.rollout import collection
+from rlspark.rollout.collection import extend_lineage
+from rlspark.rollout.placement import place
+from rlspark.runtime.cache import WarmCache
 from tests.simulated_cluster import SimulatedCluster
 
 STEPS_TAKEN = []

@@ -13,13 +13,13 @@ import pytest
 
 import rlspark
 from rlspark import ES, PPO, Collector, InputError, Simulator
-from rlspark.algorithms.evolution.noise import Generation
-from rlspark.core.cache import WarmCache
-from rlspark.core.errors import NotFiniteError
-from rlspark.core.inline import InlineContext
 from rlspark.envs import lockstep
 from rlspark.envs.engines import make_worlds, with_engine
+from rlspark.errors import NotFiniteError
+from rlspark.learn.evolution.noise import Generation
 from rlspark.policy.parameters import flatten
+from rlspark.runtime.cache import WarmCache
+from rlspark.runtime.inline import InlineContext
 from tests.simulated_cluster import SimulatedCluster
 
 WALKER = "Walker2DBulletEnv-v0"

@@ -8,9 +8,9 @@ from gymnasium import spaces, wrappers
 
 import rlspark
 from rlspark import ARS, Simulator
-from rlspark.core.bullet import import_pybullet
-from rlspark.core.inline import InlineContext
 from rlspark.envs.engines import engine_for
+from rlspark.runtime.inline import InlineContext
+from rlspark.sim.bullet.client import import_pybullet
 from tests.own_process import in_own_process
 
 

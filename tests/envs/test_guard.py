@@ -9,9 +9,9 @@ import pytest
 
 import rlspark
 from rlspark import ARS, PPO, Collector, LocalAveraging, Simulator
-from rlspark.core.cache import WarmCache
-from rlspark.core.inline import InlineContext
 from rlspark.runs import selection, stalls
+from rlspark.runtime.cache import WarmCache
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal
 from tests.simulated_cluster import SimulatedCluster
 

@@ -8,9 +8,9 @@ import pytest
 
 import rlspark
 from rlspark import ARS, PPO, Simulator
-from rlspark.core.inline import InlineContext
 from rlspark.envs.engines import make_worlds, with_engine
 from rlspark.envs.guard import Guard
+from rlspark.runtime.inline import InlineContext
 from tests.robots.balance import Balance
 from tests.simulated_cluster import SimulatedCluster
 

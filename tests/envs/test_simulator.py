@@ -12,9 +12,9 @@ import pytest
 from gymnasium import spaces
 
 from rlspark import Simulator, train
-from rlspark.core.errors import InputError, NotFiniteError, SerializationError
-from rlspark.core.inline import InlineContext
 from rlspark.envs.engines import make_worlds
+from rlspark.errors import InputError, NotFiniteError, SerializationError
+from rlspark.runtime.inline import InlineContext
 
 ROBOT = """
 import gymnasium, numpy as np

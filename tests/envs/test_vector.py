@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlspark
 from rlspark import ARS, PPO, Collector, Simulator
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal
 from tests.simulated_cluster import SimulatedCluster
 

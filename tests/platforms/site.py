@@ -82,5 +82,7 @@ def executors_with_nodes():
         with suppress(psutil.Error):
             if process.name() == "java" and "ExecutorBackend" in " ".join(process.cmdline()):
                 children = process.children(recursive=True)
-                found += [process] * any("rlspark.node.compute" in " ".join(each.cmdline()) for each in children)
+                found += [process] * any(
+                    "rlspark.runtime.node.compute" in " ".join(each.cmdline()) for each in children
+                )
     return found

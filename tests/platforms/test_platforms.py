@@ -11,8 +11,8 @@ import pytest
 from platformdirs import user_cache_path
 
 import rlspark
-from rlspark.core.inline import InlineContext
-from rlspark.pipeline.kafka.jars import run_ivy
+from rlspark.runtime.inline import InlineContext
+from rlspark.runtime.pipeline.kafka.jars import run_ivy
 from tests.containers import images
 from tests.containers.conftest import image  # noqa: F401
 from tests.platforms.site import NAMESPACES, ROOT

@@ -2,8 +2,8 @@ import os
 import sys
 from pathlib import Path
 
-from rlspark.core.java import find_java
-from rlspark.core.storage import open_path
+from rlspark.jvm.java import find_java
+from rlspark.storage.files import open_path
 from tests.platforms.site import QUICK_JVM, SPARK_HOME, Site, documented
 
 HERE = Path.cwd()

@@ -14,9 +14,9 @@ from gymnasium import spaces
 
 import rlspark
 from rlspark import PPO, Collector, InputError, Simulator
-from rlspark.algorithms.gradients import in_sequences, unroll
-from rlspark.core.inline import InlineContext
+from rlspark.learn.gradients import in_sequences, unroll
 from rlspark.policy.files import policy_from_bytes
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal, Recall, Sight
 from tests.simulated_cluster import SimulatedCluster
 

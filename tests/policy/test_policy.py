@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlspark import Policy, load_policy
-from rlspark.core.errors import InputError
 from rlspark.envs.spaces import actions_of, observations_of
+from rlspark.errors import InputError
 from rlspark.policy.archive import FORMAT
 from rlspark.policy.files import policy_from_bytes
 from rlspark.policy.network import MLP, orthogonal

@@ -11,7 +11,7 @@ import rlspark.deeprm
 from rlspark.cli.main import main
 
 DOCUMENTED_PATHS = (
-    "rlspark.core.inline:InlineContext",
+    "rlspark.runtime.inline:InlineContext",
     "rlspark.policy.normaliser:Normaliser",
     "rlspark.deeprm.env:DeepRMEnv",
     "rlspark.tasks.a1:Walk",

@@ -18,7 +18,7 @@ import interface
 import numpy as np
 
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 
 def played(run):

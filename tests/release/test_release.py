@@ -12,9 +12,9 @@ import pytest
 import rlspark
 from rlspark.cli import shared
 from rlspark.cli.main import main
-from rlspark.core.inline import InlineContext
-from rlspark.core.ring import Ring
 from rlspark.data.folders import read_parquet
+from rlspark.learn.sac.ring import Ring
+from rlspark.runtime.inline import InlineContext
 from tests.release import interface
 
 HERE = Path(__file__).parent

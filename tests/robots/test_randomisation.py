@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from rlspark import InputError, Randomisation, Robot, RobotTask, Simulator
-from rlspark.robots.episodes import TaskEpisodes
-from rlspark.robots.randomness import Random
+from rlspark.tasks.episodes import TaskEpisodes
+from rlspark.tasks.randomness import Random
 from tests.robots.balance import Balance, variant
 
 # A body that floats with no gravity, and carries an arm with a servo and another with a motor.
@@ -113,7 +113,7 @@ PROGRAM = """
 import sys
 sys.modules.update(pybullet=None, pybullet_data=None, pybullet_envs_gymnasium=None)
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 class Spin(rlspark.RobotTask):
     robot, max_episode_steps = rlspark.Robot(sys.argv[1]), 5

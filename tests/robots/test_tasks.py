@@ -8,11 +8,11 @@ from gymnasium.utils.env_checker import check_env
 
 import rlspark
 from rlspark import ES, PPO, Simulator
-from rlspark.core.inline import InlineContext
 from rlspark.envs.engines import make_worlds, with_engine
-from rlspark.robots.randomness import Random
+from rlspark.runtime.inline import InlineContext
 from rlspark.tasks.a1 import Walk
 from rlspark.tasks.kuka import Reach
+from rlspark.tasks.randomness import Random
 from tests.robots.files import everything, link, urdf
 from tests.simulated_cluster import SimulatedCluster
 
@@ -88,7 +88,7 @@ small, weights = rlspark.PPO(num_envs=64, horizon=8, epochs=1, hidden=(8,)), set
 with rlspark.RLContext(master="local-cluster[2,1,1024]", min_workers=2) as rl:
     for env in envs:
         run = rlspark.train(rl, env, small, iterations=2, eval_every=1, eval_episodes=2)
-    from rlspark.core.inline import InlineContext
+    from rlspark.runtime.inline import InlineContext
     assert run.policy.to_bytes() == rlspark.train(InlineContext(), env, small, iterations=2).policy.to_bytes()
 """
 MODULE = """

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import rlspark
-from rlspark.core.inline import InlineContext
 from rlspark.runs.training import Training
+from rlspark.runtime.inline import InlineContext
 
 SCORES = []
 TRAINED = []
@@ -62,7 +62,7 @@ def note_what_is_trained():
 
 
 if __name__ == "__main__":
-    from rlspark.driver.spark.session import open_session
+    from rlspark.runtime.driver.spark.session import open_session
 
     sys.path[0] = str(Path.cwd())
     note_what_is_trained()

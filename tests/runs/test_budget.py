@@ -5,8 +5,8 @@ import json
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
 from rlspark.envs.engines import with_engine
+from rlspark.errors import InputError
 from rlspark.runs.options import Options
 from rlspark.runs.spec import RunRequest, resolve_run
 from tests.robots.balance import Balance

@@ -11,7 +11,7 @@ import pytest
 
 import rlspark
 from rlspark.cli.main import main
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from tests.runs.toys import Wander, contents
 
 FILES = Path(__file__).parents[1] / "release/format2"

@@ -1,7 +1,7 @@
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.runs.settings import algorithm_named, settings_of, with_settings
 from rlspark.runs.store.metrics import MetricsTable, parse_metrics
 from tests.runs.toys import Wander

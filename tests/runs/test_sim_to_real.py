@@ -9,7 +9,7 @@ import pytest
 import rlspark
 from rlspark import ARS, PPO, InputError, Simulator
 from rlspark.cli.main import main
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal
 
 SMALL = PPO(num_envs=2, horizon=32, minibatch=32, epochs=1, hidden=(4,))

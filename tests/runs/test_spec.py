@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import changes, encode
-from rlspark.core.validation import Settings, given, replace
+from rlspark.errors import InputError
 from rlspark.runs.store import migrations
+from rlspark.settings import Settings, given, replace
+from rlspark.storage.json_values import changes, encode
 from tests.runs.toys import Reach, Wander, contents
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.runs.reports.plots import group_by_setting
 from rlspark.runs.selection import EVALUATION_SEED
 from tests.runs.toys import Reach, Wander, contents, timeless

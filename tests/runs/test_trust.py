@@ -10,8 +10,8 @@ import pytest
 
 import rlspark
 from rlspark.cli.main import main
-from rlspark.core.errors import InputError
 from rlspark.envs.trust import check_arguments
+from rlspark.errors import InputError
 from tests.runs.toys import Wander
 
 MARKS = "import gymnasium, pathlib\npathlib.Path('marker').touch()\nmake = Env = gymnasium.Env\n"

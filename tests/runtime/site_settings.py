@@ -6,7 +6,7 @@ import sys
 import time
 
 import rlspark
-from rlspark.driver.spark.session import open_session
+from rlspark.runtime.driver.spark.session import open_session
 
 SETTINGS = {
     "spark.task.cpus": 2,

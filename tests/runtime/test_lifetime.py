@@ -13,8 +13,8 @@ import pytest
 import zmq
 
 import rlspark
-from rlspark.driver.spark import classic, task
-from rlspark.pipeline.links import Kind, Sealer
+from rlspark.runtime.driver.spark import classic, task
+from rlspark.runtime.pipeline.links import Kind, Sealer
 from tests.waiting import eventually
 
 

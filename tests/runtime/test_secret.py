@@ -6,7 +6,7 @@ import pytest
 
 PROGRAM = """
 import base64, logging, pathlib, psutil, pyspark, rlspark
-from rlspark import context
+from rlspark.runtime import context
 
 folder, draw, drawn = pathlib.Path.cwd(), context.secrets.token_bytes, []
 context.secrets.token_bytes = lambda size: drawn.append(draw(size)) or drawn[-1]

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core import serialization
-from rlspark.core.limits import MAX_VALUE_BYTES
-from rlspark.core.options import pinned
+from rlspark.runtime import serialization
+from rlspark.runtime.limits import MAX_VALUE_BYTES
+from rlspark.runtime.options import pinned
 from tests.waiting import eventually
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlspark import InputError, Robot
-from rlspark.core.bullet import Body, import_pybullet
+from rlspark.sim.bullet.client import Body, import_pybullet
 from tests.robots.files import everything, joint, link, urdf
 
 ENGINES = pytest.mark.parametrize("engine", ["compiled", "stock"])

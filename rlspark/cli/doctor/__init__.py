@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from rlspark.cli import shared
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 
 def add_parser(subparsers: Any) -> None:

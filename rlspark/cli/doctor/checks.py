@@ -21,13 +21,13 @@ from rlspark.cli.doctor.findings import (
     check_failed_job,
     pipeline_fix,
 )
-from rlspark.context import RLContext
-from rlspark.core.errors import InputError, RLSparkError
-from rlspark.core.java import check_java_version, find_java
-from rlspark.driver.spark.backend import Backend
-from rlspark.driver.spark.session import check_master, open_session
-from rlspark.driver.spark.settings import is_on_this_machine
-from rlspark.pipeline.choice import check_reach, parse_pipeline
+from rlspark.errors import InputError, RLSparkError
+from rlspark.jvm.java import check_java_version, find_java
+from rlspark.runtime.context import RLContext
+from rlspark.runtime.driver.spark.backend import Backend
+from rlspark.runtime.driver.spark.session import check_master, open_session
+from rlspark.runtime.driver.spark.settings import is_on_this_machine
+from rlspark.runtime.pipeline.choice import check_reach, parse_pipeline
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array
 
 Cells: TypeAlias = Any  # a pandas Series of text

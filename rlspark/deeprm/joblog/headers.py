@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 
 SEPARATORS = ",;\t| "
 _SECONDS = {

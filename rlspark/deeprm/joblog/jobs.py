@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlspark.core.errors import InputError
 from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import MAX_CAPACITY
 from rlspark.deeprm.simulation.replay import Window
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array
 
 if TYPE_CHECKING:

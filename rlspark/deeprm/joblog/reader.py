@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rlspark.core.errors import InputError
 from rlspark.deeprm.joblog.cells import Column
 from rlspark.deeprm.joblog.headers import Field, Header, header_in, no_header, resources_in
 from rlspark.deeprm.joblog.rows import SWF_WIDTH, columns_of, lines_of, swf_rows, table_rows
 from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import MAX_RESOURCES
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array
 
 HEADER_WITHIN = 1000

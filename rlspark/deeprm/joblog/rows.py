@@ -15,8 +15,8 @@ from typing import Literal
 import fsspec
 import numpy as np
 
-from rlspark.core.errors import InputError
 from rlspark.deeprm.joblog.headers import Field, Header
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array
 
 MAX_LINES = 50_000_000

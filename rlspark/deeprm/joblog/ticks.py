@@ -7,13 +7,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import checked
 from rlspark.deeprm.joblog.jobs import ROUNDING, JobLog, load_jobs
 from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import NEVER, Horizon, JobSets
 from rlspark.deeprm.simulation.workload import Workload
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array
+from rlspark.settings import checked
 
 LONGEST_GAP = 500_000  # ticks; the cluster has long been empty by then, and a job set's arrivals stay within int32
 UNCLIPPED_PERCENT = 99

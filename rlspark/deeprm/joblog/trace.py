@@ -8,8 +8,8 @@ from zoneinfo import available_timezones
 
 from msgspec import Meta
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.validation import Positive, Settings, Share, setting
+from rlspark.errors import InputError, unknown_name
+from rlspark.settings import Positive, Settings, Share, setting
 
 MAX_WINDOW = 2000
 

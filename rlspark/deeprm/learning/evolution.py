@@ -7,12 +7,6 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
-from rlspark.algorithms import sizing
-from rlspark.algorithms.optimisers import adam, no_moments
-from rlspark.algorithms.protocol import Metrics, State
-from rlspark.core.current import Tasks
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Count, Positive, Settings, replace, setting
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.joblog.jobs import JobLog, load_jobs
 from rlspark.deeprm.joblog.ticks import LogWorkload
@@ -20,8 +14,14 @@ from rlspark.deeprm.learning.reinforce import rate_share
 from rlspark.deeprm.simulation.replay import Window, baseline_plan, bounded_slowdowns
 from rlspark.deeprm.simulation.workload import TRAINING, WEIGHTS
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+from rlspark.learn import sizing
+from rlspark.learn.optimisers import adam, no_moments
+from rlspark.learn.protocol import Metrics, State
 from rlspark.policy.parameters import flatten, shapes_of, unflatten
 from rlspark.policy.scheduling import Array, BackfillPolicy, job_features
+from rlspark.runtime.current import Tasks
+from rlspark.settings import Count, Positive, Settings, replace, setting
 
 WINDOWS = (512, 4096)  # jobs; mixed lengths, so that a policy meets both short and long queues
 LOAD_SPREAD = 0.1  # arrivals are sped up or slowed by about this much, so that a short log is not learned by heart

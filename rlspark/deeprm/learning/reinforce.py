@@ -9,13 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from msgspec import Meta
 
-from rlspark.algorithms import sizing
-from rlspark.algorithms.optimisers import Moments, adam, no_moments, rmsprop
-from rlspark.algorithms.protocol import Metrics, State
-from rlspark.core import validation
-from rlspark.core.current import Tasks
-from rlspark.core.errors import InputError, NotFiniteError, unknown_name
-from rlspark.core.validation import Count, NonNegative, Positive, Settings, Share, Whole, checked, setting
+from rlspark import settings as validation
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
@@ -24,8 +18,14 @@ from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import mean_of_known
 from rlspark.deeprm.simulation.workload import ACTIONS, TEACHING, TRAINING, WEIGHTS, Workload
 from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError, NotFiniteError, unknown_name
+from rlspark.learn import sizing
+from rlspark.learn.optimisers import Moments, adam, no_moments, rmsprop
+from rlspark.learn.protocol import Metrics, State
 from rlspark.policy.parameters import Shapes, flatten, shapes_of, unflatten
 from rlspark.policy.scheduling import Cluster, SchedulingPolicy
+from rlspark.runtime.current import Tasks
+from rlspark.settings import Count, NonNegative, Positive, Settings, Share, Whole, checked, setting
 
 log = logging.getLogger(__name__)
 

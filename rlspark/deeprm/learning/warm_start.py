@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlspark.algorithms.optimisers import Moments, rmsprop
 from rlspark.deeprm.learning.config import RolloutConfig
 from rlspark.deeprm.learning.gradients import views_at
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.learning.rollouts import simulate
 from rlspark.deeprm.simulation.jobs import JobSets
+from rlspark.learn.optimisers import Moments, rmsprop
 from rlspark.policy.parameters import flatten, shapes_of, unflatten
 from rlspark.policy.scheduling import Array, Cluster, View, Weights
 

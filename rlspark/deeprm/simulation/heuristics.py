@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.core.errors import unknown_name
-from rlspark.core.validation import Count, Settings, Share, setting
 from rlspark.deeprm.simulation.dynamics import EMPTY
 from rlspark.deeprm.simulation.jobs import NEVER
+from rlspark.errors import unknown_name
 from rlspark.policy.scheduling import Array, Cluster, View, capacities, indices, namespace
+from rlspark.settings import Count, Settings, Share, setting
 
 LABELS = {
     "sjf": "SJF",

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import checked
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Array, Cluster
+from rlspark.settings import checked
 
 MAX_JOBS = 10_000
 MAX_RESOURCES = 32

@@ -6,10 +6,10 @@ from typing import Annotated, Protocol
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Count, Settings, Share, checked, setting
 from rlspark.deeprm.simulation.jobs import MAX_JOBS, NEVER, JobSets
+from rlspark.errors import InputError
 from rlspark.policy.scheduling import Cluster
+from rlspark.settings import Count, Settings, Share, checked, setting
 
 # The first word of every seed, so that no seed makes training meet the job sets of a test.
 TRAINING, TESTING, ACTIONS, WEIGHTS, TEACHING = range(5)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import NotFiniteError
 from rlspark.envs.guard import Guard
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import KernelWorlds, Played, Transition
+from rlspark.errors import NotFiniteError
 from rlspark.policy.actions import is_squashed
 from rlspark.policy.network import to_layers
 from rlspark.policy.parameters import Array, shapes_of, unflatten

@@ -11,13 +11,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from rlspark.core.bullet import import_pybullet
 from rlspark.envs.bullet.stock import unmodified_walker
 from rlspark.envs.info import Summary
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Options
 from rlspark.envs.worlds import GymnasiumWorlds, Transition
 from rlspark.policy.parameters import Array
+from rlspark.sim.bullet.client import import_pybullet
 
 # The stock code compares in float32, so the boundary lies halfway to the next float32.
 _AT_LIMIT = float(np.float32(0.99)) + 2.0**-25

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.core.bullet import PACKAGE, silenced
+from rlspark.sim.bullet.client import PACKAGE, silenced
 
 WALKERS = ("Walker2D", "Hopper", "HalfCheetah", "Ant", "Humanoid")
 

@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.current import Tasks, current
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Count, Whole, checked
-from rlspark.envs.collector.placement import cancelled_on_error
 from rlspark.envs.guard import describe
 from rlspark.envs.info import SUCCESS, mean_figures
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
+from rlspark.errors import InputError
+from rlspark.rollout.placement import cancelled_on_error
 from rlspark.runs.experiments.seeding import PolicyRandomness
 from rlspark.runs.run import as_policy, env_for
+from rlspark.runtime.current import Tasks, current
+from rlspark.settings import Count, Whole, checked
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rlspark.core.errors import InputError, TaskFailedError
-from rlspark.core.secrets import without_credentials
-from rlspark.core.validation import Count, checked
 from rlspark.data import spark_of
-from rlspark.envs.collector.placement import cancelled_on_error
 from rlspark.envs.world import World
+from rlspark.errors import InputError, TaskFailedError
+from rlspark.rollout.placement import cancelled_on_error
 from rlspark.runs.experiments.evaluation import (
     MAX_STEPS,
     Evaluator,
@@ -23,6 +21,8 @@ from rlspark.runs.experiments.evaluation import (
 )
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
 from rlspark.runs.run import as_policy
+from rlspark.settings import Count, checked
+from rlspark.storage.secrets import without_credentials
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -10,9 +10,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import encode
+from rlspark.errors import InputError
 from rlspark.runs.store.manifest import value_text
+from rlspark.storage.json_values import encode
 
 _LARGEST_LONG, _LARGEST_WHOLE_DOUBLE = 2**63 - 1, 2**53
 

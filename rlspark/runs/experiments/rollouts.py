@@ -15,17 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlspark.core.current import current
-from rlspark.core.errors import InputError
-from rlspark.core.storage import Location, open_path
-from rlspark.core.validation import Count, checked
 from rlspark.data import require_arrow, spark_of
 from rlspark.data.folders import read_parquet
-from rlspark.envs.collector.placement import cancelled_on_error, workers_of
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
+from rlspark.errors import InputError
 from rlspark.policy.observations import Observations, Part
+from rlspark.rollout.placement import cancelled_on_error, workers_of
 from rlspark.runs.experiments.evaluation import (
     MAX_STEPS,
     Evaluator,
@@ -37,6 +34,9 @@ from rlspark.runs.experiments.evaluation import (
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
 from rlspark.runs.experiments.step_folder import StepFolder
 from rlspark.runs.run import as_policy
+from rlspark.runtime.current import current
+from rlspark.settings import Count, checked
+from rlspark.storage.files import Location, open_path
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

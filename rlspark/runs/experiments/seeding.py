@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.policy import Policy
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from rlspark.core.errors import InputError
-from rlspark.core.storage import LocalPath, Location, inside, open_path
 from rlspark.data.folders import FINISHED, STEP_FILE, UNFINISHED, step_file
-from rlspark.runs.store.lease import locked
+from rlspark.errors import InputError
+from rlspark.storage.files import LocalPath, Location, inside, open_path
+from rlspark.storage.lease import locked
 
 # With the temporary names that a killed write of one leaves.
 _DRAFT = re.compile(r"\.?_steps-[0-9a-f]{12}-[\d-]+\.(draft|parquet)(\.partial|\.new)?")

@@ -13,12 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-from rlspark.core.current import Tasks
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import decode_each, encode
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import inside
-from rlspark.core.validation import Count, checked
+from rlspark.errors import InputError
 from rlspark.runs.experiments.evaluation import as_simulator, require_context
 from rlspark.runs.experiments.points import Grid, Point, points_of
 from rlspark.runs.options import Options, checked_options
@@ -32,6 +27,11 @@ from rlspark.runs.store.manifest import Manifest, value_text
 from rlspark.runs.store.metrics import Record
 from rlspark.runs.store.migrations import current_format, require_readable
 from rlspark.runs.training import Training
+from rlspark.runtime.current import Tasks
+from rlspark.settings import Count, checked
+from rlspark.storage.files import inside
+from rlspark.storage.json_values import decode_each, encode
+from rlspark.storage.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.storage import Location, write_file
+from rlspark.errors import InputError
 from rlspark.policy.actions import ContinuousActions, DiscreteActions
 from rlspark.policy.network import is_built_in
 from rlspark.policy.observations import Part
@@ -15,6 +14,7 @@ from rlspark.policy.policy import Policy
 from rlspark.runs.reports.media import kind_of
 from rlspark.runs.reports.onnx_graph import Graph, Tensor
 from rlspark.runs.run import as_policy
+from rlspark.storage.files import Location, write_file
 
 
 def export_onnx(policy: Any, out: Location) -> None:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rlspark.core.errors import InputError
-from rlspark.core.storage import Location, as_location, write_file
+from rlspark.errors import InputError
+from rlspark.storage.files import Location, as_location, write_file
 
 _TYPES = {"png": "image/png", "svg": "image/svg+xml", "gif": "image/gif", "mp4": "video/mp4", "pdf": "application/pdf"}
 

@@ -13,15 +13,15 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from rlspark.core.json_values import as_text
-from rlspark.core.package import source_files
-from rlspark.core.secrets import names_a_secret
 from rlspark.policy.archive import unpack
 from rlspark.policy.files import POLICY_FILE
 from rlspark.policy.network import NETWORKS
 from rlspark.runs.reports.mlflow_model import CODE_ARCHIVE
 from rlspark.runs.settings import ALGORITHMS
 from rlspark.runs.store.manifest import Manifest, environment_name, setting_label
+from rlspark.runtime.package import source_files
+from rlspark.storage.json_values import as_text
+from rlspark.storage.secrets import names_a_secret
 
 TEXT_VARIABLE = "RLSPARK_MLFLOW_TEXT"
 """Names the settings whose text may be sent, with commas between them."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.version import VERSION
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
+from rlspark.version import VERSION
 
 # Old enough for the runtimes that are found on robots.
 OPSET, IR_VERSION = 13, 7

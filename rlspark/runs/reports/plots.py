@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rlspark.core.errors import InputError, unknown_name
-from rlspark.core.storage import Location, inside
+from rlspark.errors import InputError, unknown_name
 from rlspark.runs.reports.curves import draw_curves
 from rlspark.runs.reports.media import Media, kind_of
 from rlspark.runs.run import Run, load_run
 from rlspark.runs.store.folder import MANIFEST, METRICS, RunFolder
 from rlspark.runs.store.manifest import identity
+from rlspark.storage.files import Location, inside
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import math
 import os
 
-from rlspark.core.errors import InputError
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import Location, as_location
+from rlspark.errors import InputError
 from rlspark.runs.store.metrics import Record
+from rlspark.storage.files import Location, as_location
+from rlspark.storage.secrets import without_credentials
 
 
 class TensorBoardLog:

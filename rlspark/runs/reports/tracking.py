@@ -15,13 +15,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rlspark.core.errors import InputError
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import LocalPath, RemotePath
+from rlspark.errors import InputError
 from rlspark.runs.reports import mlflow_model
 from rlspark.runs.reports.mlflow_content import MAX_NAME_LENGTH, Names, parameters_of, save_model
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record
+from rlspark.storage.files import LocalPath, RemotePath
+from rlspark.storage.secrets import without_credentials
 
 log = logging.getLogger(__name__)
 

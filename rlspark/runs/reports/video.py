@@ -16,14 +16,14 @@ import numpy as np
 from msgspec import Meta
 from PIL import Image
 
-from rlspark.core.errors import InputError
-from rlspark.core.storage import Location
-from rlspark.core.validation import Whole, checked
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World, play
+from rlspark.errors import InputError
 from rlspark.robots.rendering import EGL_ADVICE
 from rlspark.runs.reports.media import Media, kind_of
 from rlspark.runs.run import as_policy, env_for
+from rlspark.settings import Whole, checked
+from rlspark.storage.files import Location
 
 MOST_FPS = 25
 MAX_SECONDS = 600

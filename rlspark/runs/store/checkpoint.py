@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.ring import Ring
+from rlspark.errors import InputError
+from rlspark.learn.sac.ring import Ring
 from rlspark.runs.store import pieces
 
 MAX_DEPTH = 64

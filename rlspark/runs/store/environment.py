@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import NOT_SET, changes, decode_each, encode
 from rlspark.envs import trust
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Stepping
+from rlspark.errors import InputError
 from rlspark.policy.files import policy_from_bytes
 from rlspark.runs.store.folder import POLICY, RunFolder
 from rlspark.runs.store.manifest import Manifest, environment_name
+from rlspark.storage.json_values import NOT_SET, changes, decode_each, encode
 
 log = logging.getLogger(__name__)
 

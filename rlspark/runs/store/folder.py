@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlspark.core.errors import InputError, RLSparkError
-from rlspark.core.ring import Ring
-from rlspark.core.secrets import without_credentials
-from rlspark.core.storage import Location, RemotePath, open_path
+from rlspark.errors import InputError, RLSparkError
+from rlspark.learn.sac.ring import Ring
 from rlspark.runs.store import pieces
 from rlspark.runs.store.checkpoint import pack, unpack
-from rlspark.runs.store.lease import locked
 from rlspark.runs.store.manifest import Manifest, parse_manifest
 from rlspark.runs.store.migrations import current_format, migrate_state, require_readable
+from rlspark.storage.files import Location, RemotePath, open_path
+from rlspark.storage.lease import locked
+from rlspark.storage.secrets import without_credentials
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"

@@ -8,12 +8,12 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from rlspark.core.errors import InputError
-from rlspark.core.json_values import as_text, encode
-from rlspark.core.version import VERSION
+from rlspark.errors import InputError
 from rlspark.runs.settings import settings_of
 from rlspark.runs.store.migrations import Manifest as Manifest
 from rlspark.runs.store.migrations import current_format, migrate_manifest, require_readable
+from rlspark.storage.json_values import as_text, encode
+from rlspark.version import VERSION
 
 _PACKAGES = ("numpy", "gymnasium", "jax", "llvmlite", "pybullet", "mujoco", "pyspark")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 Record = dict[str, float]
 REQUIRED = ("iteration", "steps", "seconds", "mean_return")

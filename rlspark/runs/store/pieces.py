@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.errors import InputError
-from rlspark.core.ring import Ring
+from rlspark.errors import InputError
+from rlspark.learn.sac.ring import Ring
 
 FOLDER = "replay"
 _PIECE_BYTES, _LEAST_ROWS = 2**19, 256

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from rlspark.core.bullet import Body, import_pybullet, silenced
+from rlspark.sim.bullet.client import Body, import_pybullet, silenced
 from rlspark.sim.bullet.world import Blueprint, Setup, World
 from rlspark.sim.description import Description
 from rlspark.sim.simulation import Array

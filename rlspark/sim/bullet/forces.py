@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.actuators import transmission
 from rlspark.sim.bullet.parts import scalar_joints
 from rlspark.sim.description import Description

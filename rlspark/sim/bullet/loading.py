@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 import mujoco
 import numpy as np
 
-from rlspark.core.bullet import Body, import_pybullet, silenced
+from rlspark.sim.bullet.client import Body, import_pybullet, silenced
 from rlspark.sim.bullet.meshes import shrunk_hull, triangles
 from rlspark.sim.bullet.parts import BALL, HINGE, Part, Placement
 from rlspark.sim.simulation import Array

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pybullet
 
-from rlspark.core.bullet import Body
+from rlspark.sim.bullet.client import Body
 from rlspark.sim.bullet.model import THRESHOLD_SHARE, Joint, Link, Model, Numbers, Scene, Shape, tidy
 
 # PyBullet has no getter for these. The walkers' scene sets the first, and the others are PyBullet's defaults.

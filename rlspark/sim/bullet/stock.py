@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.core.bullet import Body, import_pybullet
 from rlspark.sim.bullet.camera import Camera
+from rlspark.sim.bullet.client import Body, import_pybullet
 from rlspark.sim.bullet.parts import Placement
 from rlspark.sim.bullet.world import Blueprint, Setup, World
 from rlspark.sim.description import Description

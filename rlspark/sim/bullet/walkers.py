@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlspark.core.bullet import Body
-from rlspark.core.splitmix import random_bits
 from rlspark.sim.algebra import join, norm, point_velocity
+from rlspark.sim.bullet.client import Body
 from rlspark.sim.bullet.kinematics import Kinematics, forward_kinematics
 from rlspark.sim.bullet.model import Model
 from rlspark.sim.bullet.state import Scales, State
@@ -31,6 +30,7 @@ from rlspark.sim.compiler import (
     select,
     vector,
 )
+from rlspark.sim.splitmix import random_bits
 
 _START_RADIANS = 0.1
 _OBSERVATION_BOUND = 5.0

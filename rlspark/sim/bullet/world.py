@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlspark.core.bullet import Body, import_pybullet, silenced
+from rlspark.sim.bullet.client import Body, import_pybullet, silenced
 from rlspark.sim.bullet.forces import JointForces
 from rlspark.sim.bullet.loading import load, write_rotors, write_tree
 from rlspark.sim.bullet.parts import BALL, Part, Placement, trees

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
-from rlspark.core.cache import WarmCache
+from rlspark.runtime.cache import WarmCache
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 490  # MuJoCo's own parser stops at 500.

@@ -16,7 +16,7 @@ from xml.dom import expatbuilder
 import xacro
 from xacro import substitution_args
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.documents import parse, read_bytes, tidy
 from rlspark.sim.files.packages import Packages
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.documents import parse
 
 MAX_SECONDS = 120

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 
 # How many folders deep a package may lie in a workspace's src, or in ROS_PACKAGE_PATH.
 MAX_DEPTH = 4

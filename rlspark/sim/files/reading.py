@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files import travel
 from rlspark.sim.files.bundle import RobotFiles, RobotSpec
 from rlspark.sim.files.documents import parse, read_bytes

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.batch import Batch, Kernels
 from rlspark.sim.compiler import Kernel, native_width
 from rlspark.sim.description import Description

@@ -5,7 +5,7 @@ import copy
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.varying import ModelVariation
 from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split

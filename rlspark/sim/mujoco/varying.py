@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.model import driven_joints
 from rlspark.sim.simulation import Array, Variation, split

@@ -6,7 +6,7 @@ from itertools import product
 
 import mujoco
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.scene.draft import Draft, find_links
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.simulation import Array

@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError, unknown_name
+from rlspark.errors import InputError, unknown_name
 from rlspark.sim.files import RobotFiles, build_spec
 from rlspark.sim.simulation import Array
 

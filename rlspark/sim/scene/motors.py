@@ -5,7 +5,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.actuators import force_ranges, transmission
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.settings import SceneSettings

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from rlspark.core.errors import InputError
-from rlspark.core.validation import Finite, NonNegative, Settings, setting
+from rlspark.errors import InputError
+from rlspark.settings import Finite, NonNegative, Settings, setting
 
 Gains = NonNegative | tuple[NonNegative, ...]
 Iterations = Annotated[int, Meta(ge=1, le=1000)]

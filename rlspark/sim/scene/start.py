@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.description import Mimic
 from rlspark.sim.files.urdf.building import WORLD_LINK
 from rlspark.sim.scene.draft import Draft

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.runs.experiments.evaluation import Evaluation
 from rlspark.runs.experiments.points import columns_of, points_of
 from tests.runs.toys import Reach, Wander

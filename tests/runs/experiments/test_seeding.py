@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from tests.simulated_cluster import SimulatedCluster
 
 MODULES_OWN = np.random.default_rng(0)

@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from rlspark.core.errors import InputError, RLSparkError
-from rlspark.core.storage import LocalPath, open_path
 from rlspark.data.folders import UNFINISHED
+from rlspark.errors import InputError, RLSparkError
 from rlspark.runs.experiments.step_folder import StepFolder
-from rlspark.runs.store import lease
+from rlspark.storage import lease
+from rlspark.storage.files import LocalPath, open_path
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.runs.reports.curves import band_of
 from rlspark.runs.reports.plots import group_by_setting
 from tests.runs.toys import Reach, Wander

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 import rlspark
-from rlspark.core.errors import InputError
 from rlspark.envs.spaces import actions_of, observations_of
+from rlspark.errors import InputError
 from rlspark.policy.normaliser import Normaliser
 
 OBSERVATIONS = [

@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspark
-from rlspark.core.json_values import encode
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.policy.network import NETWORKS
 from rlspark.policy.normaliser import Normaliser
 from rlspark.runs.reports.mlflow_content import TEXT_VARIABLE, Names, parameters_of, save_model
 from rlspark.runs.reports.mlflow_model import Model
 from rlspark.runs.store.manifest import describe_algorithm
+from rlspark.storage.json_values import encode
 
 RANDOM = np.random.default_rng(0)
 

@@ -15,14 +15,14 @@ import pytest
 
 import rlspark
 from rlspark import ARS
-from rlspark.core.inline import InlineContext
 from rlspark.runs.reports import tracking
+from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "no_proxy": "127.0.0.1"}
 KILLED = """
 import os, sys, time, mlflow, rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 
 def die_once_logged(record):
     while record["iteration"] == 3:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from tests.runs.toys import Reach
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rlspark
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.runs.store.checkpoint import pack, unpack
 from tests.runs.toys import Moments, Reach, Wander, timeless
 
@@ -66,7 +66,7 @@ def test_what_would_need_a_pickle_is_named():
 VICTIM = """
 import sys
 import rlspark
-from rlspark.core.inline import InlineContext
+from rlspark.runtime.inline import InlineContext
 from tests.runs.toys import Reach, Wander
 
 rlspark.train(

@@ -10,10 +10,10 @@ import fsspec
 import pytest
 
 import rlspark
-from rlspark.core.errors import InputError
-from rlspark.core.storage import as_location, open_path
-from rlspark.runs.store import lease
+from rlspark.errors import InputError
 from rlspark.runs.store.folder import RunFolder
+from rlspark.storage import lease
+from rlspark.storage.files import as_location, open_path
 from tests.runs.store.stores import KINDS, Killed
 from tests.runs.toys import Reach, Wander, timeless
 

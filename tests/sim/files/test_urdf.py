@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlspark import InputError
-from rlspark.core.bullet import import_pybullet
+from rlspark.sim.bullet.client import import_pybullet
 from rlspark.sim.files import read_files
 from rlspark.sim.files.urdf.inertia import nearest_possible
 from rlspark.sim.files.urdf.tree import MAX_LINKS

@@ -8,7 +8,7 @@ from typing import Any
 
 import mujoco
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.bundle import RobotFiles, RobotSpec
 from rlspark.sim.files.documents import read_bytes
 from rlspark.sim.files.mjcf.visuals import remove_visuals

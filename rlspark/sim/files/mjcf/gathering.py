@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.bundle import RobotFiles
 from rlspark.sim.files.documents import check_size, parse, read_bytes
 from rlspark.sim.files.mjcf.building import parse_spec

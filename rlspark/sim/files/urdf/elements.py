@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.files.bundle import Contact
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.bundle import RobotFiles
 from rlspark.sim.files.documents import check_size
 from rlspark.sim.files.packages import Packages

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.files.urdf.elements import Joint, Link, principal
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.files.documents import read_bytes
 

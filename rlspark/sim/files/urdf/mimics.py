@@ -5,7 +5,7 @@ from typing import Any
 
 import mujoco
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.urdf.elements import Joint, Mimic
 
 WIDENED = "The limits of these mimic joints would stop their leaders, and are widened"

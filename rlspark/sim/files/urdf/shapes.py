@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.files.bundle import Contact, RobotFiles
 from rlspark.sim.files.urdf.elements import Link, Shape

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from xml.etree.ElementTree import Element
 
-from rlspark.core.errors import InputError
+from rlspark.errors import InputError
 from rlspark.sim.files.urdf.elements import Joint, Link, read_joint, read_link
 
 MAX_LINKS = 1000

@@ -1,1 +1,0 @@
-"""What every layer shares: errors, futures and handles, task options and serialisation."""

@@ -1,0 +1,241 @@
+"""Local training with model averaging (McMahan et al., 2017), with the pruning of Fang et al. (2019)."""
+
+import math
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache, reduce
+from numbers import Real
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from rlspark import settings as validation
+from rlspark.envs.guard import error_metrics
+from rlspark.envs.pool import world_pool
+from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+from rlspark.learn.averaging.compression import (
+    FULL_PRECISION,
+    decode,
+    encode,
+    largest,
+    pack_mask,
+    prunable_percent,
+)
+from rlspark.learn.averaging.replica import NORMALISERS, Report, Round, SharedModel, shared_part, train_replica
+from rlspark.learn.evolution.noise import pair_seeds
+from rlspark.learn.ppo.algorithm import PPO
+from rlspark.learn.protocol import Algorithm, Metrics, State, has_method
+from rlspark.policy.normaliser import Normaliser
+from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
+from rlspark.policy.policy import Policy
+from rlspark.rollout.collector import Collector
+from rlspark.rollout.placement import WarmTasks
+from rlspark.runtime.current import Tasks
+from rlspark.runtime.inline import InlineContext
+from rlspark.runtime.options import remote
+from rlspark.settings import Count, NonNegative, Settings, setting
+
+_USUAL_ITERATIONS, _USUAL_EPISODE, _LONGEST_EPISODE = 4, 1000, 10_000
+# A mask costs about as much as it saves in one round, so it lasts for several. The first of so many rounds sends
+# everything, which lets a pruned weight grow back.
+_ROUNDS_OF_A_MASK = 10
+
+
+@dataclass(frozen=True)
+class LocalAveraging(Settings):
+    """Replicas of `algorithm` train apart, each inside one worker, and the driver averages their models.
+
+    The algorithm keeps its trainable arrays in the dict `state["model"]`. A replica begins each round from
+    `algorithm.init` with a seed of its own, the shared model and normaliser, and the state's top-level plain values.
+    Optimiser moments and running episodes start afresh, as they never travel.
+    """
+
+    algorithm: Algorithm = field(default_factory=PPO)
+    _: KW_ONLY
+    replicas: Annotated[int, Meta(ge=1, le=1024)] = setting(4, "Tasks in a round, and so the most busy workers.")
+    iterations: Count | None = setting(None, "Of each replica in a round. By default 4, or for PPO a whole episode.")
+    prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(0.0, "The largest share of each matrix that is not sent.")
+    prune_tolerance: NonNegative = setting(0.05, "The share of its return that the pruned model may lose.")
+    prune_episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Episodes on which each share is judged.")
+    bits: int = setting(FULL_PRECISION, "32 sends float32. From 2 to 8, updates travel with that many bits a value.")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.algorithm, Algorithm) or isinstance(self.algorithm, type | LocalAveraging):
+            raise InputError(f"LocalAveraging wraps an algorithm such as rlspark.ES(), not {self.algorithm!r}.")
+        super().__post_init__()
+        if self.bits not in (*range(2, 9), FULL_PRECISION):
+            raise InputError(f"LocalAveraging's bits must be 32, or a whole number from 2 to 8, not {self.bits!r}.")
+
+    def resolve(self, env: Simulator) -> Self:
+        inner: Any = self.algorithm
+        if isinstance(inner, PPO) and inner.overlap is None:  # a replica is one process, with no wait to overlap
+            inner = validation.replace(inner, overlap=False)
+        inner = inner.resolve(env) if has_method(inner, "resolve") else inner
+        return validation.replace(self, algorithm=inner, iterations=self.iterations or _iterations_for(inner, env))
+
+    def for_budget(self, env: Simulator, steps: int) -> Self:
+        """A schedule counts the steps of one replica."""
+        if not has_method(self.algorithm, "for_budget"):
+            return self
+        return validation.replace(self, algorithm=self.algorithm.for_budget(env, max(steps // self.replicas, 1)))
+
+    def steps_per_iteration(self, env: Simulator) -> int:
+        """Of all replicas in a round, or 0 if the algorithm does not say."""
+        if not has_method(self.algorithm, "steps_per_iteration"):
+            return 0
+        resolved: Any = self.resolve(env)
+        return int(self.replicas * resolved.iterations * resolved.algorithm.steps_per_iteration(env))
+
+    def parallelism(self, env: Simulator) -> tuple[int, str]:
+        return self.replicas, "replicas"
+
+    def check(self, env: Simulator) -> None:
+        if has_method(self.algorithm, "check"):
+            self.algorithm.check(env)
+        self.init(env, 0)
+
+    def init(self, env: Simulator, seed: int) -> State:
+        return self._around(self.algorithm.init(env, seed), env, seed)
+
+    def init_from(self, state: State, policy: Policy) -> State:
+        if not has_method(self.algorithm, "init_from"):
+            raise InputError(f"{type(self.algorithm).__name__} has no init_from(state, policy) method.")
+        return self._around(self.algorithm.init_from(state["inner"], policy), state["env"], state["seed"])
+
+    def policy(self, state: State) -> Policy:
+        """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state["sent"]`."""
+        return self.algorithm.policy(state["inner"])
+
+    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
+        inner, exact = state["inner"], flatten(state["inner"]["model"])
+        sent = state.get("sent") or {"vector": exact, "kept": np.ones(exact.size, bool), "change": {}}
+        held = SharedModel(sent["vector"], sent["kept"])
+        reports = self._train_replicas(rl, state, held, sent["change"])
+
+        # What pruning and rounding keep from the replicas stays in `exact`, and so is carried into the next round.
+        exact = exact + sum(decode(report.update, held.kept) for report in reports) / np.float32(self.replicas)
+        inner = inner | reports[0].shared | _merged_normalisers(inner, reports)
+        state = state | {"inner": _with_model(inner, exact)}
+        percent, kept, judging_steps = self._next_mask(state, held.kept)
+
+        metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean())}
+        metrics["steps"] = sum(report.metrics["steps"] for report in reports) + judging_steps
+        texts = (report.metrics["env_error"] for report in reports if report.metrics.get("env_errors"))
+        errors = sum(int(report.metrics.get("env_errors", 0)) for report in reports)
+        metrics |= error_metrics(state["env"], errors, next(map(str, texts), None))
+        return state | {
+            "sent": self._to_send(held, exact, kept),
+            "percent": percent,
+            "round": state["round"] + 1,
+        }, metrics
+
+    def _around(self, inner: State, env: Simulator, seed: int) -> State:
+        name = type(self.algorithm).__name__
+        model = inner.get("model") if isinstance(inner, dict) else None
+        if not (isinstance(model, dict) and model and all(hasattr(array, "shape") for array in model.values())):
+            raise InputError(f'To be averaged, {name} must keep its trainable arrays in a flat dict, state["model"].')
+        if self.prune and not isinstance(self.algorithm.policy(inner), Policy):
+            raise InputError(f"Pruning needs an rlspark.Policy to judge, and {name} gives another kind. Set prune=0.")
+        return {"env": env, "seed": seed, "round": 0, "inner": inner, "percent": 0}
+
+    def _train_replicas(self, rl: Tasks, state: State, model: SharedModel, change: State) -> list[Report]:
+        whole = Round(
+            algorithm=self.algorithm,
+            env=state["env"],
+            seed=state["seed"],
+            number=state["round"],
+            iterations=self.iterations or _iterations_for(self.algorithm, state["env"]),
+            bits=self.bits,
+            shared=shared_part(state["inner"]),
+            shapes=shapes_of(state["inner"]["model"]),
+            fingerprint=model.fingerprint,
+            model=encode(model.vector, FULL_PRECISION, model.kept),
+            mask=pack_mask(model.kept),
+            base=None,
+        )
+
+        # The whole model goes only to workers that turn out to lack the one before it.
+        rounds = cache(lambda cold: rl.put(whole if cold else replace(whole, **change)))
+
+        def submit(index: int, cold: bool) -> Any:
+            return rl.submit(remote(train_replica, affinity=(whole.env.key, whole.seed, index)), rounds(cold), index)
+
+        return WarmTasks(rl, submit, [False] * self.replicas).results()
+
+    def _to_send(self, held: SharedModel, exact: Array, kept: Array) -> State:
+        """What the replicas are to hold next, and as `change` the fields of a `Round` for those that have `held`."""
+        if self.bits == FULL_PRECISION:
+            return {"vector": np.where(kept, exact, np.float32(0)), "kept": kept, "change": {}}
+        encoded = encode(exact - held.vector, self.bits, kept)
+        mask = None if np.array_equal(kept, held.kept) else pack_mask(kept)
+        change = {"model": encoded, "mask": mask, "base": held.fingerprint}
+        return {"vector": decode(encoded, kept, held.vector), "kept": kept, "change": change}
+
+    def _next_mask(self, state: State, kept: Array) -> tuple[int, Array, int]:
+        """The percentage last chosen, the weights that the next round keeps, and the steps spent on choosing them."""
+        turn = state["round"] % _ROUNDS_OF_A_MASK
+        if turn == _ROUNDS_OF_A_MASK - 1 or not self.prune:
+            return state["percent"], np.ones_like(kept), 0
+        if turn:
+            return state["percent"], kept, 0
+        percent, steps = self._choose_pruning(state)
+        return percent, self._kept(state["inner"]["model"], percent), steps
+
+    def _choose_pruning(self, state: State) -> tuple[int, int]:
+        """Plays on the driver, because sending the candidates to workers would cost more than pruning saves."""
+        seeds = pair_seeds(state["seed"], state["round"], 0, self.prune_episodes)
+        local, steps, model = InlineContext(), [], state["inner"]["model"]
+
+        @cache
+        def quality(percent: int) -> float:
+            policy = self.algorithm.policy(_with_model(state["inner"], flatten(model) * self._kept(model, percent)))
+            player = flatten(policy.parameters)[None], seeds.reshape(1, -1)
+            played = Collector(state["env"]).play(local, policy, lambda _: player, 1, _LONGEST_EPISODE)
+            steps.append(int(played.lengths.sum()))
+            return float(played.returns.mean())
+
+        def holds(percent: int) -> bool:
+            return quality(percent) >= quality(0) - self.prune_tolerance * abs(quality(0))
+
+        with closing(world_pool(local.cache)):
+            return prunable_percent(holds, state["percent"], math.ceil(round(100 * self.prune, 6))), sum(steps)
+
+    def _kept(self, model: Parameters, percent: int) -> Array:
+        share = min(percent / 100, self.prune)
+        return np.concatenate([largest(array, share).ravel() for array in model.values()])
+
+
+def _with_model(inner: State, vector: Array) -> State:
+    return inner | {"model": unflatten(vector, shapes_of(inner["model"]))}
+
+
+def _iterations_for(algorithm: Algorithm, env: Simulator) -> int:
+    """Episodes start afresh in each round, so a round that is shorter would never train on their later steps."""
+    if not isinstance(algorithm, PPO):
+        return _USUAL_ITERATIONS
+    with closing(env.make()) as live:
+        limit = getattr(getattr(live.unwrapped, "task", None), "max_episode_steps", _USUAL_EPISODE)
+        limit = live.get_wrapper_attr("_max_episode_steps") if live.has_wrapper_attr("_max_episode_steps") else limit
+    return max(math.ceil(min(limit, _LONGEST_EPISODE) / algorithm.horizon), _USUAL_ITERATIONS)
+
+
+def _merged_normalisers(inner: State, reports: list[Report]) -> State:
+    """Every replica's observations counted once, and those from before the round once too."""
+    merged = {}
+    for name in inner.keys() & NORMALISERS:
+        before = Normaliser.from_arrays(inner[name])
+        news = (Normaliser.from_arrays(report.shared[name]).without(before) for report in reports)
+        merged[name] = reduce(Normaliser.merge, news, before).to_arrays()
+    return merged
+
+
+def _mean_metrics(reports: list[Report]) -> Metrics:
+    """The mean of each number over the replicas that have it."""
+    found: dict[str, list[float]] = {}
+    for report in reports:
+        for name, value in report.metrics.items():
+            if isinstance(value, Real):
+                found.setdefault(name, []).extend([] if math.isnan(value) else [value])
+    return {name: sum(values) / len(values) if values else math.nan for name, values in found.items()}

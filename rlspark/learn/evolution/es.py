@@ -1,0 +1,40 @@
+"""Evolution strategies (Salimans et al., 2017): mirrored samples, centred ranks and Adam."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from rlspark.learn.evolution.search import Search
+from rlspark.learn.optimisers import adam, annealed, no_moments
+from rlspark.learn.protocol import State
+from rlspark.policy.parameters import Array
+from rlspark.settings import Count, Positive, Share, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ES(Search):
+    """Follows the gradient of the candidates' ranks. It also has the settings of `Search`."""
+
+    learning_rate: Positive | None = setting(None, "Adam's step size.")
+    final_learning_share: Share = setting(1.0, "The share of the learning rate that is left after `anneal_steps`.")
+    anneal_steps: Count = setting(1_000_000, "The steps over which the learning rate falls.")
+    weight_decay: Share = setting(0.005, "Each generation shrinks the weights by this times the learning rate.")
+
+    def _weigh(self, scores: Array) -> Array:
+        along, against = centred_ranks(scores).T
+        return np.asarray((along - against) / scores.size)
+
+    def _move(self, state: State, vector: Array, gradient: Array) -> tuple[Array, State]:
+        ascent, moments = adam(gradient, state.get("adam") or no_moments(gradient.size))
+        # The decay stays outside Adam, which would blow it up to a full step once all candidates tie.
+        step = ascent - self.weight_decay * vector
+        share = annealed(1.0, self.final_learning_share, state["steps"], self.anneal_steps)
+        return vector + share * cast(float, self.learning_rate) * step, {"adam": moments}
+
+
+def centred_ranks(scores: Array) -> Array:
+    """Each score's rank, from -0.5 to 0.5, in the shape given. Equal scores share the mean of their ranks."""
+    ordered = np.sort(scores, axis=None)
+    ranks: Array = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right") - 1) / 2
+    return ranks / (scores.size - 1) - 0.5

@@ -1,0 +1,158 @@
+"""What ES and ARS share: score mirrored candidates around a policy on the workers, then move the policy."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self, cast
+
+import numpy as np
+from msgspec import Meta
+
+from rlspark.envs.guard import error_metrics
+from rlspark.envs.info import mean_figures
+from rlspark.envs.simulator import Simulator
+from rlspark.envs.worlds import Played
+from rlspark.errors import InputError
+from rlspark.learn import sizing
+from rlspark.learn.evolution.noise import Generation
+from rlspark.learn.presets import PresetSettings
+from rlspark.learn.protocol import Metrics, State, Widths, check_first_policy, require_finite
+from rlspark.policy.actions import is_squashed, with_squashing
+from rlspark.policy.network import MLP, Activation
+from rlspark.policy.normaliser import Normaliser
+from rlspark.policy.parameters import Array, flatten, shapes_of, unflatten
+from rlspark.policy.policy import Policy
+from rlspark.rollout.collector import Collector
+from rlspark.runtime.current import Tasks
+from rlspark.settings import Count, Finite, Positive, replace, setting
+
+Pairs = Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"]
+HORIZONS = {"distance": 500, "return": 10_000}
+# Candidates are drawn alike, so the first few are a fair sample, and the rest need send no statistics.
+OBSERVED_CANDIDATES = 8
+_EARLY_STEPS, _EARLY_FALL_METRES = 50, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search(PresetSettings):
+    """The settings and the generation that ES and ARS have in common."""
+
+    pairs: Pairs = setting(20, "Directions in a generation. Each gives two candidates, one either way.")
+    sigma: Positive | None = setting(None, "The standard deviation of the noise on each parameter.")
+    episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(1, "Episodes that each candidate plays.")
+    fitness: Literal["auto", "return", "distance"] = setting("auto", "The sum of rewards, or the metres walked.")
+    horizon: Count | None = setting(None, "Steps after which an episode is cut off: 500 for distance, else 10,000.")
+    step_bonus: Finite = setting(0.0, "Added to the fitness for each step.")
+    shaped_steps: Count | None = setting(None, "Steps after which the fitness is the plain return of whole episodes.")
+    hidden: Widths = setting((32,), "The widths of the hidden layers. With none, the policy is linear.")
+    activation: Activation = setting("tanh", "The function between layers.")
+
+    def check(self, env: Simulator) -> None:
+        super().check(env)
+        if self.fitness == "distance" and not env.walks:
+            raise InputError(f'fitness="distance" needs a walking robot, and {env.name} is none. Use fitness="return".')
+
+    def init(self, env: Simulator, seed: int) -> State:
+        self = self.resolve(env)
+        network, rng = MLP(self.hidden, self.activation), np.random.default_rng(seed)
+        return {
+            "env": env,
+            "seed": seed,
+            "iteration": 0,
+            "steps": 0,
+            "activation": self.activation,
+            "model": network.init(rng, env.observations.example(), env.actions.size, 0.01),
+            "normaliser": Normaliser.empty(env.observations.size).to_arrays(),
+        }
+
+    def init_from(self, state: State, policy: Policy) -> State:
+        """Starts from a policy's normaliser and network, whatever its layers."""
+        check_first_policy(policy, state["env"])
+        if policy.kind != "mlp" or policy.observations != state["env"].observations:
+            raise InputError(
+                f"{type(self).__name__} trains only an MLP that sees the whole observation, not {policy!r}."
+            )
+        taken = {"model": policy.parameters, "normaliser": policy.normaliser.to_arrays()}
+        return state | taken | {"activation": policy.activation, "squashed": is_squashed(policy.actions)}
+
+    def policy(self, state: State) -> Policy:
+        network, normaliser = MLP.of(state["model"], state["activation"]), Normaliser.from_arrays(state["normaliser"])
+        actions = with_squashing(state["env"].actions, state.get("squashed", False))
+        return Policy.of(network, state["model"], normaliser, state["env"].observations, actions)
+
+    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
+        self = self.resolve(state["env"])
+        if state["steps"] >= (self.shaped_steps or math.inf):
+            self = replace(self, fitness="return", step_bonus=0, horizon=HORIZONS["return"])
+        policy, iteration = self.policy(state), state["iteration"]
+        generation = Generation(
+            flatten(policy.parameters), cast(float, self.sigma), self.episodes, state["seed"], iteration
+        )
+        played = Collector(state["env"]).play(
+            rl, policy, generation.candidates, 2 * self._pairs, cast(int, self.horizon), OBSERVED_CANDIDATES
+        )
+        earned = distance_fitness(played) if self.fitness == "distance" else played.returns
+        earned = failures_last(earned + self.step_bonus * played.lengths, played.failed)
+        scores = earned.reshape(self._pairs, 2, self.episodes).mean(axis=2)
+        vector, changes = self._move(state, generation.centre, generation.weighted_directions(rl, self._weigh(scores)))
+        require_finite({"weights": vector}, iteration)
+        return state | changes | {
+            "iteration": iteration + 1,
+            "steps": state["steps"] + int(played.lengths.sum()),
+            "model": unflatten(vector, shapes_of(policy.parameters)),
+            "normaliser": policy.normaliser.merge(played.observed).to_arrays(),
+        }, self._metrics(played) | error_metrics(state["env"], len(played.errors), next(iter(played.errors), None))
+
+    def for_workers(self, env: Simulator, workers: int) -> Self:
+        # Several episodes for each worker even out their lengths.
+        pairs = sizing.worlds_for(
+            workers, self.resolve(env)._pairs, 1 if (block := Collector(env).block) == 1 else block // 2
+        )
+        return replace(self, pairs=max(pairs, 2 * workers)) if self.pairs == "auto" else self
+
+    def parallelism(self, env: Simulator) -> tuple[int, str]:
+        return math.ceil(2 * self._pairs / Collector(env).block), "pairs"
+
+    def _weigh(self, scores: Array) -> Array:
+        """Each direction's weight in the gradient. `scores` is [pairs, 2]: along, then against."""
+        raise NotImplementedError
+
+    def _move(self, state: State, vector: Array, gradient: Array) -> tuple[Array, State]:
+        """The next parameters, and other changes to the state."""
+        raise NotImplementedError
+
+    @property
+    def _pairs(self) -> int:
+        return int(type(self).pairs if self.pairs == "auto" else self.pairs)
+
+    def _metrics(self, played: Played) -> Metrics:
+        """As in the collector's, an episode that failed counts only for its steps."""
+        whole, steps = ~played.failed, {"steps": int(played.lengths.sum())}
+        if not whole.any():
+            return steps | dict.fromkeys(["mean_return", "max_return", "mean_length"], math.nan)
+        candidates = np.ma.masked_where(played.failed, played.returns).reshape(-1, self.episodes)
+        metrics = steps | {
+            "mean_return": float(played.returns[whole].mean()),
+            "max_return": float(candidates.mean(axis=1).max()),
+            "mean_length": float(played.lengths[whole].mean()),
+            **mean_figures([each for each, is_whole in zip(played.summaries, whole, strict=False) if is_whole]),
+        }
+        metres = played.distances[whole].mean()
+        return metrics if np.isnan(metres) else metrics | {"mean_distance": float(metres)}
+
+    def _derived(self, env: Simulator, chosen: set[str]) -> Self:
+        return replace(self, pairs=self._pairs, horizon=self.horizon or HORIZONS[self.fitness])
+
+
+def failures_last(fitness: Array, failed: Array) -> Array:
+    """Ranks an episode that failed below all others. Where steps cost, a search would otherwise learn to fail."""
+    return np.where(failed, fitness.min() - fitness.std(), fitness)
+
+
+def distance_fitness(played: Played) -> Array:
+    """The metres that the whole robot has covered, less a penalty for falling early.
+
+    Measured at the torso, a dive earns a metre, and a search settles on diving. Measured at the hindmost foot, only
+    steps earn anything. Without the penalty, a robot that drifts backwards at first learns to fall at once.
+    """
+    early = np.maximum(1 - played.lengths / _EARLY_STEPS, 0)
+    return np.asarray(played.distances - played.trailing - _EARLY_FALL_METRES * early)

@@ -1,0 +1,156 @@
+"""`submit`, `map`, `put` and `sync`, which are the same on the driver and inside a task."""
+
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence, ValuesView
+from itertools import islice
+from typing import Any, Protocol
+
+from rlspark.errors import InputError
+from rlspark.runtime.futures import Future, FutureOwner, dump_arguments, dump_with_futures
+from rlspark.runtime.limits import MIB
+from rlspark.runtime.options import TaskOptions, split_options
+from rlspark.runtime.requests import Put, Request, Submit
+from rlspark.runtime.trees import replace_leaves
+
+_KEPT_FUNCTIONS = 128
+_KEPT_FUNCTION_BYTES = 64 * MIB
+_TASKS_PER_POST = 256
+
+_Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class RequestSink(FutureOwner, Protocol):
+    """Takes a submitter's requests to the scheduler."""
+
+    @property
+    def keys(self) -> Iterator[int]: ...
+
+    def post(self, requests: Sequence[Request], futures: Sequence[Future] = ()) -> None:
+        """Passes `requests` to the scheduler, and resolves each of `futures` when its task ends."""
+
+    def before_sync(self, futures: Sequence[Future], timeout: float | None) -> None: ...
+
+
+class Submitter:
+    def __init__(self, sink: RequestSink) -> None:
+        self._sink = sink
+        self._functions: OrderedDict[bytes, Future] = OrderedDict()
+        self._function_bytes = 0
+        self._functions_lock = threading.Lock()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+        """Runs `fn(*args, **kwargs)` on a worker. A future among the arguments is replaced by its value."""
+        return self._start(*self._prepare(fn), [(args, kwargs)])[0]
+
+    def map(self, fn: Callable[..., Any], /, *iterables: Iterable[Any]) -> list[Future]:
+        """One task for each item, with several iterables zipped as in the built-in `map`."""
+        if not iterables:
+            raise TypeError("map needs at least one iterable after the function.")
+        prepared = self._prepare(fn)
+        calls: Iterator[_Call] = ((args, {}) for args in zip(*iterables, strict=False))
+        futures: list[Future] = []
+        try:
+            while started := self._start(*prepared, islice(calls, _TASKS_PER_POST)):
+                futures += started
+        except BaseException:
+            for future in futures:  # the caller never gets these handles, so it could not stop them
+                future.cancel()
+            raise
+        return futures
+
+    def put(self, value: Any) -> Future:
+        """A snapshot of `value` that travels to each node once. A task that is given the handle gets the value."""
+        return self._store(*dump_with_futures(value, "the value given to put"))
+
+    def sync(self, futures: Any, timeout: float | None = None) -> Any:
+        """Waits for a future, or those in a list, tuple or dict, and returns their values in the same shape.
+
+        Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
+        """
+        if not isinstance(futures, (list, tuple, Future)):
+            futures = _in_order(futures)
+        awaited = futures_in(futures)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        self._sink.before_sync(awaited, timeout)
+        for future in awaited:
+            try:
+                error = future.exception(None if deadline is None else max(0.0, deadline - time.monotonic()))
+            except TimeoutError:
+                pending = sum(not future.done() for future in awaited)
+                raise TimeoutError(f"{pending} of {len(awaited)} tasks are unfinished after {timeout} s.") from None
+            if error is not None:
+                break
+        return replace_leaves(futures, Future, Future.result)
+
+    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, Future, TaskOptions]:
+        function, options = split_options(fn)
+        name = name_of(fn)
+        # Pickled at every call, so that a task sees today's code and variables. Equal bytes travel once.
+        data, inner = dump_with_futures(function, f"the function {name!r}")
+        if inner:
+            return name, self._store(data, inner, is_function=True), options
+        with self._functions_lock:
+            handle = self._functions.get(data)
+            if handle is None:
+                handle = self._functions[data] = self._store(data, inner, is_function=True)
+                self._function_bytes += len(data)
+                self._trim_functions()
+            self._functions.move_to_end(data)
+        return name, handle, options
+
+    def _trim_functions(self) -> None:
+        while len(self._functions) > (_KEPT_FUNCTIONS if self._function_bytes <= _KEPT_FUNCTION_BYTES else 1):
+            self._function_bytes -= len(self._functions.popitem(last=False)[0])
+
+    def _store(self, data: bytes, inner: list[Future], is_function: bool = False) -> Future:
+        handle = Future(self._sink, next(self._sink.keys), tuple(self._with_contents(inner)))
+        handle.resolve(data)
+        self._sink.post([Put(handle.key, data, is_function)])
+        return handle
+
+    def _start(self, name: str, function: Future, options: TaskOptions, calls: Iterable[_Call]) -> list[Future]:
+        label = f"the arguments of {name!r}"
+        requests, futures, held = [], [], []
+        for args, kwargs in calls:
+            arguments, inner = dump_arguments(args, kwargs, label)
+            held.append(self._with_contents([function, *inner]))
+            futures.append(Future(self._sink, next(self._sink.keys)))
+            inputs = tuple([future.key for future in held[-1]])
+            requests.append(Submit(futures[-1].key, name, function.key, arguments, inputs, options))
+        if requests:
+            self._sink.post(requests, futures)
+        return futures
+
+    def _with_contents(self, futures: list[Future]) -> Iterable[Future]:
+        found = {}
+        for future in futures:
+            if future.owner is not self._sink:
+                raise InputError(f"{future!r} belongs to another context or task. Pass the value that sync returns.")
+            found[future.key] = future
+            for inner in future.contents:
+                found[inner.key] = inner
+        return found.values()
+
+
+def _in_order(futures: Any) -> Any:
+    if isinstance(futures, set | frozenset) or (isinstance(futures, dict) and futures_in(list(futures))):
+        raise TypeError("sync cannot put values in the place of a set's members or a dict's keys. Give it a list.")
+    return list(futures) if isinstance(futures, Iterator | KeysView | ValuesView | deque) else futures
+
+
+def futures_in(tree: Any) -> list[Future]:
+    """The futures in `tree`, in order."""
+    found: list[Future] = []
+
+    def note(future: Future) -> Future:
+        found.append(future)
+        return future
+
+    replace_leaves(tree, Future, note)
+    return found
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,1 @@
+"""Files, wherever they are kept, and what may be written into them."""

@@ -1,0 +1,76 @@
+"""A task as a Gymnasium environment."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rlspark.policy.parameters import Array
+from rlspark.robots.robot import Robot
+from rlspark.tasks.episodes import Observation, TaskEpisodes
+from rlspark.tasks.task import RobotTask, check_task
+
+_simulator: ContextVar[str | None] = ContextVar("simulator", default=None)
+
+
+@contextmanager
+def simulated_in(simulator: str | None) -> Iterator[None]:
+    """Chooses the simulator of the tasks that become environments in the block, even deep in a user's factory."""
+    token = _simulator.set(simulator or _simulator.get())
+    try:
+        yield
+    finally:
+        _simulator.reset(token)
+
+
+class TaskEnv(gymnasium.Env[Any, Any]):
+    render_mode = "rgb_array"
+
+    def __init__(self, task: RobotTask, engine: str) -> None:
+        check_task(task)
+        own = task.robot
+        if (robot := own._with_defaults(_simulator.get())) is not own:
+            task = _with_robot(task, robot)
+        self.task, self.episodes = task, TaskEpisodes(task, task.robot.worlds(1, engine))
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / task.robot.step_seconds)}
+        self.action_space = spaces.Box(-1, 1, (task.action_size,))
+        self.observation_space = _space(_first(self.episodes.first_observations))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        seeds = np.array([self.np_random.integers(2**63) if seed is None else seed])
+        return _first(self.episodes.reset(np.arange(1), seeds, options)), {}
+
+    def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self.episodes.step(np.asarray(action)[None])
+        info = {name: values.item() for name, values in step.info.items()}
+        return _first(step.observations), step.rewards.item(), step.terminated.item(), step.truncated.item(), info
+
+    def render(self) -> Any:
+        return self.episodes.worlds.picture(self.episodes.state)
+
+    def close(self) -> None:
+        self.episodes.worlds.close()
+
+
+def _with_robot(task: RobotTask, robot: Robot) -> RobotTask:
+    other = copy.copy(task)
+    # The subclass hides a `robot` that is a property, which could not be set.
+    other.__class__ = type(type(task).__name__, (type(task),), {"robot": robot})
+    other.robot = robot
+    return other
+
+
+def _first(observations: Observation) -> Any:
+    return {key: part[0] for key, part in observations.items()} if isinstance(observations, dict) else observations[0]
+
+
+def _space(observation: Any) -> spaces.Space[Any]:
+    if isinstance(observation, dict):
+        return spaces.Dict({key: _space(part) for key, part in observation.items()})
+    return spaces.Box(-np.inf, np.inf, observation.shape)

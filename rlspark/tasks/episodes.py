@@ -1,0 +1,172 @@
+"""Runs a task's episodes in a batch of worlds, and keeps the task's own arrays."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rlspark.errors import InputError
+from rlspark.policy.parameters import Array
+from rlspark.robots.worlds import RobotWorlds
+from rlspark.tasks.randomness import Random
+from rlspark.tasks.task import NAMES, RobotTask, name_taken
+
+Observation: TypeAlias = Array | dict[str, Array]
+
+# With a stream for each method, a draw that one makes only when some world needs it cannot shift another's draws.
+_STREAMS = {"control": 1, "reward": 2, "terminated": 3, "info": 4, "update": 5, "observe": 6, "first push": 7}
+
+
+class TaskStep(NamedTuple):
+    observations: Observation
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Array]
+
+
+class TaskEpisodes:
+    """A task's methods, called in their order.
+
+    Attributes:
+        state: That of the worlds of the last `reset` or `step`.
+        steps: How many steps each world's episode has had.
+        own: The task's own arrays, by name.
+    """
+
+    def __init__(self, task: RobotTask, worlds: RobotWorlds) -> None:
+        self._task, self._name, self.worlds = task, type(task).__name__, worlds
+        self._seeds, self.steps = np.zeros((2, worlds.size), np.int64)
+        self.own: dict[str, Array] = {}
+        self.first_observations = self.reset(np.arange(worlds.size), self._seeds, None)
+
+    def reset(self, rows: Array, seeds: Array, options: Mapping[str, Any] | None) -> Observation:
+        self._seeds[rows], self.steps[rows] = seeds, 0
+        task = self._view(rows, {})
+        before = dict(vars(task))
+        self.state = self.worlds.reset(rows, **self._named(task, "placement", options or {}))
+        self._call(task, "start", self.state, options or {})
+        observations = self._observe(task, len(rows))
+        assigned = self._assigned(task, before, rows)
+        made = {name: self._rows_of(f"self.{name}", each, len(rows)) for name, each in assigned.items()}
+        self.own = self.own or {name: np.zeros(array.shape, array.dtype) for name, array in made.items()}
+        if made.keys() != self.own.keys():
+            raise InputError(f"{self._name}.start must set the same arrays each time, not {', '.join(made)} alone.")
+        for name, array in made.items():
+            self.own[name][rows] = self._like(name, array)
+        return observations
+
+    def step(self, actions: Array) -> TaskStep:
+        self.steps += 1
+        size, actions = self.worlds.size, np.clip(actions, -1, 1).astype(np.float32, copy=False)
+        task = self._view(slice(None), self.own)
+        before = dict(vars(task))
+        self._push(task)
+        self.state = state = self.worlds.step(self._answer(task, "control", actions))
+        terms = self._named(task, "reward", state, actions)
+        info = {f"reward/{name}": self._numbers(f"The term {name}", term) for name, term in terms.items()}
+        rewards = sum(info.values(), np.zeros(size))
+        terminated = self._numbers("terminated", self._answer(task, "terminated", state))
+        for name, value in self._named(task, "info", state).items():
+            info[name] = self._numbers(f"The info {name}", value)
+        self._call(task, "update", state, actions)
+        observations = self._observe(task, size)
+        for name in self._assigned(task, before, slice(None)).keys() - self.own.keys():
+            raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
+        self.own = {name: self._like(name, self._rows_of(f"self.{name}", vars(task)[name], size)) for name in self.own}
+        return TaskStep(observations, rewards, terminated > 0, self.steps >= task.max_episode_steps, info)
+
+    @property
+    def arrays(self) -> list[Array]:
+        """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
+        return [self._seeds, self.steps, *self.own.values()]
+
+    def _view(self, rows: Any, own: dict[str, Array]) -> RobotTask:
+        """The task as its methods see it, for these worlds."""
+        task = copy.copy(self._task)
+        vars(task).update(own, steps=self.steps[rows].copy(), random=Random(self._seeds[rows], self.steps[rows]))
+        return task
+
+    def _push(self, task: RobotTask) -> None:
+        if not (most := task.randomisation.push):
+            return
+        period = max(round(task.randomisation.push_seconds / task.robot.step_seconds), 1)
+        # Each episode has its first push at a time of its own, so that the shortest episodes meet some too.
+        timing = Random(self._seeds, np.zeros_like(self.steps))
+        timing.select(_STREAMS["first push"])
+        first = 1 + (timing.uniform() * np.float64(min(period, task.max_episode_steps))).astype(np.int64)
+        if len(due := np.flatnonzero((self.steps - first) % period == 0)):
+            self.worlds.push(task.random.uniform(-most, most, 3)[due] * (1, 1, 0), due)
+
+    def _call(self, task: RobotTask, method: str, *arguments: Any) -> Any:
+        if not isinstance(task.random, Random):
+            raise name_taken(self._name, "random")
+        if not callable(function := getattr(task, method)):
+            raise name_taken(self._name, method)
+        if method in _STREAMS:
+            task.random.select(_STREAMS[method])
+        return function(*arguments)
+
+    def _answer(self, task: RobotTask, method: str, *arguments: Any) -> Any:
+        if (answer := self._call(task, method, *arguments)) is None:
+            raise InputError(f"{self._name}.{method} returned nothing. End each of its paths with a return.")
+        return answer
+
+    def _named(self, task: RobotTask, method: str, *arguments: Any) -> Mapping[str, Any]:
+        if not isinstance(answer := self._answer(task, method, *arguments), Mapping):
+            what = "named terms" if method == "reward" else "named values"
+            raise InputError(f'{self._name}.{method} must return {what}, as in {{"name": ...}}.')
+        return answer
+
+    def _observe(self, task: RobotTask, count: int) -> Observation:
+        def checked_part(name: str, part: Any) -> Array:
+            return self._rows_of(name, part, count).astype(np.float32)
+
+        seen = self._answer(task, "observe", self.state)
+        if isinstance(seen, Mapping):
+            return {key: checked_part(f"The observation's {key}", part) for key, part in seen.items()}
+        return checked_part("The observation", seen)
+
+    def _assigned(self, task: RobotTask, before: dict[str, Any], rows: Any) -> dict[str, Any]:
+        """The attributes that were set since `before`, in the order of their names."""
+        now = sorted(vars(task).items())
+        assigned = {name: each for name, each in now if name not in before or each is not before[name]}
+        # `control` reads action_scale from the view, so that one setting may differ between worlds.
+        for name in assigned.keys() & NAMES - {"action_scale"}:
+            raise name_taken(self._name, name)
+        if (task.steps != self.steps[rows]).any():
+            raise name_taken(self._name, "steps")
+        return assigned
+
+    def _rows_of(self, name: str, value: Any, count: int) -> Array:
+        array = self._array(name, value)
+        if array.shape[:1] != (count,) or array.dtype.kind not in "biuf":
+            raise InputError(
+                f"{name} in {self._name} must be numbers with a row for each of the {count} worlds, "
+                f"not {array.dtype} of shape {array.shape}."
+            )
+        return array
+
+    def _numbers(self, name: str, value: Any) -> Array:
+        array = self._array(name, value).astype(np.float64)
+        if array.shape not in ((), (self.worlds.size,)):
+            raise InputError(f"{name} in {self._name} must be one number for each world, not of shape {array.shape}.")
+        return array if array.ndim else np.full(self.worlds.size, array)
+
+    def _array(self, name: str, value: Any) -> Array:
+        if value is None:
+            raise InputError(f"{name} in {self._name} is None. Does the function that computes it lack a return?")
+        if callable(value):
+            raise InputError(f"{name} in {self._name} is a function, and must be numbers. Call it.")
+        return np.asarray(value)
+
+    def _like(self, name: str, array: Array) -> Array:
+        """A copy with the type that the array first had."""
+        first = self.own[name]
+        if array.shape[1:] != first.shape[1:] or not np.can_cast(array.dtype, first.dtype, "same_kind"):
+            raise InputError(
+                f"self.{name} in {self._name} started as {first.dtype} {first.shape[1:]} for each world, "
+                f"and is now {array.dtype} {array.shape[1:]}. Give it its shape and type in start()."
+            )
+        return array.astype(first.dtype, order="C")

@@ -1,0 +1,113 @@
+"""`RobotTask`: what a robot sees, what it is paid for and when it has failed."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlspark.errors import InputError
+from rlspark.policy.parameters import Array
+from rlspark.robots.robot import Robot
+from rlspark.robots.state import RobotState
+from rlspark.settings import Count, checked
+from rlspark.tasks.randomness import Random, Randomisation
+
+if TYPE_CHECKING:
+    import gymnasium
+
+
+class RobotTask:
+    """A subclass sets `robot`, and writes `observe` and `reward`. It is accepted wherever an environment is.
+
+    Every method works on many worlds at once, with a row for each, and no row may depend on another. A step calls
+    `control`, moves the robot, and calls `reward`, `terminated`, `info`, `update` and `observe`.
+
+    Attributes:
+        action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
+        training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
+        random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.
+        steps: How many steps each world's episode has had.
+    """
+
+    robot: Robot
+    randomisation = Randomisation()
+    max_episode_steps = 1000
+    action_scale = 1.0
+    training_steps = 10_000_000
+    random: Random
+    steps: Array
+
+    @property
+    def action_size(self) -> int:
+        return len(self.robot.actuator_names)
+
+    def placement(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords of `worlds.reset` for the episodes that begin. `options` are a curriculum's."""
+        return self.randomisation.draw(self.robot, self.random)
+
+    def start(self, state: RobotState, options: Mapping[str, Any]) -> None:
+        """Sets the task's own arrays for the episodes that begin, as attributes with a row for each."""
+
+    def control(self, actions: Array) -> Array:
+        """The commands of `worlds.step`, from actions between -1 and 1.
+
+        A position servo's target is its start plus `action_scale` times the action. Other actuators span their range.
+        """
+        robot, others = self.robot, ~self.robot.position_servos
+        commands = np.asarray(robot.start_controls + self.action_scale * actions)
+        if others.any():
+            lower, upper = (limits[others] for limits in robot.control_limits)
+            for name in np.array(robot.actuator_names)[others][np.isinf(upper - lower)]:
+                raise InputError(f"{name} of {robot.name} has no effort limit to scale to. Write control(actions).")
+            commands[:, others] = (upper + lower) / 2 + (upper - lower) / 2 * actions[:, others]
+        return commands
+
+    def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
+        """The terms by name. The reward is their sum, and each is logged as `reward/NAME`."""
+        raise InputError(f"{type(self).__name__} needs a method reward(state, actions) that returns a dict of terms.")
+
+    def terminated(self, state: RobotState) -> Array:
+        return np.zeros(len(state), bool)
+
+    def info(self, state: RobotState) -> Mapping[str, Array]:
+        """Other numbers to log, such as `is_success`."""
+        return {}
+
+    def update(self, state: RobotState, actions: Array) -> None:
+        """Brings the task's own arrays up to date."""
+
+    def observe(self, state: RobotState) -> Array | Mapping[str, Array]:
+        """[worlds, size], or a dict of such arrays."""
+        raise InputError(f"{type(self).__name__} needs a method observe(state) that returns a row for each world.")
+
+    def as_env(self, engine: str = "stock") -> "gymnasium.Env[Any, Any]":
+        """One world, as a Gymnasium environment."""
+        from rlspark.tasks.env import TaskEnv
+
+        return TaskEnv(self, engine)
+
+
+# No array of a task's own may take one of these.
+NAMES = frozenset(name for name in [*vars(RobotTask), *inspect.get_annotations(RobotTask)] if name[0] != "_")
+
+
+def check_task(task: RobotTask) -> None:
+    """Raises `InputError` for a setting that is missing or wrong."""
+    name, defined = type(task).__name__, dir(task)
+    if "robot" not in defined or not isinstance(task.robot, Robot):
+        raise InputError(f'{name} needs a robot. In its class, write robot = rlspark.Robot("robot.urdf").')
+    if not isinstance(task.randomisation, Randomisation):
+        raise InputError(f"{name}.randomisation must be an rlspark.Randomisation(...), not {task.randomisation!r}.")
+    task.randomisation.check(task.robot)
+    for setting in ("max_episode_steps", "training_steps"):
+        checked(f"{name}.{setting}", getattr(task, setting), Count)
+    for ours in {"steps", "random"}.intersection(defined):
+        raise name_taken(name, ours)
+
+
+def name_taken(task: str, name: str) -> InputError:
+    return InputError(
+        f"{task} sets self.{name}, which is rlspark's. Give your own another name. A setting belongs in the class "
+        "body or in __init__."
+    )

@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from rlspark import PPO, SAC, Simulator
+from rlspark.learn import gradients
+from rlspark.learn.sac import update
+from rlspark.policy.device import on_device
+from rlspark.runtime.inline import InlineContext
+
+PROGRAM = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(os.environ["PJRT_NPROC"])])
+from rlspark import PPO, SAC, Simulator
+from rlspark.runtime.inline import InlineContext
+algorithm = eval(sys.argv[1])
+state, metrics = algorithm.step(InlineContext(), algorithm.init(Simulator("Pendulum-v1"), 0))
+print(metrics["value_loss"], hashlib.sha256(algorithm.policy(state).to_bytes()).hexdigest())
+"""
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["PPO(epochs=1)", "SAC(hidden=(256, 256), minibatch=1024, horizon=5, rounds=3, warm_up_steps=2)"]
+)
+def test_the_update_does_not_depend_on_the_number_of_cores(algorithm):
+    command = [sys.executable, "-c", PROGRAM, algorithm]
+    # XLA sizes its thread pool by this variable in place of the core count.
+    runs = [subprocess.Popen(command, env={**os.environ, "PJRT_NPROC": n}, stdout=subprocess.PIPE) for n in ("1", "16")]
+    one, many = (run.communicate()[0] for run in runs)
+    assert one == many != b""
+
+
+def test_the_actor_and_the_critic_do_not_wait_for_one_thread(monkeypatch):
+    clients, descend = [], gradients._descend
+
+    def noting(loss, data, learner, order, rates):
+        clients.append(order.device.client)
+        return descend(loss, data, learner, order, rates)
+
+    monkeypatch.setattr(gradients, "_descend", noting)
+    ppo = PPO(horizon=8, minibatch=16, epochs=1, hidden=(4,))
+    ppo.step(InlineContext(), ppo.init(Simulator("CartPole-v1"), 0))
+    actor, critic = clients
+    assert actor is not critic
+
+
+@pytest.mark.parametrize(("settings", "threads"), [({}, 1), ({"hidden": (256, 256), "minibatch": 256}, 2)])
+def test_only_large_networks_take_a_second_thread(monkeypatch, settings, threads):
+    devices = []
+
+    def noting(networks, learned, batch, rates):
+        devices.append(batch.noise.device)
+        return learned, {"log_std": np.zeros(1)}
+
+    monkeypatch.setattr(update, "_update", noting)
+    sac = SAC(rounds=2, warm_up_steps=2, **settings)
+    sac.step(InlineContext(), sac.init(Simulator("Pendulum-v1"), 0))
+    assert [device.client for device in devices] == [on_device(np.zeros(1), threads=threads).device.client]
