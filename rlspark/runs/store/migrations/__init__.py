@@ -3,12 +3,7 @@
 To change what run.json or an algorithm's state holds, append a `Migration`. That also raises the format's number.
 """
 
-import uuid
-import zlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from rlspark.errors import InputError
 from rlspark.runs.store.migrations import format2, format3
