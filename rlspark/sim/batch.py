@@ -1,11 +1,12 @@
 """The arrays of many worlds, and the calls of the two kernels that start and step them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlspark.sim.compiler import Buffer, Kernel, Memory
+from rlspark.sim.simulation import Array
 
 
 class Kernels(NamedTuple):
@@ -38,7 +39,7 @@ class Batch:
         self._step_addresses = [array.ctypes.data for array in arrays[1:]]
         self._start_addresses = [self._fresh_worlds.ctypes.data, *self._step_addresses[1:]]
 
-    def start(self, rows: ArrayLike, inputs: NDArray[Any], keep: Memory | None = None) -> NDArray[np.float32]:
+    def start(self, rows: ArrayLike, inputs: Array, keep: Memory | None = None) -> NDArray[np.float32]:
         """Runs the `start` kernel for these worlds, and returns their outputs. `keep` and all after it stay as is."""
         blocks, lanes = self._locate(rows)
         end = keep.span.start if keep else self._kernels.state_size
@@ -47,7 +48,7 @@ class Batch:
         self._worlds[blocks, :end, lanes] = _to_rows(self._fresh_worlds[:used, :end], len(blocks))
         return _to_rows(self._outputs[:used], len(blocks))
 
-    def advance(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+    def advance(self, inputs: Array) -> NDArray[np.float32]:
         """Runs the `step` kernel for all worlds, and returns their outputs."""
         self._kernels.step(self._set_inputs(inputs), *self._step_addresses)
         return _to_rows(self._outputs, self.size)
@@ -57,7 +58,7 @@ class Batch:
         blocks, lanes = self._locate(rows)
         return np.asarray(self._worlds[blocks, memory.span.start, lanes], np.float64)
 
-    def add(self, memory: Memory, rows: ArrayLike, values: NDArray[Any], column: int = 0) -> None:
+    def add(self, memory: Memory, rows: ArrayLike, values: Array, column: int = 0) -> None:
         """Adds to a part of the worlds, from its `column` on."""
         blocks, lanes = self._locate(rows)
         first = memory.span.start + column
@@ -73,18 +74,18 @@ class Batch:
         blocks, lanes = self._locate(rows)
         return self._worlds[blocks, : self._kernels.state_size, lanes]
 
-    def restore(self, rows: ArrayLike, snapshots: NDArray[Any]) -> None:
+    def restore(self, rows: ArrayLike, snapshots: Array) -> None:
         """The inverse of `snapshot`, into any worlds of any batch with the same kernels."""
         blocks, lanes = self._locate(rows)
         if snapshots.shape != (len(blocks), self.snapshot_size):
             raise ValueError(f"The snapshots must have shape {len(blocks), self.snapshot_size}, not {snapshots.shape}.")
         self._worlds[blocks, : self._kernels.state_size, lanes] = snapshots[:, : self._kernels.state_size]
 
-    def _locate(self, rows: ArrayLike) -> NDArray[Any]:
+    def _locate(self, rows: ArrayLike) -> Array:
         """The blocks and the lanes."""
         return self._places.take(np.asarray(rows, np.intp), axis=1)
 
-    def _set_inputs(self, rows: NDArray[Any]) -> int:
+    def _set_inputs(self, rows: Array) -> int:
         """Returns the number of blocks that they fill."""
         used, columns = -(-len(rows) // self._width), rows.shape[1]
         padded = np.zeros((used * self._width, columns), np.float32)

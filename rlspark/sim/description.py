@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from rlspark.sim.files import Contact
 from rlspark.sim.simulation import Sizes
 
+FREE = int(mujoco.mjtJoint.mjJNT_FREE)
+BALL = int(mujoco.mjtJoint.mjJNT_BALL)
+SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
+HINGE = int(mujoco.mjtJoint.mjJNT_HINGE)
+
 
 class Mimic(NamedTuple):
     """A joint of a URDF that follows another. Both are places in `Description.joints`."""
@@ -62,4 +67,4 @@ class Description:
     def free_joint(self) -> int | None:
         """The joint of the base, if that floats."""
         joint = int(self.model.body_jntadr[self.links[0]])
-        return joint if joint >= 0 and self.model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_FREE else None
+        return joint if joint >= 0 and self.model.jnt_type[joint] == FREE else None

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.compiled import CompiledMujoco
-from rlspark.sim.mujoco.model import BALL, FREE
 from rlspark.sim.simulation import Array, Pose, Variation, split
 
 

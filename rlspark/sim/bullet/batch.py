@@ -1,7 +1,6 @@
 """A batch whose snapshots also hold the contact points that Bullet's manifolds remember."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from rlspark.sim.batch import Batch, Kernels
 from rlspark.sim.bullet.state import MANIFOLD_POINTS, State
 from rlspark.sim.compiler import Buffer, Kernel
+from rlspark.sim.simulation import Array
 
 
 def compile_kernels(
@@ -50,7 +50,7 @@ class BulletBatch(Batch):
         points[world, rank] = self._worlds[blocks[world, None], offsets, lanes[world, None]]
         return np.hstack([states, points.reshape(len(states), self.snapshot_size - states.shape[1])])
 
-    def restore(self, rows: ArrayLike, snapshots: NDArray[Any]) -> None:
+    def restore(self, rows: ArrayLike, snapshots: Array) -> None:
         super().restore(rows, snapshots)
         blocks, lanes = self._locate(rows)
         shape = len(blocks), self.layout.max_contacts, len(self._point_columns)
@@ -58,7 +58,7 @@ class BulletBatch(Batch):
         world, rank, offsets = self._find_points(snapshots)
         self._worlds[blocks[world, None], offsets, lanes[world, None]] = points[world, rank]
 
-    def _find_points(self, states: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    def _find_points(self, states: Array) -> tuple[Array, Array, Array]:
         """For each remembered point: its row of `states`, its rank in that row, and where its columns lie."""
         counts, points = states[:, self.layout.point_counts.span, None], self.layout.points
         world, manifold, slot = np.nonzero((np.arange(MANIFOLD_POINTS) < counts) & np.isfinite(counts))

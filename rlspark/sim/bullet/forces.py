@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.sim.actuators import transmission
@@ -15,7 +16,7 @@ from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
 from rlspark.sim.scene.inertia import rounded
 from rlspark.sim.simulation import Array, Variation, split
 
-Clip = Callable[[Array, Any, Any], Array]
+Clip = Callable[[Array, Array | float, Array | float], Array]
 
 # A substep is divided until it is at most this share of the longest stable one, which leaves room for variations.
 _STABLE_SHARE = 0.9
@@ -87,7 +88,7 @@ class JointForces:
     def varied(self, variation: Variation, clip: Clip) -> ForceLaw:
         """Works out once all that holds for an episode, since PyBullet's engine calls the result in Python."""
 
-        def within(bounds: Array, scales: Any = 1.0) -> Callable[[Array], Array]:
+        def within(bounds: Array, scales: Array | float = 1.0) -> Callable[[Array], Array]:
             lowest, highest = bounds * np.where(np.isinf(bounds), 1.0, scales)
             return (lambda values: values) if np.isinf(bounds).all() else lambda values: clip(values, lowest, highest)
 
@@ -116,7 +117,7 @@ class JointForces:
 
         return law
 
-    def for_every_joint(self, values: Array, others: Any = 1.0) -> Array:
+    def for_every_joint(self, values: Array, others: ArrayLike = 1.0) -> Array:
         """From an element for each of the robot's joints."""
         every = np.full(len(self.joints), others, values.dtype)
         every[self.robot_joints] = values

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlspark.sim.bullet.client import Body, import_pybullet, silenced
 from rlspark.sim.bullet.meshes import shrunk_hull, triangles
-from rlspark.sim.bullet.parts import BALL, HINGE, Part, Placement
+from rlspark.sim.bullet.parts import Part, Placement
+from rlspark.sim.description import BALL, HINGE
 from rlspark.sim.simulation import Array
 
 _Geom = mujoco.mjtGeom
@@ -141,5 +142,5 @@ def _add_origin(element: Element, placement: Placement) -> None:
     SubElement(element, "origin", xyz=_text(placement.position), rpy=_text(angles))
 
 
-def _text(numbers: Any) -> str:
+def _text(numbers: ArrayLike) -> str:
     return " ".join(f"{number:.17g}" for number in np.ravel(numbers))

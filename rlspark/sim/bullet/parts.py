@@ -12,12 +12,8 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.bullet.surfaces import Surface, Surfaces
-from rlspark.sim.description import Description
+from rlspark.sim.description import FREE, HINGE, SLIDE, Description
 from rlspark.sim.simulation import Array
-
-FREE, BALL, SLIDE, HINGE = (
-    int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE")
-)
 
 # PyBullet bolts a base with no mass in place.
 _LEAST_BASE_MASS = 1e-9

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import combinations
-from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import pybullet
+from numpy.typing import NDArray
 
 from rlspark.sim.bullet.client import Body
 from rlspark.sim.bullet.model import THRESHOLD_SHARE, Joint, Link, Model, Numbers, Scene, Shape, tidy
@@ -92,8 +92,11 @@ def _shapes(implicit: Body, plain: Body, link: int) -> Iterator[Shape]:
 def _threshold(body: Body, link: int) -> float:
     """Bounds are given in world axes, so this turns the body until the link's frame has those."""
 
-    def pose() -> Any:
-        return body.getLinkState(link - 1, computeForwardKinematics=1) if link else body.getBasePositionAndOrientation()
+    def pose() -> tuple[Numbers, Numbers]:
+        state = (
+            body.getLinkState(link - 1, computeForwardKinematics=1) if link else body.getBasePositionAndOrientation()
+        )
+        return state[0], state[1]
 
     body.resetBasePositionAndOrientation((0, 0, 0), (0, 0, 0, 1))
     x, y, z, w = pose()[1]
@@ -112,5 +115,5 @@ def _pairs(model: Model) -> Iterator[tuple[int, int]]:
             yield (second, first) if alone and centred else (first, second)
 
 
-def _rotation(quaternion: Numbers) -> Any:
+def _rotation(quaternion: Numbers) -> NDArray[np.float64]:
     return np.reshape(pybullet.getMatrixFromQuaternion(quaternion), (3, 3))

@@ -7,10 +7,10 @@ import numpy as np
 
 from rlspark.sim.actuators import transmission
 from rlspark.sim.bullet.forces import JointForces
-from rlspark.sim.bullet.parts import BALL, FREE, Placement, trees
+from rlspark.sim.bullet.parts import Placement, trees
 from rlspark.sim.bullet.surfaces import Surfaces
 from rlspark.sim.bullet.translation import translate
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.varying import has_affine_actuators
 from rlspark.sim.simulation import Array
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from rlspark.sim.bullet.meshes import MARGIN, shrunk_hull
 from rlspark.sim.bullet.model import THRESHOLD_SHARE, Gear, Joint, Link, Model, Scene, Shape, tidy
-from rlspark.sim.bullet.parts import HINGE, Part, Placement
+from rlspark.sim.bullet.parts import Part, Placement
 from rlspark.sim.bullet.surfaces import Surfaces
-from rlspark.sim.description import Description
+from rlspark.sim.description import HINGE, Description
 from rlspark.sim.simulation import Array
 
 # PyBullet's defaults, for a substep that is not divided.

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rlspark.sim.bullet.client import Body, import_pybullet, silenced
 from rlspark.sim.bullet.forces import JointForces
 from rlspark.sim.bullet.loading import load, write_rotors, write_tree
-from rlspark.sim.bullet.parts import BALL, Part, Placement, trees
+from rlspark.sim.bullet.parts import Part, Placement, trees
 from rlspark.sim.bullet.surfaces import Surfaces
 from rlspark.sim.bullet.translation import gears, scene
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, Description
 from rlspark.sim.simulation import Array
 
 Setup = Callable[[int, int], object]
@@ -117,7 +117,7 @@ class World:
 
     def _build(self) -> None:
         pybullet, blueprint, settings = self._pybullet, self._blueprint, self._blueprint.scene
-        on: dict[str, Any] = {"physicsClientId": self.client}
+        on = {"physicsClientId": self.client}
         pybullet.setGravity(*settings.gravity, **on)
         pybullet.setPhysicsEngineParameter(
             fixedTimeStep=settings.substep_seconds,

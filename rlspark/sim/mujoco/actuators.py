@@ -7,10 +7,10 @@ import numpy as np
 
 from rlspark.sim.algebra import ZERO, force_at, join
 from rlspark.sim.compiler import Condition, Scalar, Vector, clip, maximum, minimum, select, vector
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, Description
 from rlspark.sim.mujoco.kinematics import Jacobian, Kinematics, combined, rate
 from rlspark.sim.mujoco.lengths import Length, joint_length, tendon_length
-from rlspark.sim.mujoco.model import BALL, addresses, driven_joints, is_disabled, known, known_rotation, nonzero
+from rlspark.sim.mujoco.model import addresses, driven_joints, is_disabled, known, known_rotation, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.varying import first_actuators, servo_kinds
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from rlspark.sim.algebra import IDENTITY, cross, join, quaternion_rotation, turn
 from rlspark.sim.compiler import Value, Vector, vector
+from rlspark.sim.description import BALL, FREE
 from rlspark.sim.dynamics import add_outer
 from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics, rate
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, is_implicit, nonzero
+from rlspark.sim.mujoco.model import addresses, is_implicit, nonzero
 from rlspark.sim.mujoco.quadratic import Quadratic
 from rlspark.sim.mujoco.smooth import Smooth
 

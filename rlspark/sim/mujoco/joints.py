@@ -8,11 +8,12 @@ import mujoco
 
 from rlspark.sim.algebra import IDENTITY, force_at, norm, rotation_vector
 from rlspark.sim.compiler import Scalar, Vector, maximum, minimum, polynomial, scratch, select, vector
+from rlspark.sim.description import BALL, FREE
 from rlspark.sim.mujoco.constraints import Constraint, Motion, Slot
 from rlspark.sim.mujoco.costs import Response, Softness, bounded, one_sided, two_sided
 from rlspark.sim.mujoco.kinematics import Jacobian, Kinematics, combined, rate
 from rlspark.sim.mujoco.lengths import Length, joint_length, tendon_length
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, nonzero
+from rlspark.sim.mujoco.model import addresses, known, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rotation
 from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.actuators import next_loads
 from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
 from rlspark.sim.mujoco.collision.search import Contacts, find_contacts
@@ -14,7 +14,7 @@ from rlspark.sim.mujoco.collision.supports import NOTE_SIZE
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
 from rlspark.sim.mujoco.joints import joint_constraints
 from rlspark.sim.mujoco.kinematics import Kinematics
-from rlspark.sim.mujoco.model import BALL, FREE, addresses, known, known_quaternion, nonzero, tree_of
+from rlspark.sim.mujoco.model import addresses, known, known_quaternion, nonzero, tree_of
 from rlspark.sim.mujoco.newton import MOST_ITERATIONS, Newton
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.smooth import Smooth

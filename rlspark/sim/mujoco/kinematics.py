@@ -23,8 +23,9 @@ from rlspark.sim.algebra import (
     quaternion_rotation,
 )
 from rlspark.sim.compiler import Scalar, Vector, sin_cos
+from rlspark.sim.description import BALL, FREE, SLIDE
 from rlspark.sim.dynamics import felt_by_dofs
-from rlspark.sim.mujoco.model import BALL, FREE, SLIDE, addresses, joints_of, known, placement
+from rlspark.sim.mujoco.model import addresses, joints_of, known, placement
 from rlspark.sim.tree import Tree
 
 Jacobian: TypeAlias = Mapping[int, Scalar]

@@ -8,10 +8,6 @@ from rlspark.sim.algebra import quaternion_rotation
 from rlspark.sim.compiler import Vector
 from rlspark.sim.tree import Tree
 
-FREE, BALL, SLIDE, HINGE = (
-    int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE")
-)
-
 
 def known(numbers: ArrayLike) -> Vector:
     """Python's floats. What is whole but for rounding becomes whole, so that products with 0 and 1 are never traced."""

@@ -6,12 +6,12 @@ import numpy as np
 
 from rlspark.sim.algebra import ZERO, cross, cross_force, force_at, join, point_velocity, rotation_vector, symmetric
 from rlspark.sim.compiler import Vector, clip, vector
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, Description
 from rlspark.sim.dynamics import Inertia, joint_forces
 from rlspark.sim.mujoco.actuators import Damper, actuate
 from rlspark.sim.mujoco.kinematics import AT_REST, Kinematics, rate
 from rlspark.sim.mujoco.lengths import tendon_length
-from rlspark.sim.mujoco.model import BALL, addresses, gravity, is_disabled, is_implicit, known, known_rotation, nonzero
+from rlspark.sim.mujoco.model import addresses, gravity, is_disabled, is_implicit, known, known_rotation, nonzero
 from rlspark.sim.mujoco.parameters import Parameters
 
 _MASSLESS = Inertia(0.0, ZERO, np.outer(ZERO, ZERO))

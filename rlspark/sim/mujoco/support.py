@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from rlspark.sim.description import Description
+from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.collision.between import EXACT_COLLIDERS
 from rlspark.sim.mujoco.collision.hulls import MOST_COARSE_VERTICES, coarse_hull
 from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, find_pairs, types_of
 from rlspark.sim.mujoco.collision.planes import MOST_POINTS
-from rlspark.sim.mujoco.model import BALL, FREE, is_implicit
+from rlspark.sim.mujoco.model import is_implicit
 from rlspark.sim.mujoco.varying import has_affine_actuators
 
 MAX_DOFS = 128

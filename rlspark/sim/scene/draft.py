@@ -3,16 +3,15 @@
 import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 import mujoco
 import numpy as np
 
 from rlspark.errors import InputError, unknown_name
+from rlspark.sim.description import FREE
 from rlspark.sim.files import RobotFiles, build_spec
 from rlspark.sim.simulation import Array
 
-FREE, BALL, SLIDE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{kind}")) for kind in ("FREE", "BALL", "SLIDE"))
 _Target = mujoco.mjtTrn
 
 
@@ -54,7 +53,7 @@ class Draft:
     def is_robot_geom(self) -> Array:
         return np.isin(self.model.geom_bodyid, self.links)
 
-    def body(self, number: int) -> Any:
+    def body(self, number: int) -> mujoco.MjsBody:
         return self.spec.body(self.model.body(number).name)
 
     def free_joint(self, body: int) -> int | None:

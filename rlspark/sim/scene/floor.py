@@ -1,11 +1,10 @@
 """Our floor, for a file that has none, and standing the robot on a floor."""
 
-from typing import Any
-
 import mujoco
 import numpy as np
 
-from rlspark.sim.scene.draft import SLIDE, Draft
+from rlspark.sim.description import SLIDE
+from rlspark.sim.scene.draft import Draft
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start
 from rlspark.sim.simulation import Array
@@ -57,7 +56,7 @@ def _has_floor(draft: Draft, start: Start) -> bool:
     return bool((is_fixed & (is_level | carries)).any())
 
 
-def _add_floor(draft: Draft) -> Any:
+def _add_floor(draft: Draft) -> mujoco.MjsGeom:
     """In MJCF it takes the file's default contact, as the plane of a scene that included the file would."""
     model, is_ours = draft.model, draft.is_robot_geom
     floor = draft.spec.worldbody.add_geom(draft.empty.default, type=_PLANE, size=(0, 0, 0.05))
@@ -73,7 +72,7 @@ def _add_floor(draft: Draft) -> Any:
     return floor
 
 
-def _dress(spec: Any, floor: Any, base: Any) -> None:
+def _dress(spec: mujoco.MjSpec, floor: mujoco.MjsGeom, base: mujoco.MjsBody) -> None:
     """Tiles that show how the robot moves, a sky, and a light for its shadow."""
     kinds, patterns = mujoco.mjtTexture, mujoco.mjtBuiltin
     tiles = spec.add_texture(name="rlspark_tiles", type=kinds.mjTEXTURE_2D, builtin=patterns.mjBUILTIN_CHECKER)
@@ -104,7 +103,7 @@ def _gaps(draft: Draft, data: mujoco.MjData) -> dict[int, float]:
     return gaps
 
 
-def _clear_floor(draft: Draft, floor: Any, data: mujoco.MjData, gaps: dict[int, float]) -> None:
+def _clear_floor(draft: Draft, floor: mujoco.MjsGeom, data: mujoco.MjData, gaps: dict[int, float]) -> None:
     """Lowers the floor under a mounted robot that starts in it: out of reach for a hand, or a cart on a rail."""
     model = draft.model
     inside = sorted({model.geom_bodyid[geom] for geom, gap in gaps.items() if gap < -_TOUCHING_METRES})

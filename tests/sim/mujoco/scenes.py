@@ -1,8 +1,7 @@
 import mujoco
 import numpy as np
 
-from rlspark.sim.description import Description
-from rlspark.sim.mujoco.model import FREE, SLIDE
+from rlspark.sim.description import FREE, SLIDE, Description
 from scripts.bench.mujoco_states import States
 
 ROCK = np.random.default_rng(1).normal(size=(60, 3))

@@ -1,4 +1,4 @@
-"""Any two convex shapes, at their deepest point, by portal refinement (Snethen, 2008).
+"""Two convex shapes, at their deepest point, by portal refinement (Snethen, 2008).
 
 The shapes touch where the set of differences of their points holds the origin. A triangle of such differences, the
 portal, is moved out along a ray until it lies on that set's surface. Its normal is then the next ray, since the depth
