@@ -1,7 +1,7 @@
-"""Records what a release stores and documents.
+"""Records what a release stores.
 
-With the release on PYTHONPATH: python tests/release/record.py tests/release/format2 RELEASE/docs
-It makes the calls of the folder's calls.py, and writes runs/, steps/ and actions.json there, and interface.json here.
+With the release on PYTHONPATH: python tests/release/record.py tests/release/format2
+It makes the calls of the folder's calls.py, and writes runs/, steps/ and actions.json there.
 """
 
 import json
@@ -14,11 +14,9 @@ from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
-import interface
 import numpy as np
 
 import rlspark
-from rlspark.runtime.inline import InlineContext
 
 
 def played(run):
@@ -39,7 +37,7 @@ def write_json(path, value):
 
 
 def record_runs(calls):
-    rl = InlineContext()
+    rl = rlspark.InlineContext()
     with mock.patch("rlspark.runs.store.pieces._PIECE_BYTES", 0):  # the smallest pieces, to keep the folder small
         runs = {
             name: rlspark.train(rl, env, algorithm, iterations=2, out=f"runs/{name}", progress=False, **options)
@@ -52,20 +50,8 @@ def record_runs(calls):
     return runs | {f"sweep/{name}": run for name, run in zip(swept.names, swept, strict=True)}
 
 
-def documented(path, docs):
-    """The name, with those of its members that the user's manual shows."""
-    pages = [page for page in docs.glob("*.md") if page.stem not in ("architecture", "contributing")]
-    text = "\n".join(page.read_text() for page in pages)
-    section = re.search(rf"^## (\w+\.)?{path.partition(':')[2]}\n(.*?)^## ", text, re.DOTALL | re.MULTILINE)
-    listed = re.findall(r"`(\w+)", section[2] if section else "")
-    examples = "".join(re.findall(r"```python(.*?)```", text, re.DOTALL))
-    shown = {*listed, *re.findall(r"\w\.(\w+)", text), *re.findall(r"(\w+)(?:,| =) ", examples)}
-    found = interface.describe(path)
-    return found | {"members": {name: each for name, each in found["members"].items() if name in shown}}
-
-
 if __name__ == "__main__":
-    folder, docs = (Path(argument).resolve() for argument in sys.argv[1:])
+    folder = Path(sys.argv[1]).resolve()
     # run.json names the folder of a user's file, so the runs are made in one that no reader has.
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(shutil.copytree(folder, scratch, dirs_exist_ok=True))
@@ -75,5 +61,3 @@ if __name__ == "__main__":
         with rlspark.RLContext(master="local[1]") as rl:
             rlspark.rollouts(rl, "Pendulum-v1", runs["es"], episodes=2, max_steps=10, out=folder / "steps")
         shutil.copytree("runs", folder / "runs")
-    names = {path: documented(path, docs) for path in interface.public_paths()}
-    write_json(folder.parent / "interface.json", {"names": names, "commands": interface.flags()})

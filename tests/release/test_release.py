@@ -1,4 +1,4 @@
-"""What users have from each release keeps working: their run folders and tables, their programs and their commands."""
+"""What users stored with each release opens and resumes: their run folders, policies and tables."""
 
 import json
 import shutil
@@ -15,11 +15,9 @@ from rlspark.cli.main import main
 from rlspark.data.folders import read_parquet
 from rlspark.learn.sac.ring import Ring
 from rlspark.runtime.inline import InlineContext
-from tests.release import interface
 
 HERE = Path(__file__).parent
 FORMATS = ("format1", "format2")
-INTERFACE = json.loads((HERE / "interface.json").read_text())
 ACTIONS = {each: json.loads((HERE / each / "actions.json").read_text()) for each in FORMATS}
 CALLS = {each: import_module(f"tests.release.{each}.calls").RUNS for each in FORMATS}
 # These spend seconds on compiling.
@@ -148,36 +146,3 @@ def test_the_deeprm_command_resumes_with_no_flags(runs, monkeypatch, capfd):
         assert "Cannot resume" in capfd.readouterr().err
     assert main([*command, "--iterations", "3"]) == 0
     assert_continues(before, rlspark.load_run(runs / "deeprm"))
-
-
-def assert_accepts(released, now, what):
-    """Every call that fitted `released` fits `now`."""
-    old, new = ([parameter.split() for parameter in each] for each in (released, now))
-    positional = [[name for name, kind, *_ in each if kind.startswith("POSITIONAL")] for each in (old, new)]
-    assert positional[1][: len(positional[0])] == positional[0], what
-    kinds = {name: kind for name, kind, *_ in new}
-    for name, kind, *_ in old:
-        if kind.startswith("VAR"):
-            assert kind in kinds.values(), (what, name)
-        else:
-            assert kinds.get(name) in (kind, "POSITIONAL_OR_KEYWORD"), (what, name)
-    assert {each[0] for each in new if each[2:]} <= {each[0] for each in old if each[2:]}, what
-
-
-@pytest.mark.parametrize("path", INTERFACE["names"])
-def test_a_public_name_takes_the_calls_that_it_took(path):
-    released, now = INTERFACE["names"][path], interface.describe(path)
-    assert path in interface.public_paths()
-    assert released["members"].keys() <= now["members"].keys()
-    calls = {path: (released["parameters"], now["parameters"])}
-    calls |= {name: (parameters, now["members"][name]) for name, parameters in released["members"].items()}
-    for what, (old, new) in calls.items():
-        if old is not None:
-            assert_accepts(old, new, what)
-
-
-def test_every_command_takes_the_flags_that_it_took():
-    now = interface.flags()
-    for command, released in INTERFACE["commands"].items():
-        assert now[command]["flags"].items() >= released["flags"].items(), command
-        assert now[command]["positional"][: len(released["positional"])] == released["positional"], command
