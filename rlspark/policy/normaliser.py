@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rlspark.policy.parameters import Array
+from rlspark.storage.states import stored_as
 
 CLIP = 10.0
 _VARIANCE_FLOOR = 1e-8
@@ -14,6 +15,7 @@ _ABSOLUTE_NOISE, _RELATIVE_NOISE = 1e-7, 5e-7
 _SMALLEST_REWARD = 1e-30
 
 
+@stored_as("normaliser")
 @dataclass(frozen=True, eq=False)
 class Normaliser:
     """The count, mean and summed squared deviations of the rows seen so far, in float64.

@@ -16,6 +16,7 @@ from rlspark.runs.store.migrations import current_format, migrate_state, require
 from rlspark.storage.files import Location, RemotePath, open_path
 from rlspark.storage.lease import locked
 from rlspark.storage.secrets import without_credentials
+from rlspark.storage.states import typed
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"
@@ -93,7 +94,7 @@ class RunFolder:
                 f"{source} is damaged: {error}. Restore it, or start a new folder from this run's policy "
                 "with --init-from (init_from=)."
             ) from error
-        return checkpoint._replace(state=migrate_state(checkpoint.state, found, manifest, env, source))
+        return checkpoint._replace(state=typed(migrate_state(checkpoint.state, found, manifest, env, source)))
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write_if_changed(MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())

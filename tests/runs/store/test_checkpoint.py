@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from hypothesis.extra import numpy as arrays
 import rlspark
 from rlspark.errors import InputError
 from rlspark.runs.store.checkpoint import pack, unpack
+from rlspark.storage.states import TYPE, stored_as, typed
 from tests.runs.toys import Moments, Reach, Wander, timeless
 
 ENV = rlspark.Simulator(Reach)
@@ -45,6 +47,24 @@ def test_a_tree_comes_back_as_it_was(tree):
     with np.printoptions(floatmode="unique"):
         assert repr(unpack(content, ENV)) == repr({"state": tree})
     assert dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+@stored_as("test state")
+class Typed(NamedTuple):
+    env: object
+    inner: object
+
+
+def test_a_typed_state_is_stored_by_its_fields_and_not_by_its_module():
+    state = Typed(ENV, {"type": "a user's key", "parts": [Moments(1, Typed(None, rlspark.Normaliser.empty(2)))]})
+    content = pack({"state": state}, ENV)
+    assert b"test_checkpoint" not in content
+    assert b"rlspark" not in content
+    stored = unpack(content, ENV)["state"]
+    assert stored.keys() == {TYPE, "env", "inner"}
+    assert repr(typed(stored)) == repr(state)
+    with pytest.raises(InputError, match="'unknown', of another algorithm"):
+        typed({TYPE: "unknown"})
 
 
 def test_what_would_need_a_pickle_is_named():
