@@ -178,7 +178,7 @@ def arguments_on_trial(names: Iterable[str]) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, RLSparkError) or not (listed := ", ".join(names)):
             raise
-        from rlspark.envs.shipping import with_own_line
+        from rlspark.envs.own_code import with_own_line
 
         raise InputError(
             f"The environment failed with {with_own_line(error)}. Check its arguments: {listed}."

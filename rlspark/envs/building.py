@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -14,6 +14,9 @@ from rlspark.errors import InputError, unknown_name
 from rlspark.settings import Count, checked
 from rlspark.tasks.task import RobotTask
 
+Env: TypeAlias = gymnasium.Env[Any, Any]
+"""An environment with any spaces."""
+
 _TIME_LIMIT = "max_episode_steps"
 _PORTING = (
     "Derive it from gymnasium.Env with spaces from gymnasium.spaces, so that reset(seed=None, options=None) returns "
@@ -22,7 +25,7 @@ _PORTING = (
 )
 
 
-def build(name: str, creator: Creator, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+def build(name: str, creator: Creator, kwargs: dict[str, Any]) -> Env:
     limit = kwargs.get(_TIME_LIMIT)
     if limit is not None:
         kwargs = {**kwargs, _TIME_LIMIT: checked(_TIME_LIMIT, limit, Count)}
@@ -42,7 +45,7 @@ def build(name: str, creator: Creator, kwargs: dict[str, Any]) -> gymnasium.Env[
     return env
 
 
-def _from_spec(name: str, spec: EnvSpec, kwargs: dict[str, Any]) -> Any:
+def _from_spec(name: str, spec: EnvSpec, kwargs: dict[str, Any]) -> object:
     entry_point: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     if isinstance(entry_point, type) and not issubclass(entry_point, gymnasium.Env):
         raise old_gym(name, "it is not a gymnasium.Env")
@@ -50,7 +53,7 @@ def _from_spec(name: str, spec: EnvSpec, kwargs: dict[str, Any]) -> Any:
     return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
 
 
-def _call(name: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+def _call(name: str, factory: Callable[..., object], kwargs: dict[str, Any]) -> object:
     _check_arguments(name, factory, kwargs)
     if _TIME_LIMIT not in kwargs or _TIME_LIMIT in inspect.signature(factory).parameters:
         return factory(**kwargs)
@@ -63,7 +66,7 @@ def _call(name: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any
     return gymnasium.wrappers.TimeLimit(env, kwargs[_TIME_LIMIT]) if limited else env
 
 
-def _check_arguments(name: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+def _check_arguments(name: str, factory: Callable[..., object], kwargs: dict[str, object]) -> None:
     parameters = inspect.signature(factory).parameters
     if not takes_any_keyword(factory):
         for key in kwargs.keys() - {*parameters, _TIME_LIMIT}:
@@ -73,13 +76,13 @@ def _check_arguments(name: str, factory: Callable[..., Any], kwargs: dict[str, A
             raise InputError(f"{name} needs the argument {key!r}: Simulator(..., {key}=...) or --env-arg {key}=...")
 
 
-def required_arguments(function: Callable[..., Any]) -> list[str]:
+def required_arguments(function: Callable[..., object]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
     return [each.name for each in named if each.default is each.empty]
 
 
-def takes_any_keyword(function: Callable[..., Any]) -> bool:
+def takes_any_keyword(function: Callable[..., object]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import resolve_name
 
-from rlspark.envs.shipping import Module
+from rlspark.runtime.bundle import File
 
 # Attributes whose value is made of what their owner is.
 _PASS_THROUGH = ("unwrapped", "as_env", "get")
@@ -78,7 +78,7 @@ class _Scope:
 class Origins:
     """`modules` are the user's own, by name."""
 
-    def __init__(self, modules: dict[str, Module]) -> None:
+    def __init__(self, modules: dict[str, File]) -> None:
         self._modules = modules
         self._scopes: dict[tuple[object, _Scope | None], _Scope] = {}
         self._seen: set[object] = set()
@@ -95,7 +95,7 @@ class Origins:
         if (name, None) not in self._scopes:
             module = self._modules[name]
             package = name if module.is_package else name.rpartition(".")[0]
-            self._scopes[name, None] = _Scope(ast.parse(module.source, module.path), package)
+            self._scopes[name, None] = _Scope(ast.parse(module.content, module.path), package)
         return self._scopes[name, None]
 
     def _inside(self, node: ast.AST, outer: _Scope) -> _Scope:

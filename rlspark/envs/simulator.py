@@ -1,49 +1,37 @@
 """`Simulator`: the description of an environment, which any process can turn into a live one."""
 
-import hashlib
 import logging
 import os
-import pickle
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.envs import building, shipping, sources, trust
+from rlspark.envs import sources
+from rlspark.envs.building import Env
 from rlspark.envs.bullet import stock
+from rlspark.envs.capture import Capture, capture
+from rlspark.envs.description import describe, rebuild
 from rlspark.envs.isolation import IsolatedWorld
 from rlspark.envs.pool import world_pool
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.task_trial import TaskFacts
 from rlspark.envs.trial import Trial, try_out
 from rlspark.envs.world import Options, Stepping, World
-from rlspark.errors import InputError, SerializationError
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
-from rlspark.robots.robot import using_defaults
 from rlspark.runtime.borrowing import Borrowed
+from rlspark.runtime.bundle import File
 from rlspark.runtime.cache import WarmCache
 from rlspark.settings import checked
-from rlspark.sim.bullet.client import import_pybullet
-from rlspark.sim.files import travel
-from rlspark.storage.json_values import as_shown, decode_each, encode
+from rlspark.storage.json_values import as_shown
 from rlspark.storage.secrets import without_credentials
-from rlspark.tasks.env import TaskEnv, simulated_in
 
 log = logging.getLogger(__name__)
-
-
-class _Live(NamedTuple):
-    """The user's own objects. `mentioned` are the registry's entries for the ids that their code spells out."""
-
-    creator: sources.Creator
-    mentioned: list[EnvSpec]
-    kwargs: dict[str, Any]
 
 
 class Simulator(Borrowed):
@@ -55,87 +43,56 @@ class Simulator(Borrowed):
         kwargs: Arguments for the environment. `max_episode_steps` sets a time limit on any of them.
 
     Attributes:
-        name: What to call it in messages.
         reset_options: The `options` of the resets that the collector makes. A curriculum sets them.
-        robot_simulator: What `in_simulator` chose, or None.
     """
 
-    name: str
+    _capture: Capture
     stepping = Stepping()
     reset_options: Options = None
-    robot_simulator: str | None = None
-    _must_be_task = False
-    _robot_defaults: tuple[tuple[str, Any], ...] = ()
 
-    def __init__(self, env: Any, /, **kwargs: Any) -> None:
+    def __init__(self, env: object, /, **kwargs: object) -> None:
         if isinstance(env, Simulator):
             vars(self).update(vars(env.with_kwargs(**kwargs)))
             return
         env = os.fspath(env) if isinstance(env, os.PathLike) else env
-        source = sources.resolve(env)
-        self.name = env if isinstance(env, str) else getattr(env, "id", getattr(env, "__name__", type(env).__name__))
-        self._reference = source.reference
-        self._live = _Live(source.creator, [], {})
-        self._capture(source.modules)
-        if callable(source.creator):
-            texts = [self._code, *(module.source for module in self._code_modules.values())]
-            self._live = self._live._replace(mentioned=sources.registered_ids_in(b"".join(texts)))
-            self._capture(source.modules)
-        self._bind(kwargs)
-
-    def _capture(self, files: dict[str, shipping.Module]) -> None:
-        self._code, imports = _pickled((self._creator, self._live.mentioned), f"The environment {self.name}")
-        self._code_modules = sources.with_robot_digests(shipping.own_modules(imports - files.keys()) | files)
-        self._robots = travel.packed(sources.robots_read_by(self._code_modules))
-
-    def _bind(self, kwargs: dict[str, Any]) -> None:
-        self._live = self._live._replace(kwargs=dict(sorted(kwargs.items())))
-        self._arguments, imports = _pickled(self.kwargs, f"An argument of {self.name}")
-        self._modules = {**shipping.own_modules(imports - self._code_modules.keys()), **self._code_modules}
-        for derived in ("key", "_spaces", "observations", "actions", "_trial"):
-            vars(self).pop(derived, None)
-
-    @cached_property
-    def key(self) -> str:
-        """Equal for simulators with the same code, arguments and robots' files."""
-        digests = sorted({files.digest for files in self._gather_robots().values()})
-        robots = self.robot_simulator, self._robot_defaults, digests
-        content = self._code + self._arguments + repr((self._modules, robots)).encode()
-        return hashlib.sha256(content).hexdigest()[:32]
-
-    def _gather_robots(self) -> travel.FilesByPath:
-        """Builds it once to see which robots' files that reads, and keeps them to travel along."""
-        code = b"".join([self._code, *(module.source for module in self._modules.values())])
-        with travel.recording() as read, suppress(Exception):  # whatever needs the environment reports the fault
-            if sources.may_make_robots(self._creator, code):
-                self._build(self.kwargs).close()
-        self._robots = self._robots | travel.packed(read)
-        return read
-
-    @cached_property
-    def _live(self) -> _Live:
-        """They travel inside `_code` and `_arguments`, which can be loaded only after `_modules`."""
-        shipping.install(self._modules)
-        with travel.providing(self._robots):
-            (creator, mentioned), kwargs = pickle.loads(self._code), pickle.loads(self._arguments)
-        sources.register(mentioned)
-        return _Live(creator, mentioned, kwargs)
+        self._capture = capture(sources.name_of(env), sources.resolve(env), kwargs)
 
     @property
-    def _creator(self) -> sources.Creator:
-        return self._live.creator
+    def name(self) -> str:
+        """What to call it in messages."""
+        return self._capture.name
+
+    @property
+    def key(self) -> str:
+        """Equal for simulators with the same code, arguments and robots' files."""
+        return self._capture.key
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return self._live.kwargs
+        return self._capture.live.kwargs
 
-    def with_kwargs(self, **kwargs: Any) -> "Simulator":
+    @property
+    def spec(self) -> EnvSpec | None:
+        """The registry's entry, if the environment was named by an id."""
+        return self._capture.spec
+
+    @property
+    def robot_simulator(self) -> str | None:
+        """What `in_simulator` chose, or None."""
+        return self._capture.robot.simulator
+
+    @property
+    def robot_defaults(self) -> dict[str, object]:
+        return dict(self._capture.robot.defaults)
+
+    @property
+    def uses_pybullet(self) -> bool:
+        """Whether the user's own code imports PyBullet."""
+        return "pybullet" in self._capture.imports
+
+    def with_kwargs(self, **kwargs: object) -> "Simulator":
         """A copy with these arguments added or replaced."""
-        other = object.__new__(Simulator)
-        vars(other).update(vars(self))
-        if kwargs:
-            other._bind({**self.kwargs, **kwargs})
-        return other
+        return self._with_capture(self._capture.with_kwargs(kwargs) if kwargs else self._capture)
 
     def in_simulator(self, name: str | None, *, if_task: bool = False) -> "Simulator":
         """A copy whose task has its robot in "mujoco" or "pybullet". None changes nothing.
@@ -144,20 +101,19 @@ class Simulator(Borrowed):
         """
         if name is None:
             return self
-        other = self.with_kwargs()
-        other.robot_simulator = checked("simulator", name, Literal["mujoco", "pybullet"])
-        other._must_be_task = not if_task
-        other._bind(self.kwargs)
-        return other
+        name = checked("simulator", name, Literal["mujoco", "pybullet"])
+        robot = self._capture.robot._replace(simulator=name, must_be_task=not if_task)
+        return self._with_capture(self._capture.with_robot(robot))
 
-    def _with_robot_defaults(self, settings: dict[str, Any] | None) -> "Simulator":
+    def with_robot_defaults(self, settings: Mapping[str, object] | None) -> "Simulator":
         """A copy whose robots take those of these settings that they leave open. A stored run may have some."""
         if not settings:
             return self
-        other = self.with_kwargs()
-        other._robot_defaults = tuple(settings.items())
-        other._bind(self.kwargs)
-        return other
+        robot = self._capture.robot._replace(defaults=tuple(settings.items()))
+        return self._with_capture(self._capture.with_robot(robot))
+
+    def with_files(self, files: Mapping[str, File]) -> "Simulator":
+        return self._with_capture(self._capture.with_files(files)) if files else self
 
     def with_stepping(self, **changes: Any) -> "Simulator":
         other = self.with_kwargs()
@@ -169,36 +125,32 @@ class Simulator(Borrowed):
         other.reset_options = options
         return other
 
-    def make_world(self, **overrides: Any) -> World:
+    def _with_capture(self, captured: Capture) -> "Simulator":
+        """A copy. What the trial found is kept only for the same environment."""
+        other = object.__new__(Simulator)
+        if captured is self._capture:
+            vars(other).update(vars(self))
+        other._capture = captured
+        other.stepping = self.stepping
+        other.reset_options = self.reset_options
+        return other
+
+    def make(self, **overrides: object) -> Env:
+        """A new live environment, for the caller to close."""
+        env = self._capture.build(overrides)
+        if stock.is_bullet(env):
+            stock.settle(env)
+        return env
+
+    def make_world(self, **overrides: object) -> World:
         """A new world, for the caller to close."""
         if self.stepping.isolate or (self.stepping.engine == "compiled" and self.stepping.guards_a_process):
             build = partial(self.with_stepping(isolate=False).make_world, **overrides)
             return IsolatedWorld(build, self.name, self.stepping.step_timeout)
         return World(self.make(**overrides), self.name, self.stepping.log_info)
 
-    def make(self, **overrides: Any) -> gymnasium.Env[Any, Any]:
-        """A new live environment, for the caller to close."""
-        env = self._build({**self.kwargs, **overrides})
-        if stock.is_bullet(env):
-            stock.settle(env)
-        return env
-
-    def _build(self, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
-        if any(map(stock.is_stock, [self.spec, *self._live.mentioned])):
-            import_pybullet()
-        defaults = dict(self._robot_defaults)
-        with simulated_in(self.robot_simulator), using_defaults(defaults), travel.providing(self._robots):
-            env = building.build(self.name, self._creator, kwargs)
-        if self._must_be_task and not isinstance(env.unwrapped, TaskEnv):
-            env.close()
-            raise InputError(
-                f"Only a RobotTask can change its simulator, and {self.name} is none. "
-                f"Leave out simulator={self.robot_simulator!r} (--simulator)."
-            )
-        return env
-
     @contextmanager
-    def lend(self, cache: WarmCache) -> Iterator[gymnasium.Env[Any, Any]]:
+    def lend(self, cache: WarmCache) -> Iterator[Env]:
         with world_pool(cache).borrow(self.key, self.make) as entry:
             inner = entry.value.unwrapped
             # The environment outlives the task, so a task that tidies up after itself must not really close it.
@@ -209,17 +161,12 @@ class Simulator(Borrowed):
                 del inner.close
 
     @property
-    def spec(self) -> EnvSpec | None:
-        """The registry's entry, if the environment was named by an id."""
-        return self._creator if isinstance(self._creator, EnvSpec) else None
-
-    @property
     def observation_space(self) -> gymnasium.Space[Any]:
-        return self._spaces[0]
+        return self._capture.spaces.observation
 
     @property
     def action_space(self) -> gymnasium.Space[Any]:
-        return self._spaces[1]
+        return self._capture.spaces.action
 
     @cached_property
     def observations(self) -> Observations:
@@ -230,14 +177,6 @@ class Simulator(Borrowed):
     def actions(self) -> Actions:
         """How a policy's outputs become actions. Raises `InputError` for a space that they cannot."""
         return actions_of(self.action_space)
-
-    @cached_property
-    def _spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
-        with closing(self._build(self.kwargs)) as env:
-            for space in ("observation_space", "action_space"):
-                if space not in dir(env):  # hasattr would hide a mistake inside a property
-                    raise InputError(f"{self.name} has no {space}. Set self.{space} in its __init__.")
-            return env.observation_space, env.action_space
 
     def check(self) -> None:
         """Raises `InputError` unless a policy can be trained here. Builds two environments, and takes a few steps."""
@@ -265,12 +204,6 @@ class Simulator(Borrowed):
         """What is known of it if it is a `RobotTask`."""
         return self._trial.task
 
-    @property
-    def uses_pybullet(self) -> bool:
-        """Whether the user's own code calls PyBullet."""
-        texts = (self._code, *(module.source for module in self._modules.values()))
-        return not stock.is_stock(self.spec) and any(re.search(rb"pybullet\b", text) for text in texts)
-
     @cached_property
     def _trial(self) -> Trial:
         _ = self.observations, self.actions
@@ -283,58 +216,23 @@ class Simulator(Borrowed):
     def describe(self) -> dict[str, Any]:
         """JSON data for `from_description`. Secrets and arguments that only a pickle could hold are withheld.
 
-        `name`, `kwargs` and `factory` identify the environment, and the rest locates its code.
+        `name`, `kwargs` and `factory` identify the environment, and the rest locates its code and its robots.
         """
-        description = {"name": self.name, "kwargs": self.kwargs, "source": self._reference}
-        if self.spec is None:
-            factory = encode(self._creator)
-            return {**encode(description), **({"factory": factory} if "parts" in factory else {})}
-        entry = self.spec.entry_point
-        entry_point = entry if isinstance(entry, str) else sources.reference_to(entry)
-        if entry_point and not self.spec.additional_wrappers:  # another program may lack the call that registered it
-            defaults = {**self.spec.kwargs, "max_episode_steps": self.spec.max_episode_steps}
-            description["registered"] = {"source": entry_point, "kwargs": defaults}
-        return dict(encode(description))
+        return describe(self._capture)
 
     @classmethod
     def from_description(
-        cls, description: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+        cls, description: Mapping[str, Any], overrides: Mapping[str, object] | None = None
     ) -> "Simulator":
         """Rebuilds a simulator from an id, the class of an environment or a task, or a function in your own files.
 
         Any other function is refused, and so is code that lies in a run folder.
         """
-        name, registered = description["name"], decode_each(dict(description)).get("registered")
-        kwargs = {**decode_each(description["kwargs"]), **(overrides or {})}
-        if withheld := [key for key in description["kwargs"] if key not in kwargs]:
-            raise InputError(
-                f"Cannot rebuild the environment {name}: its argument {withheld[0]} was not recorded. "
-                f"Give it again with --env-arg {withheld[0]}=VALUE, or through env= in Python."
-            )
-        try:
-            if description["source"] is None:
-                raise InputError("Its code exists only in the program that defined it.")
-            trust.check_arguments([value for key, value in kwargs.items() if key not in (overrides or {})])
-            try:
-                simulator = cls(trust.trusted(description["source"]), **kwargs)
-            except InputError:
-                if not registered:
-                    raise
-                trust.check_arguments(registered["kwargs"])
-                simulator = cls(trust.trusted(registered["source"]), **{**registered["kwargs"], **kwargs})
-        except InputError as error:
-            raise InputError(
-                f"Cannot rebuild the environment {name}. {error} Name the environment yourself: "
-                "with --env file.py:factory, as ENV of `rlspark train`, or as env in Python."
-            ) from None
-        simulator.name = name
+        simulator = object.__new__(cls)
+        simulator._capture = rebuild(description, overrides or {})
         return simulator
 
-    def __getstate__(self) -> dict[str, Any]:
-        _ = self.key
-        return {name: value for name, value in vars(self).items() if name not in ("_live", "_spaces")}
-
-    def __deepcopy__(self, memo: Any) -> "Simulator":
+    def __deepcopy__(self, memo: object) -> "Simulator":
         return self.with_kwargs()
 
     def __eq__(self, other: object) -> bool:
@@ -346,12 +244,3 @@ class Simulator(Borrowed):
     def __repr__(self) -> str:
         shown = (f"{key}={as_shown(key, value)}" for key, value in self.kwargs.items())
         return without_credentials(f"Simulator({', '.join([repr(self.name), *shown])})")
-
-
-def _pickled(value: Any, subject: str) -> tuple[bytes, set[str]]:
-    try:
-        return shipping.pickle_with_imports(value)
-    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
-        raise SerializationError(
-            f"{subject} cannot travel to the workers: {error}. Create such objects in the environment's __init__."
-        ) from error

@@ -1,6 +1,5 @@
 """Finds the code behind each way of naming an environment."""
 
-import hashlib
 import importlib
 import importlib.util
 import sys
@@ -12,23 +11,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlspark.envs import shipping
-from rlspark.envs.shipping import Module
+from rlspark.envs import own_code
 from rlspark.errors import InputError, unknown_name
+from rlspark.runtime.bundle import Bundle, File, forget, read_file, read_on_import
 from rlspark.sim.bullet import client as bullet
-from rlspark.sim.files import read_files, travel
+from rlspark.sim.files import read_from_disk
 from rlspark.tasks.task import RobotTask
 
-Creator: TypeAlias = EnvSpec | Callable[..., Any]
+Creator: TypeAlias = EnvSpec | Callable[..., object]
 
 _FORMS = "a Gymnasium id, 'module:Id', 'file.py:factory', or a class or function that returns an environment"
 _FILE_MODULE = "_rlspark_file_"
-_ROBOT = "robot file "
 
 
 class Source(NamedTuple):
@@ -36,10 +34,17 @@ class Source(NamedTuple):
 
     creator: Creator
     reference: str | None
-    modules: dict[str, Module]
+    modules: dict[str, File]
 
 
-def resolve(env: Any) -> Source:
+def name_of(env: object) -> str:
+    """What to call it in messages."""
+    if isinstance(env, str):
+        return env
+    return str(getattr(env, "id", getattr(env, "__name__", type(env).__name__)))
+
+
+def resolve(env: object) -> Source:
     if isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise InputError(
             f"{env} is a live environment, and each worker has to build its own. "
@@ -65,7 +70,7 @@ def resolve(env: Any) -> Source:
     return Source(_member(_import(home), name, home), env, {})
 
 
-def reference_to(creator: Any) -> str | None:
+def reference_to(creator: object) -> str | None:
     """The 'file.py:name' or 'module:name' by which another program finds a class or function."""
     name = getattr(creator, "__qualname__", "<")
     module = sys.modules.get(getattr(creator, "__module__", ""))
@@ -75,7 +80,7 @@ def reference_to(creator: Any) -> str | None:
     # Loading a script that has no main guard would run its training again.
     if module.__name__ == "__main__" and b"__main__" not in Path(path).read_bytes():
         return None
-    if shipping.is_own(path) and not module.__package__:
+    if own_code.is_own(path) and not module.__package__:
         return f"{Path(path).resolve()}:{name}"
     return f"{module.__spec__.name if module.__spec__ else module.__name__}:{name}"
 
@@ -86,21 +91,9 @@ def registered_ids_in(code: bytes) -> list[EnvSpec]:
     return [_portable(spec) for name, spec in sorted(gymnasium.registry.items()) if name.encode() in code]
 
 
-def robots_read_by(modules: dict[str, Module]) -> travel.FilesByPath:
-    """The robots' files that these modules read as they were imported."""
-    return {typed: files for name in modules for typed, files in travel.read_on_import.get(name, {}).items()}
-
-
-def with_robot_digests(modules: dict[str, Module]) -> dict[str, Module]:
-    """`modules` with a stand-in for each robot that they read, so that a worker loads them afresh if that changes."""
-    robots = sorted(robots_read_by(modules).items())
-    return modules | {_ROBOT + typed: Module(typed, files.digest.encode()) for typed, files in robots}
-
-
-def may_make_robots(creator: Creator, code: bytes) -> bool:
-    """Whether building the environment may read a robot's file. `code` is all of the user's behind it."""
-    inner = creator.func if isinstance(creator, partial) else creator
-    return b"Robot" in code or (isinstance(inner, type) and issubclass(inner, RobotTask))
+def is_built_in(spec: EnvSpec | None) -> bool:
+    """Whether it is one of Gymnasium's or PyBullet's own environments, which read no `Robot`."""
+    return spec is not None and str(spec.entry_point).startswith(("gymnasium.envs.", bullet.PACKAGE))
 
 
 def register(specs: list[EnvSpec]) -> None:
@@ -130,7 +123,7 @@ def _portable(spec: EnvSpec) -> EnvSpec:
     """`spec` with the user's own entry point as an object, so that pickling it brings the code along."""
     if isinstance(spec.entry_point, str):
         home = spec.entry_point.partition(":")[0]
-        if home == "__main__" or shipping.own_modules([home]):
+        if home == "__main__" or own_code.own_modules([home]):
             entry_point: Any = load_env_creator(spec.entry_point)
             return replace(spec, entry_point=entry_point)
     return spec
@@ -138,11 +131,11 @@ def _portable(spec: EnvSpec) -> EnvSpec:
 
 def _member(module: ModuleType, name: str, home: str) -> Creator:
     """The class or function `name` of `module`, or else the id that importing it has registered."""
-    member: Any = module
+    member: object = module
     for part in name.split("."):
         member = getattr(member, part, None)
     if callable(member):
-        return cast(Creator, member)
+        return member
     if member is not None:
         raise InputError(f"{home}:{name} is {member!r}. Name a class or function that builds the environment.")
     defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
@@ -164,32 +157,28 @@ def _import(name: str) -> ModuleType:
         raise InputError(f"Cannot import {name!r}: {error}. Install it, or name a file: 'robot.py:make'.") from None
 
 
-def _run_file(path: Path) -> tuple[ModuleType, dict[str, Module]]:
-    """Loads a file under a name made from its content, so that an edited file is a new module."""
+def _run_file(path: Path) -> tuple[ModuleType, dict[str, File]]:
+    """Loads a file under a name made from its content, so that an edited file is a new module.
+
+    It is also run again if a robot that it read has been edited.
+    """
     try:
-        main = Module(str(path), path.read_bytes())
+        main = File(str(path), path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read the environment's file {path}: {error.strerror}.") from None
     importlib.invalidate_caches()
-    modules = shipping.own_modules(shipping.imported_names(main.source), beside=path.parent)
-    name = _FILE_MODULE + hashlib.sha256(repr((main, modules)).encode()).hexdigest()[:16]
+    modules = own_code.own_modules(own_code.imported_by({_FILE_MODULE: main}), beside=path.parent)
+    name = _FILE_MODULE + Bundle(modules | {_FILE_MODULE: main}).digest[:16]
     modules[name] = main
-    shipping.install(modules)
-    if _has_edited_robot(modules):
-        for stale in modules:
-            sys.modules.pop(stale, None)
-            travel.read_on_import.pop(stale, None)
     try:
-        with warnings.catch_warnings():
+        robots = {typed: read_file(typed, read_from_disk) for typed in read_on_import(modules)}
+    except InputError:  # running the file again says what is wrong, if it still needs that robot
+        robots = {}
+        forget(modules)
+    try:
+        with Bundle(modules, robots).open(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Overriding environment")
             return importlib.import_module(name), modules
     except Exception as error:
         hint = " rlspark runs Gymnasium: `import gymnasium as gym`." if getattr(error, "name", "") == "gym" else ""
-        raise InputError(f"Loading {path} failed with {shipping.with_own_line(error)}.{hint}") from error
-
-
-def _has_edited_robot(modules: dict[str, Module]) -> bool:
-    try:
-        return any(read_files(typed).digest != files.digest for typed, files in robots_read_by(modules).items())
-    except InputError:
-        return True
+        raise InputError(f"Loading {path} failed with {own_code.with_own_line(error)}.{hint}") from error

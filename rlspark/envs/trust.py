@@ -16,14 +16,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.envs import shipping, sources
+from rlspark.envs import own_code, sources
 from rlspark.envs.origins import Origins
 from rlspark.errors import InputError
+from rlspark.runtime.bundle import File
 from rlspark.tasks.task import RobotTask
 
 _RUN_FILE = "run.json"
@@ -33,15 +33,16 @@ _NO_FACTORY = "is neither the class of an environment or a task, nor your own fu
 _MODULE_AND_NAME = re.compile(r"([^:]+\.py|[\w.]+):[A-Za-z_][\w./-]*")
 
 
-def trusted(reference: str) -> str:
-    """`reference`, such as "robot.py:make", if a run folder may name it. Otherwise raises `InputError`."""
+def resolve(reference: str) -> sources.Source:
+    """The code behind `reference`, such as "robot.py:make", if a run folder may name it. Or else `InputError`."""
     _check_source(str(reference))
-    if not _builds_environments(sources.resolve(reference).creator):
+    source = sources.resolve(reference)
+    if not _builds_environments(source.creator):
         raise _refusal(reference, _NO_FACTORY)
-    return reference
+    return source
 
 
-def check_arguments(value: Any) -> None:
+def check_arguments(value: object) -> None:
     """Refuses a recorded "module:Id" that a run could not name itself, since `gymnasium.make` imports that module."""
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
@@ -64,8 +65,8 @@ def _is_code(home: str) -> bool:
 
 
 def _is_in_library(path: Path) -> bool:
-    """Like `not shipping.is_own`, for a folder or a compiled module too."""
-    return not shipping.is_own(str(path.with_suffix(".py")))
+    """Like `not own_code.is_own`, for a folder or a compiled module too."""
+    return not own_code.is_own(str(path.with_suffix(".py")))
 
 
 def _check_source(reference: str) -> None:
@@ -73,7 +74,7 @@ def _check_source(reference: str) -> None:
     home = reference.rpartition(":")[0]
     if home.endswith(".py"):
         path = Path(home).expanduser().resolve()
-        if not shipping.is_own(str(path)):
+        if not own_code.is_own(str(path)):
             raise _refusal(reference, "is not in a file of your own")
         _check_own_file(reference, path, _OWN_FILE, beside=path.parent)
     elif home:
@@ -91,7 +92,7 @@ def _check_module(reference: str, name: str) -> None:
         paths += _places_of(spec)
     for path in paths:
         _check_place(reference, path)
-    if shipping.is_own(str(paths[-1])):
+    if own_code.is_own(str(paths[-1])):
         _check_own_file(reference, paths[-1], name, beside=Path.cwd())
     elif not _has_environments(paths[0]):
         raise _refusal(reference, "is in a package that uses neither Gymnasium nor rlspark")
@@ -131,18 +132,18 @@ def _check_own_file(reference: str, path: Path, module: str, beside: Path) -> No
     _check_place(reference, path)
     if not path.is_file():
         return  # loading it will say so
-    main = shipping.Module(str(path), path.read_bytes())
+    main = File(str(path), path.read_bytes())
     package = module if main.is_package else module.rpartition(".")[0]
-    modules = shipping.own_modules([package, *shipping.imported_names(main.source, package)], beside) | {module: main}
+    modules = own_code.own_modules([package, *own_code.imported_by({module: main})], beside) | {module: main}
     for each in modules.values():
         _check_place(reference, Path(each.path))
     name = reference.rpartition(":")[2]
     try:
         is_factory = any(map(_is_library_factory, Origins(modules).of(f"{module}.{name}")))
     except SyntaxError as error:
-        raise InputError(f"Reading {path} failed with {shipping.with_own_line(error)}.") from None
-    is_id = not re.fullmatch(r"[\w.]+", name) or any(_quotes_id(each.source, name) for each in modules.values())
-    if not is_factory and not (is_id and any(b"register" in each.source for each in modules.values())):
+        raise InputError(f"Reading {path} failed with {own_code.with_own_line(error)}.") from None
+    is_id = not re.fullmatch(r"[\w.]+", name) or any(_quotes_id(each.content, name) for each in modules.values())
+    if not is_factory and not (is_id and any(b"register" in each.content for each in modules.values())):
         raise _refusal(reference, _NO_FACTORY)
 
 
@@ -171,7 +172,7 @@ def _is_library_factory(dotted: str) -> bool:
 
 def _check_place(reference: str, path: Path) -> None:
     for folder in (path.resolve(), *path.resolve().parents):
-        if _is_run_folder(folder) and not shipping.is_installed(path):
+        if _is_run_folder(folder) and not own_code.is_installed(path):
             raise _refusal(reference, f"is code that lies in the run folder {folder}")
 
 
@@ -183,7 +184,7 @@ def _is_run_folder(folder: Path) -> bool:
     return isinstance(content, dict) and {"format", "environment", "algorithm"} <= content.keys()
 
 
-def _builds_environments(creator: Any) -> bool:
+def _builds_environments(creator: object) -> bool:
     if isinstance(creator, type):
         return issubclass(creator, gymnasium.Env | gymnasium.vector.VectorEnv | RobotTask)
     if isinstance(creator, partial):
@@ -192,10 +193,10 @@ def _builds_environments(creator: Any) -> bool:
         return True
     function = inspect.unwrap(creator if inspect.isroutine(creator) else type(creator).__call__)
     code = getattr(function, "__code__", None)
-    return code is not None and shipping.is_own(code.co_filename)
+    return code is not None and own_code.is_own(code.co_filename)
 
 
-def _is_registered(creator: Any) -> bool:
+def _is_registered(creator: object) -> bool:
     reference = f"{getattr(creator, '__module__', '')}:{getattr(creator, '__qualname__', '')}"
     return any(spec.entry_point in (creator, reference) for spec in gymnasium.registry.values())
 

@@ -121,7 +121,7 @@ def evaluation_env(spec: RunSpec) -> Simulator:
     if recorded is None or spec.options.eval_every is None:
         return spec.env
     env = stored_env.from_description(recorded, {}) if given is None else as_simulator(given)
-    env = env._with_robot_defaults(spec.manifest.get("robot_defaults"))
+    env = env.with_robot_defaults(spec.manifest.get("robot_defaults"))
     env = env.in_simulator(recorded["simulator"], if_task=True)
     if (env.observations, env.actions) != (spec.env.observations, spec.env.actions):
         raise InputError(f"eval_env must have the observations and actions of {spec.env.name}, and {env!r} does not.")

@@ -55,13 +55,13 @@ def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simu
 
 def with_recorded_robots(env: Simulator, manifest: Manifest) -> Simulator:
     """`env` with the run's defaults for a robot, and in the run's simulator unless it has chosen one."""
-    env = env._with_robot_defaults(manifest.get("robot_defaults"))
+    env = env.with_robot_defaults(manifest.get("robot_defaults"))
     return env.in_simulator(None if env.robot_simulator else manifest["simulator"], if_task=True)
 
 
 def describe_task(env: Simulator) -> dict[str, Any]:
     """The entries of run.json for a task's simulator, robot and layout."""
-    defaults = {"robot_defaults": dict(env._robot_defaults)} if env._robot_defaults else {}
+    defaults = {"robot_defaults": dict(env.robot_defaults)} if env.robot_defaults else {}
     return {"simulator": env.task and env.task.simulator, "task": env.task and encode(env.task.record)} | defaults
 
 

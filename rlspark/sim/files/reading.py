@@ -5,28 +5,31 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import msgspec
+
 from rlspark.errors import InputError
-from rlspark.sim.files import travel
-from rlspark.sim.files.bundle import RobotFiles, RobotSpec
+from rlspark.runtime.bundle import File, read_file
 from rlspark.sim.files.documents import parse, read_bytes
+from rlspark.sim.files.records import RobotFiles, RobotSpec
 
 
 def read_files(path: str | os.PathLike[str]) -> RobotFiles:
     """Reads the file at `path`, or else at that path in `pybullet_data`, afresh on each call.
 
+    An open bundle that has the file comes first, as on a worker.
+
     xacro's arguments may follow the path, as on its command line: `"ur.urdf.xacro ur_type:=ur5e"`.
     """
-    typed = os.fspath(path)
-    files = travel.received(typed) or _from_disk(typed)
-    travel.note(typed, files)
-    return files
+    file = read_file(os.fspath(path), read_from_disk)
+    return msgspec.msgpack.decode(file.content, type=RobotFiles)
 
 
-def _from_disk(typed: str) -> RobotFiles:
+def read_from_disk(typed: str) -> File:
+    """The robot with all that its physics needs, as one file of a bundle."""
     name, *arguments = re.split(r" +(?=\w+:=)", typed)
-    file = _locate(name)
+    path = _locate(name)
     try:
-        return _gather(file, arguments)
+        return File(" ".join([str(path), *arguments]), msgspec.msgpack.encode(_gather(path, arguments)))
     except InputError as error:
         if os.path.isfile(os.path.expanduser(name)):
             raise

@@ -9,9 +9,9 @@ from typing import Any
 import mujoco
 
 from rlspark.errors import InputError
-from rlspark.sim.files.bundle import RobotFiles, RobotSpec
 from rlspark.sim.files.documents import read_bytes
 from rlspark.sim.files.mjcf.visuals import remove_visuals
+from rlspark.sim.files.records import RobotFiles, RobotSpec
 
 _SINGLE_AXIS = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
 

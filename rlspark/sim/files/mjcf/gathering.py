@@ -6,11 +6,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from rlspark.errors import InputError
-from rlspark.sim.files.bundle import RobotFiles
 from rlspark.sim.files.documents import check_size, parse, read_bytes
 from rlspark.sim.files.mjcf.building import parse_spec
 from rlspark.sim.files.mjcf.visuals import remove_visuals
 from rlspark.sim.files.packages import homes_of
+from rlspark.sim.files.records import RobotFiles
 
 MAX_INCLUDES = 256
 

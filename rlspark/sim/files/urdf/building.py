@@ -8,8 +8,8 @@ import mujoco
 import numpy as np
 
 from rlspark.policy.parameters import Array
-from rlspark.sim.files.bundle import Contact, RobotFiles, RobotSpec
 from rlspark.sim.files.documents import parse
+from rlspark.sim.files.records import Contact, RobotFiles, RobotSpec
 from rlspark.sim.files.urdf import inertia
 from rlspark.sim.files.urdf.elements import SINGLE_AXIS, Joint, Link, Pose
 from rlspark.sim.files.urdf.mimics import add_mimics, set_range

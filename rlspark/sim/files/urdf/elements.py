@@ -12,7 +12,7 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
-from rlspark.sim.files.bundle import Contact
+from rlspark.sim.files.records import Contact
 
 SINGLE_AXIS = ("revolute", "continuous", "prismatic")
 _JOINT_KINDS = (*SINGLE_AXIS, "fixed", "floating", "planar", "spherical")

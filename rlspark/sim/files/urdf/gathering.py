@@ -5,9 +5,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from rlspark.errors import InputError
-from rlspark.sim.files.bundle import RobotFiles
 from rlspark.sim.files.documents import check_size
 from rlspark.sim.files.packages import Packages
+from rlspark.sim.files.records import RobotFiles
 from rlspark.sim.files.urdf.meshes import read_hulls
 from rlspark.sim.files.urdf.tree import read_tree
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
-from rlspark.sim.files.bundle import Contact, RobotFiles
+from rlspark.sim.files.records import Contact, RobotFiles
 from rlspark.sim.files.urdf.elements import Link, Shape
 from rlspark.sim.files.urdf.meshes import THICKNESS, read_surfaces
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rlspark.envs import shipping
+from rlspark.envs import own_code
 
 
 @pytest.mark.parametrize("folder", ["packages", "base/lib/python3.11/site-packages", "lib/dist-packages", "old.egg"])
@@ -12,7 +12,7 @@ def test_a_library_is_not_shipped_however_the_path_reaches_it(folder, tmp_path, 
     (tmp_path / "packages/my_robot.py").write_text("import gearbox, json, numpy\n")
     monkeypatch.syspath_prepend(tmp_path / folder)
     monkeypatch.syspath_prepend(tmp_path / "packages")
-    assert list(shipping.own_modules(["my_robot"])) == ["my_robot"]
+    assert list(own_code.own_modules(["my_robot"])) == ["my_robot"]
 
 
 def test_an_editable_install_is_the_users_own_code(tmp_path, monkeypatch):
@@ -20,4 +20,4 @@ def test_an_editable_install_is_the_users_own_code(tmp_path, monkeypatch):
     (tmp_path / "my_robot.egg-info/SOURCES.txt").write_text("my_robot.py\n")
     (tmp_path / "my_robot.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
-    assert list(shipping.own_modules(["my_robot"])) == ["my_robot"]
+    assert list(own_code.own_modules(["my_robot"])) == ["my_robot"]
