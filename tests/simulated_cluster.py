@@ -7,6 +7,7 @@ from rlspark.runtime.options import split_options
 
 class SimulatedCluster(InlineContext):
     def __init__(self, workers):
+        super().__init__()
         self.caches = {str(worker): WarmCache() for worker in range(workers)}
         self.submitted = []
 

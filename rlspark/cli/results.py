@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import math
-from contextlib import nullcontext
 from pathlib import PurePath
 from typing import Any
 
@@ -38,12 +37,13 @@ def _add_eval(subparsers: Any) -> None:
 
 def _run_eval(arguments: argparse.Namespace) -> int:
     with shared.running_user_code():
-        from rlspark.runs.experiments.evaluation import MAX_STEPS, evaluate
+        from rlspark.runs.experiments.evaluation import evaluate
+        from rlspark.runs.experiments.evaluator import MAX_STEPS
         from rlspark.runtime.inline import InlineContext
 
         policy, env = _read_policy_and_environment(arguments)
         on_spark = shared.context_flags_given(arguments)
-        with shared.open_context(arguments) if on_spark else nullcontext(InlineContext()) as rl:
+        with shared.open_context(arguments) if on_spark else InlineContext() as rl:
             max_steps = arguments.max_steps or MAX_STEPS
             result = evaluate(
                 rl,

@@ -7,7 +7,6 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
-from rlspark.data import spark_of
 from rlspark.errors import InputError
 from rlspark.jvm.gateway import reason_for
 from rlspark.storage.files import Location, as_location
@@ -29,7 +28,7 @@ def read_parquet(rl: Any, location: Location) -> Any:
     """The rows of all files below a folder, as they are now. Of a LeRobot dataset, those of its `data`."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"Expected a Spark DataFrame or a folder of Parquet files, not a {type(location).__name__}.")
-    url, spark = as_location(location), spark_of(rl)
+    url, spark = as_location(location), rl.spark_session
     url = url if "://" in url else f"file:{os.path.abspath(os.path.expanduser(url))}"
     # Only some platforms have s3://. Hadoop's own name for it is s3a://.
     for each in dict.fromkeys([url, re.sub(r"^s3://", "s3a://", url)]):

@@ -2,16 +2,15 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
 
-from rlspark.envs.building import required_arguments
 from rlspark.envs.info import InfoLog, Summary
-from rlspark.errors import InputError, NotFiniteError
+from rlspark.errors import InputError
 from rlspark.tasks.env import TaskEnv
 
 Options: TypeAlias = dict[str, Any] | None
@@ -106,21 +105,6 @@ class World:
                 f"{self._name} gave the reward {reward!r}, and a reward is one number. Combine several objectives "
                 "with a wrapper, such as gymnasium.wrappers.TransformReward(env, numpy.sum)."
             ) from None
-
-
-def play(world: World, policy: Callable[[Any], Any], seed: int, options: Options = None) -> Iterator[Step]:
-    """One episode: its start, as a step with no reward, and then each step. A policy's `reset`, if any, comes first."""
-    if callable(reset := getattr(policy, "reset", None)) and not required_arguments(reset):
-        reset()
-    step, length = Step(world.reset(seed, options), 0.0, False, False, {}), 0
-    yield step
-    while not (step.terminated or step.truncated):
-        step, length = world.step(policy(step.observation)), length + 1
-        if not math.isfinite(step.reward):
-            raise NotFiniteError(
-                f"The environment gave the reward {step.reward} at step {length} of the episode seeded {seed}."
-            )
-        yield step
 
 
 def forward_position(env: gymnasium.Env[Any, Any]) -> float:

@@ -123,7 +123,7 @@ class Worlds(ABC):
         raise NotImplementedError
 
     def play(self, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int) -> Played | None:
-        """What `lockstep.play` gives, if the engine has a faster way for this policy."""
+        """What `population.play_in` gives, if the engine has a faster way for this policy."""
         return None
 
     def close(self) -> None:

@@ -2,37 +2,29 @@
 
 import math
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from rlspark.envs import lockstep
 from rlspark.envs.engines import engine_for
 from rlspark.envs.guard import error_metrics
 from rlspark.envs.info import mean_figures
-from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.worlds import GymnasiumWorlds, Played, Worlds
+from rlspark.envs.worlds import GymnasiumWorlds, Played
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.rollout import worker as on_worker
 from rlspark.rollout.collection import MAX_LINEAGE, Collection, CollectorState
 from rlspark.rollout.experience import Experience
-from rlspark.rollout.placement import Shard, WarmTasks, place, workers_of
-from rlspark.runtime.current import Tasks, current
+from rlspark.rollout.placement import Shard, place, workers_of
+from rlspark.rollout.population import Candidates, Population
+from rlspark.runtime.current import Tasks
 from rlspark.runtime.options import pinned
 
 # A world moves off a crowded worker if its replay is no longer than so many iterations, which soon repay it.
 _REPLAYED_ITERATIONS = 4
 _DRILL_MARGIN = 4
-_TASK_BLOCKS = 64
-_TASK_PARAMETERS = 2**24
-
-Players: TypeAlias = Callable[[range], tuple[Array, Array]]
 
 
 class Collector:
@@ -152,7 +144,9 @@ class Collector:
         for worker in {worker for _, _, worker, _ in state["shards"]} & set(workers_of(rl)):
             rl.submit(pinned(on_worker.release, worker), state["run"], [])
 
-    def play(self, rl: Tasks, policy: Policy, players: Players, count: int, horizon: int, observed: int = 0) -> Played:
+    def play(
+        self, rl: Tasks, policy: Policy, players: Candidates, count: int, horizon: int, observed: int = 0
+    ) -> Played:
         """Plays whole episodes with `count` variations of a policy, and returns them in order.
 
         Args:
@@ -163,13 +157,7 @@ class Collector:
         """
         # A vector's worlds cannot start and stop apart, so each episode has a vector to itself.
         engine = self._engine if self._engine.is_restorable else GymnasiumWorlds
-        block, size = engine.block_of(self._env), sum(array.size for array in policy.parameters.values())
-        largest = max(min(_TASK_BLOCKS * block, _TASK_PARAMETERS // size), 1)
-        sizes = task_sizes(count, len(workers_of(rl)), min(block, largest), largest)
-        match = rl.put(_Match(self._env, engine, policy, players, horizon, observed))
-        ranges = [range(*edges) for edges in pairwise(accumulate(sizes, initial=0))]
-        parts = WarmTasks(rl, lambda index, _: rl.submit(_Match.play, match, ranges[index]), [True] * len(ranges))
-        return Played(*map(np.concatenate, zip(*parts.results(), strict=True)))
+        return Population(self._env, engine, policy, players, horizon, observed).play(rl, count)
 
     def _place(self, rl: Tasks, state: CollectorState, group: int, horizon: int) -> list[Shard]:
         cheap = state["episodes"]["length"] <= min(_REPLAYED_ITERATIONS * horizon, MAX_LINEAGE)
@@ -181,40 +169,3 @@ class Collector:
             keep = [shard.start * group for shard in shards if shard.worker == worker]
             rl.submit(pinned(on_worker.release, worker), state["run"], keep)
         return shards
-
-
-def task_sizes(count: int, workers: int, smallest: int, largest: int) -> list[int]:
-    """How many players each task gets. The cut changes the time that they take, and never a result.
-
-    Each round of tasks takes half of what is left (Hummel, Schonberg and Flynn's factoring): large tasks batch well,
-    and the small ones at the end let the workers finish together.
-    """
-    sizes: list[int] = []
-    while count:
-        size = min(count if workers == 1 else max(math.ceil(count / (2 * workers)), smallest), largest, count)
-        tasks = min(workers, count // size)
-        sizes += [size] * tasks
-        count -= size * tasks
-    return sizes
-
-
-@dataclass(frozen=True)
-class _Match:
-    """What all tasks of one `play` share."""
-
-    env: Simulator
-    engine: type[Worlds]
-    policy: Policy
-    players: Players
-    horizon: int
-    observed: int
-
-    def play(self, indices: range) -> Played:
-        vectors, seeds = self.players(indices)
-        players = np.repeat(np.arange(len(indices)), seeds.shape[1])
-        pool = world_pool(current().cache)
-        with pool.borrow((self.env.key, self.engine, self.env.stepping), lambda: self.engine(self.env)) as entry:
-            match = self.policy, vectors, players, seeds.ravel(), self.horizon
-            played = entry.value.play(*match) or lockstep.play(entry.value, *match, self.env.reset_options)
-        kept = players + indices.start < self.observed
-        return played._replace(sums=played.sums[kept], squares=played.squares[kept])

@@ -61,7 +61,7 @@ def place(shards: Sequence[Shard], workers: Sequence[str], movable: Sequence[boo
 
 def workers_of(rl: Tasks) -> list[str]:
     """The context's workers. Where it names none, one name that stands for any."""
-    return (rl.worker_ids() if hasattr(rl, "worker_ids") else []) or ["any"]
+    return rl.worker_ids() or ["any"]
 
 
 class WarmTasks:
@@ -93,7 +93,7 @@ def cancelled_on_error(rl: Tasks, futures: list[Any]) -> Iterator[list[Any]]:
     try:
         yield futures
     except BaseException:
-        if futures and hasattr(rl, "cancel"):
+        if futures:
             rl.cancel(futures)
         raise
     finally:

@@ -63,6 +63,6 @@ class Watchdog:
                 log.warning("This iteration has not ended after %.0f s. %s", waited, _ADVICE)
             # With nothing to compare it to, a first iteration may just be slow.
             stalled = waited > max(SHORTEST_STALL_SECONDS, _FACTOR * (self._longest or self._max_seconds))
-            if stalled and now - self._started > self._max_seconds and hasattr(self._rl, "cancel"):
+            if stalled and now - self._started > self._max_seconds:
                 self._gave_up = True
                 self._rl.cancel([future for futures in self._awaited for future in futures])

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rlspark.runs.experiments.evaluation import as_simulator, require_context
+from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.options import Options
 from rlspark.runs.run import Run
 from rlspark.runs.spec import RunRequest
 from rlspark.runs.store.metrics import Record
 from rlspark.runs.training import Training
-from rlspark.runtime.current import Tasks
+from rlspark.runtime.current import Tasks, require_context
 from rlspark.storage.files import Location
 
 

@@ -227,7 +227,7 @@ class Training:
 
     def _step(self, rl: Tasks, last: Record) -> tuple[Any, Record, str]:
         """The next state, its record and the text of an error that it survived, with nothing of this object changed."""
-        usage = None if self._label or not hasattr(rl, "status") else UsageMeter(rl)
+        usage = None if self._label else UsageMeter(rl)
         state = self._state
         if self._options.curriculum is not None:
             state = replace_leaves(state, Simulator, lambda env: env.with_reset_options(self._reset_options))

@@ -29,7 +29,7 @@ from rlspark.runtime.options import split_options
 from rlspark.runtime.pipeline.choice import begin_opening, driver_silence_seconds, parse_pipeline
 from rlspark.runtime.pipeline.kafka.settings import Kafka
 from rlspark.runtime.streaming import stream
-from rlspark.runtime.submitter import Submitter, futures_in, name_of
+from rlspark.runtime.submitter import Submitter, all_futures, checked_count, name_of
 from rlspark.settings import Whole, checked
 
 _EXTRA_WAIT_SECONDS = 3.0
@@ -135,10 +135,8 @@ class RLContext(Submitter):
 
     def wait(self, futures: Any, count: int = 1, timeout: float | None = None) -> tuple[list[Future], list[Future]]:
         """Waits until `count` of the futures have ended or the time is up. Returns `(done, pending)`, each in order."""
-        awaited = _all_futures(futures)
-        count = checked("count", count, Whole)
-        if count > max(1, len(awaited)):
-            raise InputError(f"count must be from 0 to the number of futures, {len(awaited)}, not {count!r}.")
+        awaited = all_futures(futures)
+        count = checked_count(count, awaited)
         unfinished = [future for future in awaited if not future.done()]
         lacking = min(count, len(awaited)) - (len(awaited) - len(unfinished))
         if lacking > 0:
@@ -147,12 +145,6 @@ class RLContext(Submitter):
                 list(islice(ending, lacking))
         ended = [future.done() for future in awaited]
         return list(compress(awaited, ended)), [future for future, done in zip(awaited, ended, strict=True) if not done]
-
-    def cancel(self, futures: Any) -> None:
-        """Stops queued and running tasks, and those that depend on them. Finished ones keep their results."""
-        # Last first, so that no queued task starts in the place of one that has just been stopped.
-        for future in reversed(_all_futures(futures)):
-            future.cancel()
 
     def stream(self, fn: Callable[[Any], Any], iterable: Iterable[Any]) -> Generator[Any, None, None]:
         """`fn` of each item, in order. The iterable may be endless: it is read only a little ahead of the caller."""
@@ -166,6 +158,9 @@ class RLContext(Submitter):
     def status(self) -> Status:
         """The nodes, the tasks by state and the traffic so far. Print it, or let Jupyter show it as a table."""
         return self._controller.status()
+
+    def usage(self) -> Status:
+        return self.status()
 
     def close(self) -> None:
         """Cancels unfinished tasks and hands every slot back. Finished futures keep their values."""
@@ -206,10 +201,3 @@ class RLContext(Submitter):
                     "Free some slots or add executors, or change min_workers or startup_timeout."
                 )
             time.sleep(0.01)
-
-
-def _all_futures(futures: Any) -> list[Future]:
-    """Where no shape has to be kept, any iterable will do."""
-    if isinstance(futures, dict):
-        return futures_in(list(futures.items()))
-    return futures_in(futures if isinstance(futures, Future) else list(futures))

@@ -13,6 +13,7 @@ from rlspark.runtime.limits import MIB
 from rlspark.runtime.options import TaskOptions, split_options
 from rlspark.runtime.requests import Put, Request, Submit
 from rlspark.runtime.trees import replace_leaves
+from rlspark.settings import Whole, checked
 
 _KEPT_FUNCTIONS = 128
 _KEPT_FUNCTION_BYTES = 64 * MIB
@@ -69,8 +70,7 @@ class Submitter:
 
         Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
         """
-        if not isinstance(futures, (list, tuple, Future)):
-            futures = _in_order(futures)
+        futures = in_order(futures)
         awaited = futures_in(futures)
         deadline = None if timeout is None else time.monotonic() + timeout
         self._sink.before_sync(awaited, timeout)
@@ -83,6 +83,12 @@ class Submitter:
             if error is not None:
                 break
         return replace_leaves(futures, Future, Future.result)
+
+    def cancel(self, futures: object) -> None:
+        """Stops queued and running tasks, and those that depend on them. Finished ones keep their results."""
+        # Last first, so that no queued task starts in the place of one that has just been stopped.
+        for future in reversed(all_futures(futures)):
+            future.cancel()
 
     def _prepare(self, fn: Callable[..., Any]) -> tuple[str, Future, TaskOptions]:
         function, options = split_options(fn)
@@ -134,7 +140,10 @@ class Submitter:
         return found.values()
 
 
-def _in_order(futures: Any) -> Any:
+def in_order(futures: object) -> object:
+    """What was given to `sync`, in a shape that can hold the values."""
+    if isinstance(futures, (list, tuple, Future)):
+        return futures
     if isinstance(futures, set | frozenset) or (isinstance(futures, dict) and futures_in(list(futures))):
         raise TypeError("sync cannot put values in the place of a set's members or a dict's keys. Give it a list.")
     return list(futures) if isinstance(futures, Iterator | KeysView | ValuesView | deque) else futures
@@ -150,6 +159,23 @@ def futures_in(tree: Any) -> list[Future]:
 
     replace_leaves(tree, Future, note)
     return found
+
+
+def all_futures(futures: object) -> list[Future]:
+    """Where no shape has to be kept, any iterable will do."""
+    if isinstance(futures, Future):
+        return [futures]
+    if not isinstance(futures, Iterable):
+        raise TypeError(f"Expected a future or several of them, not {futures!r}.")
+    return futures_in(list(futures.items() if isinstance(futures, dict) else futures))
+
+
+def checked_count(count: int, awaited: list[Future]) -> int:
+    """The `count` of a `wait`."""
+    count = checked("count", count, Whole)
+    if count > max(1, len(awaited)):
+        raise InputError(f"count must be from 0 to the number of futures, {len(awaited)}, not {count!r}.")
+    return count
 
 
 def name_of(function: Callable[..., Any]) -> str:

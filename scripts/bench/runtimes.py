@@ -35,6 +35,16 @@ class Adapter:
     def worker_ids(self) -> list[str]:
         return [str(worker) for worker in range(WORKERS)]
 
+    def cancel(self, futures: object) -> None:
+        """A benchmark that fails ends its process."""
+
+    def usage(self) -> None:
+        return None
+
+    @property
+    def spark_session(self) -> Any:
+        raise NotImplementedError
+
 
 class RayTasks(Adapter):
     def __init__(self) -> None:

@@ -52,7 +52,7 @@ def test_a_table_holds_the_episodes_of_evaluate(rl, teacher, steps):
 def test_a_crash_after_a_file_is_written_leaves_no_row_twice(rl, tmp_path, monkeypatch):
     class Crashing:
         def reset(self):
-            import rlspark.runs.experiments.rollouts as module
+            import rlspark.runs.experiments.step_writer as module
 
             module._FILE_BYTES = 2**25 if (tmp_path / "crashed").exists() else 1
             if len(list(tmp_path.glob("steps/_steps-*0-00001.parquet"))) and not (tmp_path / "crashed").exists():

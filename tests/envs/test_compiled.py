@@ -13,11 +13,11 @@ import pytest
 
 import rlspark
 from rlspark import ES, PPO, Collector, InputError, Simulator
-from rlspark.envs import lockstep
 from rlspark.envs.engines import make_worlds, with_engine
 from rlspark.errors import NotFiniteError
 from rlspark.learn.evolution.noise import Generation
 from rlspark.policy.parameters import flatten
+from rlspark.rollout.population import play_in
 from rlspark.runtime.cache import WarmCache
 from rlspark.runtime.inline import InlineContext
 from tests.simulated_cluster import SimulatedCluster
@@ -56,7 +56,7 @@ def test_the_policy_inside_the_kernel_plays_as_it_does_outside(compiled):
     vectors, seeds = Generation(flatten(policy.parameters), 0.1, 1, 0, 0).candidates(range(10))
     with closing(make_worlds(compiled, 1)) as worlds:
         match = policy, vectors, np.arange(10), seeds.ravel(), 100
-        for inside, outside in zip(worlds.play(*match)[:6], lockstep.play(worlds, *match)[:6], strict=True):
+        for inside, outside in zip(worlds.play(*match)[:6], play_in(worlds, *match)[:6], strict=True):
             np.testing.assert_allclose(inside, outside, rtol=1e-2, atol=1e-2)
 
 

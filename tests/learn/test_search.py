@@ -23,7 +23,7 @@ from rlspark.learn.evolution.search import distance_fitness
 from rlspark.learn.optimisers import adam, no_moments
 from rlspark.policy.parameters import flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
-from rlspark.rollout import collector
+from rlspark.rollout import population
 from rlspark.runtime.inline import InlineContext
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
@@ -80,7 +80,7 @@ def test_noise_depends_on_each_of_seed_generation_and_pair():
 @quick
 @given(st.integers(1, 6000), st.integers(1, 200))
 def test_tasks_cover_the_candidates_and_shrink(count, workers):
-    sizes = collector.task_sizes(count, workers, 1, 64)
+    sizes = population.task_sizes(count, workers, 1, 64)
     assert sum(sizes) == count
     assert len(sizes) >= min(workers, count)
     assert all(64 >= first >= second > 0 for first, second in pairwise(sizes))
@@ -106,7 +106,7 @@ def test_a_candidate_scores_what_its_policy_scores_on_the_stock_environment(inli
 def test_the_cut_into_tasks_changes_nothing(inline, monkeypatch, name):
     results = set()
     for sizes in ([14], [1] * 14, [3, 9, 2]):
-        monkeypatch.setattr(collector, "task_sizes", lambda *_, sizes=sizes: sizes)
+        monkeypatch.setattr(population, "task_sizes", lambda *_, sizes=sizes: sizes)
         results.add(trained(inline, ES(pairs=7), name, iterations=2).policy.to_bytes())
     assert len(results) == 1
 

@@ -1,36 +1,25 @@
 """Evaluates one policy over a grid of environment arguments, into a Spark DataFrame."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
-from rlspark.data import spark_of
-from rlspark.envs.world import World
-from rlspark.errors import InputError, TaskFailedError
-from rlspark.rollout.placement import cancelled_on_error
-from rlspark.runs.experiments.evaluation import (
-    MAX_STEPS,
-    Evaluator,
-    as_played,
-    episode_seeds,
-    is_from_info,
-    playable,
-    require_context,
-)
+from rlspark.errors import InputError
+from rlspark.rollout.jobs import run_jobs
+from rlspark.runs.experiments.evaluation import is_from_info
+from rlspark.runs.experiments.evaluator import MAX_STEPS, Evaluator, Job, as_played, episode_seeds, jobs_of, playable
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
 from rlspark.runs.run import as_policy
+from rlspark.runtime.current import Tasks, require_context
 from rlspark.settings import Count, checked
 from rlspark.storage.secrets import without_credentials
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger(__name__)
 
 MAX_ROWS = 2_000_000
-POINTS_IN_FLIGHT = 1024
 _RESULTS = {
     "episode": "long",
     "seed": "long",
@@ -39,11 +28,14 @@ _RESULTS = {
     "distance": "double",
 }
 
+# An episode's figures, or else its `seed` and the text of its `error`.
+Outcome: TypeAlias = Mapping[str, float | str]
+
 
 def evaluate_grid(
-    rl: Any,
-    env: Any,
-    policy: Any,
+    rl: Tasks,
+    env: object,
+    policy: object,
     grid: Grid,
     *,
     episodes: int = 10,
@@ -64,68 +56,63 @@ def evaluate_grid(
         simulator: As in `evaluate`.
     """
     require_context(rl)
-    spark = spark_of(rl)
     seeds = episode_seeds(episodes, seed)
     points = points_of(grid, MAX_ROWS, "grid")
     if len(points) * len(seeds) > MAX_ROWS:
         raise InputError(f"{len(points):,} points of {len(seeds):,} episodes pass the limit of {MAX_ROWS:,} rows.")
-    env = playable(as_played(env, policy, simulator, log_info)).with_stepping(on_env_error="raise")
-    job = GridEvaluator(env, as_policy(policy), checked("max_steps", max_steps, Count), seeds)
-    columns = columns_of(points)
-    played = list(outcomes_at(rl, job, points))
-    logged = {name for outcomes in played for outcome in outcomes for name in outcome if is_from_info(name)}
-    results = _RESULTS | dict.fromkeys(sorted(logged), "double") | {"error": "string"}
-    rows = [
-        (*(values[index] for _, values in columns.values()), *(outcome.get(name) for name in results))
-        for index, outcomes in enumerate(played)
-        for outcome in outcomes
-    ]
-    if errors := [row[-1] for row in rows if row[-1] is not None]:
-        log.warning("%d of %d episodes failed; see the error column. The first: %s", len(errors), len(rows), errors[0])
+    played = playable(as_played(env, policy, simulator, log_info)).with_stepping(on_env_error="raise")
+    evaluator = Evaluator(played, as_policy(policy), checked("max_steps", max_steps, Count))
+    spark = rl.spark_session  # before the episodes, which would be lost if it failed to start
+    outcomes = outcomes_at(rl, evaluator, points, seeds)
+    errors = [outcome["error"] for at_point in outcomes for outcome in at_point if "error" in outcome]
+    if errors:
+        total = len(points) * len(seeds)
+        log.warning("%d of %d episodes failed; see the error column. The first: %s", len(errors), total, errors[0])
+    return _table(spark, points, outcomes)
 
+
+def outcomes_at(rl: Tasks, evaluator: Evaluator, points: Sequence[Point], seeds: range) -> list[list[Outcome]]:
+    """Each point's episodes. An episode that raises spoils no other, and a point that crashes spoils no other point."""
+    return run_jobs(rl, _play_point, evaluator, jobs_of(points, seeds, size=len(seeds)), on_crash=_failed_point)
+
+
+def _play_point(evaluator: Evaluator, job: Job) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    try:
+        with evaluator.world_at(job.point) as world:
+            for seed in job.seeds:
+                try:
+                    outcomes.append(evaluator.score(world, seed))
+                except Exception as error:
+                    outcomes.append(_failed_episode(seed, error))
+    except Exception as error:
+        return _failed_point(job, error)
+    return outcomes
+
+
+def _failed_point(job: Job, error: Exception) -> list[Outcome]:
+    return [_failed_episode(seed, error) for seed in job.seeds]
+
+
+def _failed_episode(seed: int, error: Exception) -> Outcome:
+    return {"seed": seed, "error": without_credentials(f"{type(error).__name__}: {error}"[:2000])}
+
+
+def _table(spark: "SparkSession", points: list[Point], outcomes: list[list[Outcome]]) -> "DataFrame":
     from pyspark.sql.types import StructType
 
-    types = [(f"env_{name}" if name.lower() in results else name, kind) for name, (kind, _) in columns.items()]
+    arguments = columns_of(points)
+    names = {name for at_point in outcomes for outcome in at_point for name in outcome}
+    logged = sorted(filter(is_from_info, names))
+    results = _RESULTS | dict.fromkeys(logged, "double") | {"error": "string"}
+    rows = []
+    for index, at_point in enumerate(outcomes):
+        labels = [values[index] for _, values in arguments.values()]
+        for number, outcome in enumerate(at_point):
+            figures = {"episode": number, **outcome}
+            rows.append((*labels, *map(figures.get, results)))
+
+    types = [(f"env_{name}" if name.lower() in results else name, kind) for name, (kind, _) in arguments.items()]
     types += results.items()
     fields = [{"name": title, "type": kind, "nullable": True, "metadata": {}} for title, kind in types]
-    frame: DataFrame = spark.createDataFrame(rows, StructType.fromJson({"fields": fields}))
-    return frame
-
-
-@dataclass(frozen=True)
-class GridEvaluator(Evaluator):
-    """What every point shares. No point's world is kept warm."""
-
-    seeds: range
-
-    def play(self, point: Point) -> list[dict[str, Any]]:
-        try:
-            with closing(self.env.make_world(**point)) as world:
-                return [self._row(world, seed) for seed in self.seeds]
-        except Exception as error:
-            return [self.failed(seed, error) for seed in self.seeds]
-
-    def failed(self, seed: int, error: Exception) -> dict[str, Any]:
-        reason = without_credentials(f"{type(error).__name__}: {error}"[:2000])
-        return {"episode": seed - self.seeds.start, "seed": seed, "error": reason}
-
-    def _row(self, world: World, seed: int) -> dict[str, Any]:
-        try:
-            return {"episode": seed - self.seeds.start, **self.play_one(world, seed)}
-        except Exception as error:
-            return self.failed(seed, error)
-
-
-def outcomes_at(rl: Any, job: GridEvaluator, points: list[Point]) -> Iterator[list[dict[str, Any]]]:
-    """Each point's episodes, in order, with a bounded number of tasks outstanding."""
-    shared = rl.put(job)
-    with cancelled_on_error(rl, []) as futures:
-        futures.extend(rl.submit(GridEvaluator.play, shared, point) for point in points[:POINTS_IN_FLIGHT])
-        for index in range(len(points)):
-            try:
-                yield rl.sync(futures[0])
-            except TaskFailedError as crash:
-                yield [job.failed(seed, crash) for seed in job.seeds]
-            del futures[0]
-            if index + POINTS_IN_FLIGHT < len(points):
-                futures.append(rl.submit(GridEvaluator.play, shared, points[index + POINTS_IN_FLIGHT]))
+    return spark.createDataFrame(rows, StructType.fromJson({"fields": fields}))

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from rlspark.errors import InputError
-from rlspark.runs.experiments.evaluation import as_simulator, require_context
+from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.experiments.points import Grid, Point, points_of
 from rlspark.runs.options import Options, checked_options
 from rlspark.runs.reports.plots import plot
@@ -27,7 +27,7 @@ from rlspark.runs.store.manifest import Manifest, value_text
 from rlspark.runs.store.metrics import Record
 from rlspark.runs.store.migrations import current_format, require_readable
 from rlspark.runs.training import Training
-from rlspark.runtime.current import Tasks
+from rlspark.runtime.current import Tasks, require_context
 from rlspark.settings import Count, checked
 from rlspark.storage.files import inside
 from rlspark.storage.json_values import decode_each, encode

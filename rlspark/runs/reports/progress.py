@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from rlspark.runs.store.metrics import Record
+from rlspark.runtime.current import Tasks
 
 LINE_SECONDS = 5.0
 REDRAW_SECONDS = 0.25
@@ -73,11 +74,15 @@ def _notebook_cell() -> Any:
 class UsageMeter:
     """What a context's workers and pipeline have done since this was made."""
 
-    def __init__(self, rl: Any) -> None:
-        self._rl, self._before, self._started = rl, rl.status(), time.monotonic()
+    def __init__(self, rl: Tasks) -> None:
+        self._rl = rl
+        self._before = rl.usage()
+        self._started = time.monotonic()
 
     def read(self) -> Record:
-        before, now = self._before, self._rl.status()
+        before, now = self._before, self._rl.usage()
+        if before is None or now is None:
+            return {}
         available = max(now.workers, 1) * (time.monotonic() - self._started)
         return {
             "bytes_up": now.bytes_up - before.bytes_up,

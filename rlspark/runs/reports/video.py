@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import gymnasium
 import numpy as np
@@ -17,9 +17,11 @@ from msgspec import Meta
 from PIL import Image
 
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import World, play
+from rlspark.envs.world import World
 from rlspark.errors import InputError
 from rlspark.robots.rendering import EGL_ADVICE
+from rlspark.rollout.solo import PolicyFunction, SoloEpisode
+from rlspark.runs.experiments.evaluator import with_own_memory
 from rlspark.runs.reports.media import Media, kind_of
 from rlspark.runs.run import as_policy, env_for
 from rlspark.settings import Whole, checked
@@ -34,8 +36,8 @@ _NO_PICTURES = (
 
 
 def record_video(
-    env: Any,
-    policy: Any,
+    env: object,
+    policy: object,
     out: Location | None = None,
     *,
     seconds: float = 10,
@@ -56,13 +58,15 @@ def record_video(
     seconds = checked("seconds", seconds, Annotated[float, Meta(gt=0, le=MAX_SECONDS)])
     width = checked("width", width, Annotated[int, Meta(ge=16, le=4096)] | None)
     filmed = env_for(policy, env, simulator)
-    policy, seed = as_policy(policy, filmed), checked("seed", seed, Whole)
+    actor = with_own_memory(as_policy(policy, filmed))
+    seed = checked("seed", seed, Whole)
     with closing(_with_camera(filmed)) as live, _without_a_display():
         steps_a_second = live.metadata.get("render_fps") or 30
         stride = math.ceil(steps_a_second / MOST_FPS)
         fps = steps_a_second / stride
-        steps = (step for each in itertools.count(seed) for step in play(World(live, filmed.name), policy, each))
-        moments = itertools.islice(steps, 0, math.ceil(seconds * steps_a_second), stride)
+        length = math.ceil(seconds * steps_a_second)
+        steps = _endless_steps(World(live, filmed.name), actor, seed, length)
+        moments = itertools.islice(steps, 0, length, stride)
         frames = (_frame(live, filmed.name, width) for _ in moments)
         video = Media(_gif(frames, fps) if kind == "gif" else _mp4(frames, fps), kind)
     if out is not None:
@@ -70,7 +74,12 @@ def record_video(
     return video
 
 
-def _with_camera(simulator: Simulator) -> gymnasium.Env[Any, Any]:
+def _endless_steps(world: World, policy: PolicyFunction, first_seed: int, max_steps: int) -> Iterator[object]:
+    for seed in itertools.count(first_seed):
+        yield from SoloEpisode(world, policy, seed, None, max_steps).steps()
+
+
+def _with_camera(simulator: Simulator) -> gymnasium.Env[object, object]:
     try:
         return simulator.make(render_mode="rgb_array")
     except (InputError, TypeError) as error:
@@ -92,7 +101,7 @@ def _without_a_display() -> Iterator[None]:
             del os.environ["MUJOCO_GL"]
 
 
-def _frame(env: gymnasium.Env[Any, Any], name: str, width: int | None) -> Image.Image:
+def _frame(env: gymnasium.Env[object, object], name: str, width: int | None) -> Image.Image:
     try:
         pixels = np.asarray(env.render())
     except NotImplementedError:

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import NoReturn
 
 from rlspark.errors import RLSparkError
 from rlspark.runtime.cache import WarmCache
@@ -108,3 +109,10 @@ class RunningTask(Submitter):
     def worker_ids(self) -> list[str]:
         """One id that stands for any worker, since a task's children cannot be pinned."""
         return ["any"]
+
+    def usage(self) -> None:
+        return None
+
+    @property
+    def spark_session(self) -> NoReturn:
+        raise RLSparkError("A task cannot reach Spark. Make DataFrames on the driver, with the RLContext.")

@@ -39,8 +39,6 @@ def test_max_steps_cuts_an_episode(inline):
 def test_bad_input(inline):
     with pytest.raises(InputError, match="episodes must be"):
         rlspark.evaluate(inline, Reach, lambda _: [0.0], episodes=0)
-    with pytest.raises(InputError, match="Tables need Spark"):
-        rlspark.rollouts(inline, Reach, lambda _: [0.0])
     with pytest.raises(InputError, match="RobotTask"):
         rlspark.evaluate(inline, Reach, lambda _: [0.0], simulator="mujoco")
     with pytest.raises(InputError, match="must be an RLContext"):

@@ -1,0 +1,157 @@
+"""Whole episodes of many variations of one policy, side by side on the engine that training uses."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from rlspark.envs.guard import Guard
+from rlspark.envs.info import Summary
+from rlspark.envs.pool import world_pool
+from rlspark.envs.simulator import Simulator
+from rlspark.envs.world import Options
+from rlspark.envs.worlds import Played, Transition, Worlds
+from rlspark.policy.parameters import Array, shapes_of, unflatten
+from rlspark.policy.policy import Policy
+from rlspark.rollout.jobs import run_jobs
+from rlspark.rollout.placement import workers_of
+from rlspark.rollout.player import Player
+from rlspark.runtime.current import Tasks, current
+
+# For a range of candidates, their flat parameters [candidates, size] and reset seeds [candidates, episodes].
+Candidates: TypeAlias = Callable[[range], tuple[Array, Array]]
+
+_FEWEST_WORLDS = 8
+_TASK_BLOCKS = 64
+_TASK_PARAMETERS = 2**24
+
+
+@dataclass(frozen=True)
+class Population:
+    """What all tasks of one `Collector.play` share.
+
+    Attributes:
+        observed: `sums` and `squares` are kept for the episodes of only so many candidates, the first.
+    """
+
+    env: Simulator
+    engine: type[Worlds]
+    policy: Policy
+    candidates: Candidates
+    horizon: int
+    observed: int
+
+    def play(self, rl: Tasks, count: int) -> Played:
+        block = self.engine.block_of(self.env)
+        parameters = sum(array.size for array in self.policy.parameters.values())
+        largest = max(min(_TASK_BLOCKS * block, _TASK_PARAMETERS // parameters), 1)
+        sizes = task_sizes(count, len(workers_of(rl)), min(block, largest), largest)
+        jobs = [range(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+        parts = run_jobs(rl, Population._play_some, self, jobs)
+        return Played._make(np.concatenate(column) for column in zip(*parts, strict=True))
+
+    def _play_some(self, indices: range) -> Played:
+        vectors, seeds = self.candidates(indices)
+        players = np.repeat(np.arange(len(indices)), seeds.shape[1])
+        match = self.policy, vectors, players, seeds.ravel(), self.horizon
+        kind = self.env.key, self.engine, self.env.stepping
+        with world_pool(current().cache).borrow(kind, lambda: self.engine(self.env)) as entry:
+            worlds: Worlds = entry.value
+            played = worlds.play(*match) or play_in(worlds, *match, self.env.reset_options)
+        kept = players + indices.start < self.observed
+        return played._replace(sums=played.sums[kept], squares=played.squares[kept])
+
+
+def task_sizes(count: int, workers: int, smallest: int, largest: int) -> list[int]:
+    """How many candidates each task gets. The cut changes the time that they take, and never a result.
+
+    Each round of tasks takes half of what is left (Hummel, Schonberg and Flynn's factoring): large tasks batch well,
+    and the small ones at the end let the workers finish together.
+    """
+    sizes: list[int] = []
+    while count:
+        share = count if workers == 1 else max(math.ceil(count / (2 * workers)), smallest)
+        size = min(share, largest, count)
+        tasks = min(workers, count // size)
+        sizes += [size] * tasks
+        count -= size * tasks
+    return sizes
+
+
+def play_in(
+    worlds: Worlds, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int, options: Options = None
+) -> Played:
+    """Plays an episode from each seed, with the policy's network and the flat parameters `vectors[players[i]]`."""
+    wanted = min(len(seeds), max(_FEWEST_WORLDS, worlds.block))
+    worlds.resize(max(worlds.size, wanted))
+    stage = _GuardedWorlds(worlds, seeds, options)
+    actor = _Variations(policy, vectors, players)
+    player = Player(stage, actor, len(seeds), horizon)
+    player.play()
+    return Played(
+        returns=player.returns,
+        lengths=player.lengths,
+        distances=np.array([summary.pop("distance", 0.0) for summary in player.summaries]),
+        trailing=np.array([summary.pop("trailing", 0.0) for summary in player.summaries]),
+        sums=actor.sums,
+        squares=actor.squares,
+        failed=player.failed,
+        summaries=np.array(player.summaries, object),
+        errors=np.array(stage.guard.errors, object),
+    )
+
+
+class _GuardedWorlds:
+    """A `Stage` that raises or survives what goes wrong, as training's `on_env_error` says."""
+
+    def __init__(self, worlds: Worlds, seeds: Array, options: Options) -> None:
+        self._worlds, self._options = worlds, options
+        self._seeds = seeds.copy()  # a reset that fails moves on to another seed
+        self.guard = Guard(worlds)
+        self.observations = np.empty(worlds.size, worlds.simulator.observations.dtype)
+
+    def reset(self, rows: Array, episodes: Array) -> None:
+        self.observations[rows], self._seeds[episodes] = self.guard.reset(rows, self._seeds[episodes], self._options)
+
+    def step(self, actions: Array, rows: Array, episodes: Array, before: Array) -> Transition:
+        return self.guard.step(actions, rows, self._seeds[episodes], before)
+
+    def summaries(self, rows: Array) -> list[Summary]:
+        worlds = self._worlds
+        figures = zip(worlds.summaries(rows), worlds.distance(rows), worlds.trailing(rows), strict=True)
+        return [summary | {"distance": metres, "trailing": behind} for summary, metres, behind in figures]
+
+
+class _Variations:
+    """An `Actor` with parameters and a memory for each episode.
+
+    Attributes:
+        sums, squares: Of each episode's flat observations, for the normaliser.
+    """
+
+    def __init__(self, policy: Policy, vectors: Array, players: Array) -> None:
+        self._policy, self._vectors, self._players = policy, vectors, players
+        self._memory = np.tile(policy.network.initial_memory(), (len(players), 1, 1))
+        self.sums = np.zeros((len(players), policy.observations.size))
+        self.squares = np.zeros_like(self.sums)
+
+    @contextmanager
+    def acting(self, episodes: Array) -> Iterator[Callable[[Array], Array]]:
+        policy = self._policy
+        parameters = unflatten(self._vectors[self._players[episodes]], shapes_of(policy.parameters))
+        memory, sums, squares = self._memory[episodes], self.sums[episodes], self.squares[episodes]
+
+        def act(observations: Array) -> Array:
+            nonlocal memory, sums, squares
+            flat = policy.observations.encode(observations)
+            sums += flat
+            squares += np.square(flat, dtype=np.float64)
+            outputs, memory = policy.network.apply(parameters, policy.inputs(observations[:, None]), memory)
+            return policy.actions.decode(outputs[:, 0])
+
+        yield act
+        self._memory[episodes], self.sums[episodes], self.squares[episodes] = memory, sums, squares
