@@ -6,15 +6,19 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from pkgutil import resolve_name
 from typing import Any
 
-from rlspark.cli import deeprm, doctor, kafka, results, robot, shared, sweep, train
+from rlspark.cli import doctor, kafka, results, robot, shared, sweep, train
 from rlspark.errors import InputError, RLSparkError, unknown_name
 from rlspark.runs.signals import Terminated
 from rlspark.storage.secrets import without_credentials
 from rlspark.version import VERSION
+
+# The commands of other packages, each with its summary and what fills its parser. They load only when they are called.
+_LAZY_COMMANDS = {"deeprm": ("learn to schedule a cluster's jobs", "rlspark.deeprm.cli:add_commands")}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,18 +49,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(loaded: Container[str] = _LAZY_COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rlspark", description="Reinforcement learning for robots on Spark.")
     parser.add_argument("--version", action="version", version=f"rlspark {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (train, sweep, results, robot, deeprm, kafka, doctor):
+    for module in (train, sweep, results, robot, kafka, doctor):
         module.add_parser(subparsers)
+    for name, (summary, add_commands) in _LAZY_COMMANDS.items():
+        command = subparsers.add_parser(name, help=summary)
+        if name in loaded:
+            resolve_name(add_commands)(command)
     parser.set_defaults(commands=subparsers.choices)
     return parser
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = build_parser()
+    parser = build_parser(loaded=words[:1])
     commands = parser.get_default("commands")
     first = words[0] if words else "-"
     if not first.startswith("-") and first not in commands:

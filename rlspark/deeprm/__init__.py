@@ -4,10 +4,9 @@ Gymnasium's id "rlspark.deeprm:DeepRM-v0" imports this package, which then regis
 load on first use, so that making the environment stays quick.
 """
 
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
-
-import gymnasium
 
 ENV_ID = "rlspark.deeprm:DeepRM-v0"
 
@@ -24,7 +23,11 @@ _MODULES = {
 
 __all__ = ["ENV_ID", *_MODULES]
 
-gymnasium.register("DeepRM-v0", entry_point="rlspark.deeprm.env:DeepRMEnv")
+# A trained scheduler loads from this package too, and that needs NumPy alone.
+with suppress(ModuleNotFoundError):
+    import gymnasium
+
+    gymnasium.register("DeepRM-v0", entry_point="rlspark.deeprm.env:DeepRMEnv")
 
 
 def __getattr__(name: str) -> Any:

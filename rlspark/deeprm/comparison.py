@@ -11,12 +11,13 @@ from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.ticks import LogWorkload
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.reinforce import DeepRM
+from rlspark.deeprm.policies.cluster import Cluster
+from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.simulation.heuristics import LABELS, TETRIS_KNOB, Heuristic
 from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import Slowdowns, mean_of_known
 from rlspark.deeprm.simulation.workload import ACTIONS, TRAINING, Workload
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Cluster, SchedulingPolicy
 from rlspark.runs.experiments.evaluation import as_simulator
 from rlspark.runs.run import Run, as_policy
 from rlspark.settings import Whole, checked

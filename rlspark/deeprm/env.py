@@ -10,13 +10,15 @@ from msgspec import Meta
 
 from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.joblog.trace import Trace, as_trace
+from rlspark.deeprm.policies.cluster import Cluster, fits_now
+from rlspark.deeprm.policies.observations import compact_size, image, image_shape
 from rlspark.deeprm.simulation import dynamics, rendering
 from rlspark.deeprm.simulation.heuristics import TETRIS_KNOB, Heuristic, choose
 from rlspark.deeprm.simulation.jobs import MAX_JOBS, MAX_RESOURCES, NEVER, JobSets, checked_cluster, jobset_of
 from rlspark.deeprm.simulation.slowdowns import slowdowns_of, step_limit
 from rlspark.deeprm.simulation.workload import RandomWorkload, Workload
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array, Cluster, compact_size, fits_now, image, image_shape
+from rlspark.policy.parameters import Array
 from rlspark.settings import checked
 
 PAPER_HORIZON, PAPER_BACKLOG, PAPER_CAPACITY = 20, 60, 10

@@ -12,19 +12,14 @@ from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.jobs import load_jobs
 from rlspark.deeprm.joblog.ticks import load_trace
 from rlspark.deeprm.joblog.trace import Trace, as_trace
+from rlspark.deeprm.policies.backfill import BackfillPolicy
+from rlspark.deeprm.policies.cluster import IDLE_CAP, Cluster, View, arrival_rate
+from rlspark.deeprm.policies.networks import shared_scores
+from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.simulation.events import start_times
 from rlspark.deeprm.simulation.replay import HEADINGS, Measures, Window, baseline_plan
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import (
-    IDLE_CAP,
-    Array,
-    BackfillPolicy,
-    Cluster,
-    SchedulingPolicy,
-    View,
-    arrival_rate,
-    shared_scores,
-)
+from rlspark.policy.parameters import Array
 from rlspark.runs.run import as_policy
 from rlspark.settings import Count, checked
 

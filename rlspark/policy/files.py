@@ -3,21 +3,24 @@
 import os
 import zipfile
 import zlib
+from pkgutil import resolve_name
 from typing import Any, cast
 
 from rlspark.errors import InputError
 from rlspark.policy.archive import FORMAT, unpack
 from rlspark.policy.network import NETWORKS
 from rlspark.policy.policy import Policy
-from rlspark.policy.scheduling import BackfillPolicy, SchedulingPolicy
 from rlspark.storage.files import LocalPath, as_location, open_path
 from rlspark.storage.secrets import without_credentials
 
 POLICY_FILE = "policy.npz"
 
 # A file names its kind, never a module, so it cannot choose the code that reads it.
-_KINDS: dict[str, Any] = {"deeprm": SchedulingPolicy, "backfill": BackfillPolicy}
-_KINDS |= dict.fromkeys([*NETWORKS, "exported"], Policy)
+_KINDS = (*NETWORKS, "exported")
+_LAZY_KINDS = {
+    "deeprm": "rlspark.deeprm.policies.scheduler:SchedulingPolicy.from_archive",
+    "backfill": "rlspark.deeprm.policies.backfill:BackfillPolicy.from_archive",
+}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)
 
 
@@ -29,8 +32,10 @@ def policy_from_bytes(data: bytes, source: str = POLICY_FILE, trust: bool = Fals
     try:
         header, arrays = unpack(data)
         if header["format"] <= FORMAT and header["kind"] in _KINDS:
-            kind = _KINDS[header["kind"]]
-            return Policy.from_archive(header, arrays, trust) if kind is Policy else kind.from_archive(header, arrays)
+            return Policy.from_archive(header, arrays, trust)
+        if header["format"] <= FORMAT and header["kind"] in _LAZY_KINDS:
+            policy: Policy = resolve_name(_LAZY_KINDS[header["kind"]])(header, arrays)
+            return policy
     except _DAMAGE as error:
         raise InputError(f"{source} is damaged, or is not an rlspark policy: {error}") from None
     raise InputError(

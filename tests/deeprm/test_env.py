@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlspark.deeprm import ENV_ID, DeepRMEnv, Job
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.simulation.jobs import NEVER
 from rlspark.deeprm.simulation.workload import RandomWorkload
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Cluster
 
 JOBS = st.lists(
     st.builds(Job, st.integers(1, 8), st.integers(1, 5), st.tuples(st.integers(0, 4), st.integers(0, 6), st.just(1))),

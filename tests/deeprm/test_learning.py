@@ -9,11 +9,11 @@ from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.gradients import step_advantages, tick_advantages
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.learning.rollouts import simulate
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.simulation import dynamics
 from rlspark.deeprm.simulation.heuristics import Heuristic
 from rlspark.deeprm.simulation.workload import RandomWorkload
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Cluster
 from rlspark.runtime.inline import InlineContext
 
 ENV = rlspark.Simulator(ENV_ID, slots=5, ticks=20)

@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 import rlspark
 from rlspark.deeprm import ENV_ID, BackfillES, Trace, replay
 from rlspark.deeprm.learning.networks import NETWORKS
+from rlspark.deeprm.policies.backfill import Plan
+from rlspark.deeprm.policies.cluster import Cluster
+from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.replay_comparison import _in_seconds
 from rlspark.deeprm.simulation.events import _DispensableCache, _simulate, start_times
 from rlspark.deeprm.simulation.replay import Window, baseline_plan
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Cluster, Plan, SchedulingPolicy
 from rlspark.runtime.inline import InlineContext
 
 CAPACITY = np.array([4, 6])

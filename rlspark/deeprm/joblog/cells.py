@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array
+from rlspark.policy.parameters import Array
 
 Cells: TypeAlias = Any  # a pandas Series of text
 

@@ -13,7 +13,7 @@ from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import MAX_CAPACITY
 from rlspark.deeprm.simulation.replay import Window
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array
+from rlspark.policy.parameters import Array
 
 if TYPE_CHECKING:
     from rlspark.deeprm.joblog.reader import Log

@@ -14,7 +14,7 @@ from rlspark.deeprm.joblog.rows import SWF_WIDTH, columns_of, lines_of, swf_rows
 from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import MAX_RESOURCES
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array
+from rlspark.policy.parameters import Array
 
 HEADER_WITHIN = 1000
 HOUR = 3600

@@ -17,7 +17,7 @@ import numpy as np
 
 from rlspark.deeprm.joblog.headers import Field, Header
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array
+from rlspark.policy.parameters import Array
 
 MAX_LINES = 50_000_000
 MAX_LINE_LENGTH = 100_000

@@ -12,7 +12,7 @@ from rlspark.deeprm.joblog.trace import Trace
 from rlspark.deeprm.simulation.jobs import NEVER, Horizon, JobSets
 from rlspark.deeprm.simulation.workload import Workload
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array
+from rlspark.policy.parameters import Array
 from rlspark.settings import checked
 
 LONGEST_GAP = 500_000  # ticks; the cluster has long been empty by then, and a job set's arrivals stay within int32

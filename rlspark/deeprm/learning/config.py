@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.simulation.heuristics import Heuristic
-from rlspark.policy.scheduling import Array, Cluster, Weights
+from rlspark.policy.parameters import Array, Parameters
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class RolloutConfig:
 class GradientEstimate(NamedTuple):
     """The gradient and the entropy are sums over `decisions`, so that the estimates of tasks add up."""
 
-    gradient: Weights
+    gradient: Parameters
     entropy: float
     decisions: int
     steps: int

@@ -11,6 +11,7 @@ from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.joblog.jobs import JobLog, load_jobs
 from rlspark.deeprm.joblog.ticks import LogWorkload
 from rlspark.deeprm.learning.reinforce import rate_share
+from rlspark.deeprm.policies.backfill import BackfillPolicy, job_features
 from rlspark.deeprm.simulation.replay import Window, baseline_plan, bounded_slowdowns
 from rlspark.deeprm.simulation.workload import TRAINING, WEIGHTS
 from rlspark.envs.simulator import Simulator
@@ -18,8 +19,7 @@ from rlspark.errors import InputError
 from rlspark.learn import sizing
 from rlspark.learn.optimisers import adam, no_moments
 from rlspark.learn.protocol import Metrics, State
-from rlspark.policy.parameters import flatten, shapes_of, unflatten
-from rlspark.policy.scheduling import Array, BackfillPolicy, job_features
+from rlspark.policy.parameters import Array, flatten, shapes_of, unflatten
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, Positive, Settings, replace, setting
 

@@ -9,8 +9,9 @@ import numpy as np
 from rlspark.deeprm.learning.config import GradientEstimate, Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.learning.rollouts import Trajectories, prepare, simulate
+from rlspark.deeprm.policies.cluster import Cluster, View
 from rlspark.deeprm.simulation.jobs import JobSets
-from rlspark.policy.scheduling import Array, Cluster, View, Weights
+from rlspark.policy.parameters import Array, Parameters
 
 BATCH = 1024
 
@@ -47,7 +48,7 @@ def _returns(reward: Array, discount: float) -> Array:
 
 def estimate(
     config: RolloutConfig,
-    weights: Weights,
+    weights: Parameters,
     jobs: JobSets,
     seed: list[int],
     *,
@@ -76,8 +77,8 @@ def views_at(steps: Trajectories, step: Array, episode: Array) -> View:
 
 
 def _gradient(
-    network: str, cluster: Cluster, weights: Weights, steps: Trajectories, advantages: Array, entropy_bonus: float
-) -> tuple[Weights, float]:
+    network: str, cluster: Cluster, weights: Parameters, steps: Trajectories, advantages: Array, entropy_bonus: float
+) -> tuple[Parameters, float]:
     step, episode = np.nonzero(steps.open)
     advantages = advantages.reshape(len(advantages), -1).astype(np.float32)
     prepared = prepare(network, cluster, weights)
@@ -91,7 +92,7 @@ def _gradient(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _unprepare(network: str, cluster: Cluster, weights: Weights, gradient: Weights) -> Array:
+def _unprepare(network: str, cluster: Cluster, weights: Parameters, gradient: Parameters) -> Array:
     return jax.vjp(partial(NETWORKS[network].prepare, cluster), weights)[1](gradient)[0]
 
 
@@ -99,15 +100,15 @@ def _unprepare(network: str, cluster: Cluster, weights: Weights, gradient: Weigh
 def _add_batch(
     network: str,
     cluster: Cluster,
-    total: tuple[Weights, Array],
-    prepared: Weights,
+    total: tuple[Parameters, Array],
+    prepared: Parameters,
     view: View,
     action: Array,
     advantage: Array,
     real: Array,
     entropy_bonus: float,
 ) -> Array:
-    def objective(prepared: Weights) -> tuple[Array, Array]:
+    def objective(prepared: Parameters) -> tuple[Array, Array]:
         log_odds = jax.nn.log_softmax(NETWORKS[network].fast_scores(cluster, prepared, view), axis=0)
         taken = jnp.sum(log_odds * jax.nn.one_hot(action, len(log_odds), axis=0), axis=0)
         entropy = -jnp.sum(jnp.exp(log_odds) * log_odds * real)

@@ -5,52 +5,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.policy.scheduling import (
-    IDLE_CAP,
-    Array,
-    Cluster,
-    View,
-    Weights,
-    backlog_columns,
-    capacities,
-    cells,
-    dense,
-    fits_now,
-    image_scores,
-    image_shape,
-    indices,
-    namespace,
-    panel_widths,
-    relu,
-    shared_allowed,
-    shared_features,
-    shared_scores,
-)
+from rlspark.deeprm.policies.cluster import IDLE_CAP, Cluster, View, capacities, fits_now, indices, namespace
+from rlspark.deeprm.policies.networks import dense, image_scores, relu, shared_allowed, shared_features, shared_scores
+from rlspark.deeprm.policies.observations import backlog_columns, cells, image_shape, panel_widths
+from rlspark.policy.parameters import Array, Parameters
 
 
 class Architecture(NamedTuple):
-    init: Callable[[Cluster, int, np.random.Generator], Weights]
-    scores: Callable[[Cluster, Weights, View], Array]
+    init: Callable[[Cluster, int, np.random.Generator], Parameters]
+    scores: Callable[[Cluster, Parameters, View], Array]
     # The same scores for many views at less cost: fast_scores(cluster, prepare(cluster, weights), view).
-    prepare: Callable[[Cluster, Weights], Weights]
-    fast_scores: Callable[[Cluster, Weights, View], Array]
+    prepare: Callable[[Cluster, Parameters], Parameters]
+    fast_scores: Callable[[Cluster, Parameters, View], Array]
     # [action, episode], where the network rules some actions out.
     allowed: Callable[[Cluster, View], Array] | None
 
 
-def _layer(name: str, inputs: int, outputs: int, deviation: float, random: np.random.Generator) -> Weights:
+def _layer(name: str, inputs: int, outputs: int, deviation: float, random: np.random.Generator) -> Parameters:
     weights = random.normal(0, deviation, (outputs, inputs)).astype(np.float32)
     return {name: weights, f"{name}_bias": np.zeros(outputs, np.float32)}
 
 
-def init_image(cluster: Cluster, hidden: int, random: np.random.Generator) -> Weights:
+def init_image(cluster: Cluster, hidden: int, random: np.random.Generator) -> Parameters:
     rows, columns = image_shape(cluster)
     return _layer("hidden", rows * columns, hidden, 0.01, random) | _layer(
         "out", hidden, cluster.slots + 1, 0.01, random
     )
 
 
-def sum_image_weights(cluster: Cluster, weights: Weights) -> Weights:
+def sum_image_weights(cluster: Cluster, weights: Parameters) -> Parameters:
     """Every shape in the image is a run or rectangle of ones, so its product with the weights is one partial sum.
 
     Looking those sums up takes about a fiftieth of the arithmetic of multiplying by the image.
@@ -73,7 +56,7 @@ def sum_image_weights(cluster: Cluster, weights: Weights) -> Weights:
     return sums
 
 
-def summed_image_scores(cluster: Cluster, sums: Weights, view: View) -> Array:
+def summed_image_scores(cluster: Cluster, sums: Parameters, view: View) -> Array:
     xp = namespace(view.free)
     used, wanted = cells(cluster, capacities(cluster) - view.free), cells(cluster, view.demand)
     backlog = xp.minimum(view.backlog, len(sums["backlog"]) - 1)
@@ -84,7 +67,7 @@ def summed_image_scores(cluster: Cluster, sums: Weights, view: View) -> Array:
     return dense(sums, "out", relu(hidden).T)
 
 
-def init_shared(cluster: Cluster, hidden: int, random: np.random.Generator) -> Weights:
+def init_shared(cluster: Cluster, hidden: int, random: np.random.Generator) -> Parameters:
     nothing = np.zeros((cluster.resources, cluster.slots, 1), np.int32)
     view = View(np.tile(capacities(cluster), (1, cluster.horizon, 1)), nothing[0], nothing, *nothing[0, [0, 0]])
     of_job, of_cluster = (len(features) for features in shared_features(cluster, view, fits_now(view)))

@@ -13,6 +13,8 @@ from rlspark import settings as validation
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
+from rlspark.deeprm.policies.cluster import Cluster
+from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.simulation.heuristics import Heuristic
 from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import mean_of_known
@@ -23,7 +25,6 @@ from rlspark.learn import sizing
 from rlspark.learn.optimisers import Moments, adam, no_moments, rmsprop
 from rlspark.learn.protocol import Metrics, State
 from rlspark.policy.parameters import Shapes, flatten, shapes_of, unflatten
-from rlspark.policy.scheduling import Cluster, SchedulingPolicy
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, NonNegative, Positive, Settings, Share, Whole, checked, setting
 

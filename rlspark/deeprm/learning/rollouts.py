@@ -9,12 +9,13 @@ import numpy as np
 
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
+from rlspark.deeprm.policies.cluster import Cluster, View, fits_now, indices
 from rlspark.deeprm.simulation import dynamics
 from rlspark.deeprm.simulation.dynamics import State
 from rlspark.deeprm.simulation.heuristics import Rule, choose
 from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import Slowdowns, slowdowns_of, step_limit
-from rlspark.policy.scheduling import Array, Cluster, View, Weights, fits_now, indices
+from rlspark.policy.parameters import Array, Parameters
 
 # Compiled code has a fixed length, and episodes do not: it runs this many steps at a time until all have ended.
 STRIDE = 16
@@ -40,13 +41,13 @@ class _Program(NamedTuple):
 
 
 def simulate(
-    config: RolloutConfig, jobs: JobSets, weights: Weights, random: np.random.Generator
+    config: RolloutConfig, jobs: JobSets, weights: Parameters, random: np.random.Generator
 ) -> tuple[Slowdowns, Trajectories]:
     """Run every job set to its end. Only the last few steps come back unless `config.record` is set."""
     cluster, scheduler = config.cluster, config.scheduler
     if isinstance(scheduler, Learned):
         program = _Program(cluster, scheduler, config.skip_idle)
-        parameters: Weights | Rule = prepare(scheduler.network, cluster, weights)
+        parameters: Parameters | Rule = prepare(scheduler.network, cluster, weights)
     else:
         program, parameters = _Program(cluster, None, config.skip_idle), scheduler.rule
     state, on_device = dynamics.reset(config.cluster, jobs), jax.device_put(jobs)
@@ -63,7 +64,7 @@ def simulate(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def prepare(network: str, cluster: Cluster, weights: Weights) -> Weights:
+def prepare(network: str, cluster: Cluster, weights: Parameters) -> Parameters:
     return NETWORKS[network].prepare(cluster, weights)
 
 

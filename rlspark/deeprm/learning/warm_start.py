@@ -10,10 +10,10 @@ from rlspark.deeprm.learning.config import RolloutConfig
 from rlspark.deeprm.learning.gradients import views_at
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.learning.rollouts import simulate
+from rlspark.deeprm.policies.cluster import Cluster, View
 from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.learn.optimisers import Moments, rmsprop
-from rlspark.policy.parameters import flatten, shapes_of, unflatten
-from rlspark.policy.scheduling import Array, Cluster, View, Weights
+from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
 
 BATCH = 10
 LEARNING_RATE = 0.001
@@ -24,8 +24,8 @@ SETS_AT_ONCE = 100
 
 
 def teach_epoch(
-    teacher: RolloutConfig, network: str, weights: Weights, moments: Moments, jobs: JobSets, seed: list[int]
-) -> tuple[Weights, Moments, dict[str, float]]:
+    teacher: RolloutConfig, network: str, weights: Parameters, moments: Moments, jobs: JobSets, seed: list[int]
+) -> tuple[Parameters, Moments, dict[str, float]]:
     """One pass over the teacher's decisions. Recording them again costs less than sending or keeping them."""
     random = np.random.default_rng(seed)
     views, actions = _demonstrations(teacher, jobs, random)
@@ -60,13 +60,13 @@ def _batches(samples: Array) -> Array:
 def _epoch(
     network: str,
     cluster: Cluster,
-    model: tuple[Weights, Moments],
+    model: tuple[Parameters, Moments],
     views: View,
     actions: Array,
     training: Array,
     testing: Array,
-) -> tuple[tuple[Weights, Moments], dict[str, Array]]:
-    def fit(weights: Weights, batch: Array) -> tuple[Array, Array]:
+) -> tuple[tuple[Parameters, Moments], dict[str, Array]]:
+    def fit(weights: Parameters, batch: Array) -> tuple[Array, Array]:
         """The objective to climb, and the batch's summed cross-entropy, correct answers and size."""
         scores = NETWORKS[network].scores(cluster, weights, View(*(jnp.moveaxis(part[batch], 0, -1) for part in views)))
         real, wanted = batch >= 0, actions[batch]
@@ -75,7 +75,7 @@ def _epoch(
         totals = jnp.stack([loss, jnp.sum(real & (scores.argmax(axis=0) == wanted)), real.sum()])
         return -loss / real.sum() - WEIGHT_PENALTY * penalty, totals
 
-    def update(model: tuple[Weights, Moments], batch: Array) -> tuple[tuple[Weights, Moments], Array]:
+    def update(model: tuple[Parameters, Moments], batch: Array) -> tuple[tuple[Parameters, Moments], Array]:
         gradient, totals = jax.grad(fit, has_aux=True)(model[0], batch)
         direction, moments = rmsprop(flatten(gradient, xp=jnp), model[1])
         moved = flatten(model[0], xp=jnp) + LEARNING_RATE * direction

@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.deeprm.simulation.jobs import NEVER, JobSets
-from rlspark.policy.scheduling import (
+from rlspark.deeprm.policies.cluster import (
     IDLE_CAP,
-    Array,
     Cluster,
     View,
     arrival_rate,
@@ -21,6 +19,8 @@ from rlspark.policy.scheduling import (
     indices,
     namespace,
 )
+from rlspark.deeprm.simulation.jobs import NEVER, JobSets
+from rlspark.policy.parameters import Array
 
 EMPTY = -1
 

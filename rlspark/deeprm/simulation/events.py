@@ -12,8 +12,9 @@ import numpy as np
 from numba import jit
 from numba.core.caching import FunctionCache
 
+from rlspark.deeprm.policies.backfill import Plan
 from rlspark.deeprm.simulation.replay import Window
-from rlspark.policy.scheduling import Array, Plan
+from rlspark.policy.parameters import Array
 
 # The tree's columns. A job's rank is in RESERVING too once it may take the reservation. Its needs follow from NEED on.
 RANK, RESERVING, ESTIMATE, NEED = range(4)

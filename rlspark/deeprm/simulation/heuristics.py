@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlspark.deeprm.policies.cluster import Cluster, View, capacities, indices, namespace
 from rlspark.deeprm.simulation.dynamics import EMPTY
 from rlspark.deeprm.simulation.jobs import NEVER
 from rlspark.errors import unknown_name
-from rlspark.policy.scheduling import Array, Cluster, View, capacities, indices, namespace
+from rlspark.policy.parameters import Array
 from rlspark.settings import Count, Settings, Share, setting
 
 LABELS = {

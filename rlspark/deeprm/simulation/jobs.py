@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Array, Cluster
+from rlspark.policy.parameters import Array
 from rlspark.settings import checked
 
 MAX_JOBS = 10_000

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from rlspark.deeprm.policies.cluster import Cluster, indices
+from rlspark.deeprm.policies.observations import backlog_columns, cells, panel_widths
 from rlspark.deeprm.simulation.dynamics import EMPTY, IN_BACKLOG, State
 from rlspark.deeprm.simulation.jobs import JobSets
-from rlspark.policy.scheduling import Array, Cluster, backlog_columns, cells, indices, panel_widths
+from rlspark.policy.parameters import Array
 
 CELL_PIXELS = 8
 _GAP, _FREE, _BACKLOG, _FIRST_JOB = range(4)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.policy.scheduling import SHORTEST_SECONDS, Array, Plan
+from rlspark.deeprm.policies.backfill import SHORTEST_SECONDS, Plan
+from rlspark.policy.parameters import Array
 
 HEADINGS = ("bounded slowdown", "mean wait (h)", "95% wait (h)", "longest wait (h)", "utilisation (%)")
 _Z_BITS = 12

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlspark.deeprm.policies.cluster import IDLE_CAP, Cluster
 from rlspark.deeprm.simulation.dynamics import DROPPED, State
 from rlspark.deeprm.simulation.jobs import NEVER, JobSets
-from rlspark.policy.scheduling import IDLE_CAP, Array, Cluster
+from rlspark.policy.parameters import Array
 
 
 class Slowdowns(NamedTuple):

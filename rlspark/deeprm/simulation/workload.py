@@ -6,9 +6,9 @@ from typing import Annotated, Protocol
 import numpy as np
 from msgspec import Meta
 
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.simulation.jobs import MAX_JOBS, NEVER, JobSets
 from rlspark.errors import InputError
-from rlspark.policy.scheduling import Cluster
 from rlspark.settings import Count, Settings, Share, checked, setting
 
 # The first word of every seed, so that no seed makes training meet the job sets of a test.

@@ -25,9 +25,8 @@ _RANDOM_OPTIONS = ("rate", "ticks", "resources")
 _TICK_OPTIONS = (*_RANDOM_OPTIONS, "slots", "horizon", "tick")
 
 
-def add_parser(subparsers: Any) -> None:
-    summary = "learn to schedule a cluster's jobs"
-    commands = subparsers.add_parser("deeprm", help=summary).add_subparsers(metavar="COMMAND", required=True)
+def add_commands(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     train = commands.add_parser("train", help="train a scheduler", description="Trains a scheduler into a run folder.")
     add = train.add_argument

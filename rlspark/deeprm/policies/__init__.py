@@ -1,0 +1,1 @@
+"""Trained job schedulers, and what they see of a cluster. They need NumPy alone."""
