@@ -37,6 +37,15 @@ class RobotState:
         return np.ascontiguousarray((self._axes[0] * x + self._axes[1] * y + self._axes[2] * z).T)
 
     @cached_property
+    def local_velocity(self) -> Array:
+        """The base's velocity in its own axes: forward, to the left and up."""
+        return self.in_base_frame(self.base_velocity)
+
+    @cached_property
+    def local_angular_velocity(self) -> Array:
+        return self.in_base_frame(self.base_angular_velocity)
+
+    @cached_property
     def down(self) -> Array:
         """The direction of gravity in the base's axes, which is (0, 0, -1) while it is level."""
         return np.ascontiguousarray(-self._axes[2].T)

@@ -13,7 +13,7 @@ from rlspark.errors import InputError, unknown_name
 from rlspark.robots.engines import make_simulation
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
-from rlspark.sim.simulation import Array, Pose, Variation, split
+from rlspark.sim.simulation import Array, Lag, Pose, Variation, split
 
 if TYPE_CHECKING:
     from rlspark.robots.camera import Camera
@@ -61,10 +61,14 @@ class RobotWorlds:
         chosen = self._rows(rows)
         return self._state(self.simulation.start(chosen, *self.start_rows(len(chosen), start)))
 
-    def step(self, commands: ArrayLike) -> RobotState:
+    def step(self, commands: ArrayLike, lag: Lag | None = None) -> RobotState:
         """Holds a command on each of `robot.actuator_names` for one step: a torque, a control or a target position."""
+        return self._state(self.simulation.step(self.command_rows(commands), lag))
+
+    def command_rows(self, commands: ArrayLike) -> Array:
+        """What `step` takes, as [worlds, actuators]."""
         commands = self._without_followers(_numbers("The commands", commands))
-        return self._state(self.simulation.step(_fitted("The commands", commands, self.size, self._sizes.actuators)))
+        return _fitted("The commands", commands, self.size, self._sizes.actuators)
 
     def push(self, velocities: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Adds to the velocity of each base."""

@@ -46,6 +46,10 @@ class Description:
     The load is its force in the last substep, less this slope times the speed that it gained. A slope that is stable
     is gentle, so without the load a slow joint would never reach its full effort.
     """
+    speed_droops: NDArray[np.float64] | float = 0.0
+    """The top speed that each actuator loses for each unit of force, which makes a motor's torque-speed line."""
+    compiled_contacts: tuple[int, ...] | None = None
+    """If given, the only links that touch anything in MuJoCo's compiled step, and they touch only the scene."""
     newton_iterations: int | None = None
     """Caps the solver of MuJoCo's compiled step, which otherwise converges."""
     contacts: Mapping[int, Contact] = field(default_factory=dict)
@@ -54,6 +58,10 @@ class Description:
     """No leader is itself a follower."""
     repairs: tuple[str, ...] = ()
     """A sentence for each way in which the model departs from the file, or may surprise its author."""
+
+    def load_shares(self, slopes: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The share of its load that each actuator keeps, with which its steady force lies on its torque-speed line."""
+        return np.maximum(1 - self.speed_droops * slopes, 0)
 
     @property
     def masses(self) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -75,6 +76,18 @@ class Report(NamedTuple):
         return [joints, joints, 3, 3, joints, 3 * links, 4 * links, 3 * links]
 
 
+class Lag(NamedTuple):
+    """Commands that arrive late: each world holds its `earlier` ones for its first so many `substeps`."""
+
+    earlier: Array
+    substeps: Array
+
+
+def with_lag(commands: Array, lag: Lag | None) -> Array:
+    """A row for each world: its commands, its earlier ones, and the substeps for which those hold."""
+    return np.column_stack([commands, *(lag or (commands, np.zeros(len(commands), np.float32)))])
+
+
 def split(rows: Array, widths: Sequence[int]) -> list[Array]:
     """Views of consecutive columns, as in `Report(*split(rows, Report.widths(sizes)))`."""
     return [rows[..., end - width : end] for end, width in zip(accumulate(widths), widths, strict=True)]
@@ -88,7 +101,7 @@ class Simulation(ABC):
         """Starts these worlds afresh from a `Pose` and a `Variation` each, and returns a float32 `Report` of each."""
 
     @abstractmethod
-    def step(self, commands: Array) -> Array:
+    def step(self, commands: Array, lag: Lag | None = None) -> Array:
         """Holds a command on each actuator for all substeps, and returns a float32 `Report` of each world."""
 
     @abstractmethod

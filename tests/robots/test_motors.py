@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rlspark import InputError, Robot
+from rlspark.sim.simulation import Lag
 from tests.robots.files import SCENE, mjcf, play, urdf
 
 MOUNTED = {"fixed_base": True, "base_position": (0, 0, 2)}
@@ -107,3 +108,17 @@ def test_a_mimics_own_motor_drives_its_leader_too(tmp_path):
     wheels = wheel(), wheel("twin", inside='<mimic joint="wheel"/>')
     robot = bench(tmp_path, *wheels, motor_on_each_joint=True)
     assert play(robot, [0, 1], 1).joint_velocities[0] == pytest.approx([robot.step_seconds / 0.02] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize("simulator", ["mujoco", "pybullet"])
+@pytest.mark.parametrize("engine", ["stock", "compiled"])
+def test_each_engine_holds_a_late_command_and_follows_the_torque_speed_line(simulator, engine, tmp_path):
+    # The line falls from 4 N m at 5 rad/s to nothing at 10, and meets the damper's 0.4 * speed at 20 / 3 rad/s.
+    motor = {"speed_limit": 10, "corner_speed": 0.5, "damping": 0.4, "simulator": simulator}
+    robot = bench(tmp_path, wheel(inside='<limit effort="4" velocity="99"/>'), **motor)
+    with robot.worlds(3, engine) as worlds:
+        speeds = worlds.step(1.0, Lag(np.zeros((3, 1)), np.array([0, 1, 4]))).joint_velocities[:, 0]
+        assert speeds[0] > 1.1 * speeds[1] > 0.9 and speeds[2] == 0
+        for _ in range(20):
+            state = worlds.step([[9], [-9], [1]])
+    assert state.joint_velocities[:, 0] == pytest.approx((20 / 3, -20 / 3, 2.5), rel=0.01)

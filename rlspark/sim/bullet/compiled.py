@@ -25,11 +25,12 @@ from rlspark.sim.compiler import (
     maximum,
     minimum,
     native_width,
+    select,
     vector,
     when,
 )
 from rlspark.sim.description import Description
-from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
+from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
 
 
 class CompiledBullet(Simulation):
@@ -57,8 +58,8 @@ class CompiledBullet(Simulation):
         self.restore(rows, snapshots)
         return reports
 
-    def step(self, commands: Array) -> Array:
-        return self._batch.advance(commands)
+    def step(self, commands: Array, lag: Lag | None = None) -> Array:
+        return self._batch.advance(with_lag(commands, lag))
 
     def push(self, rows: Array, velocities: Array) -> None:
         self._batch.add(self._batch.layout.velocities, rows, velocities.astype(np.float32))
@@ -126,7 +127,9 @@ class _Robot:
         self._outputs.contact_forces.store([0.0] * 3 * self._sizes.links)
         with loop(model.scene.substeps) as turn:
             variation = Variation(*split(self._variation.load(), Variation.widths(self._sizes)))
-            commands, speeds = self._inputs.load()[: self._sizes.actuators], state.velocities.load()[model.base_dofs :]
+            latest, earlier, (lag,) = split(self._inputs.load(), [self._sizes.actuators] * 2 + [1])
+            commands = join(select(turn.value < lag * forces.pieces, earlier, latest))
+            speeds = state.velocities.load()[model.base_dofs :]
             acting = forces.varied(variation, _clip)(
                 commands, state.joint_positions.load(), speeds, self.carried.load()
             )

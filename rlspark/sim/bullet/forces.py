@@ -75,6 +75,7 @@ class JointForces:
             is_governed.any(),
             np.minimum(description.speed_slopes, steepest) * is_governed,
         )
+        self._load_shares = description.load_shares(self._slopes)
         self._reach = description.speed_limits * np.where(is_governed, self._slopes, 1)
 
     @property
@@ -108,7 +109,7 @@ class JointForces:
             if self._is_governed:
                 # A motor gives at most its load, and what takes it to its speed limit. Its load is the part of its
                 # last force that did not speed it up.
-                loads = carried - momenta
+                loads = (carried - momenta) * self._load_shares
                 pushing = clip(loads, 0.0, math.inf)
                 forces = clip(forces, loads - pushing - self._reach - momenta, pushing + self._reach - momenta)
             forces = within_forces(forces)

@@ -11,7 +11,7 @@ from rlspark.sim.bullet.client import Body, import_pybullet
 from rlspark.sim.bullet.parts import Placement
 from rlspark.sim.bullet.world import Blueprint, Setup, World
 from rlspark.sim.description import Description
-from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
+from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
 
 _MID_AIR = 1000
 
@@ -42,10 +42,11 @@ class StockBullet(Simulation):
             )
         return reports
 
-    def step(self, commands: Array) -> Array:
+    def step(self, commands: Array, lag: Lag | None = None) -> Array:
         reports = np.empty((len(self._worlds), self._report_width), np.float32)
-        for world, command, report in zip(self._worlds, np.asarray(commands, float), reports, strict=True):
-            report[:] = world.step(command)
+        latest, earlier, lags = split(with_lag(commands, lag).astype(float), [commands.shape[1]] * 2 + [1])
+        for row, world in enumerate(self._worlds):
+            reports[row] = world.step(latest[row], earlier[row], lags[row, 0])
         return reports
 
     def push(self, rows: Array, velocities: Array) -> None:
@@ -124,14 +125,15 @@ class _Episodes:
         self._carried = self._blueprint.forces.first_carried(self._joint_states()[1])
         return self._report(np.zeros(len(self._joints)), np.zeros((len(self._links), 3)))
 
-    def step(self, commands: Array) -> Array | float:
-        self._is_finite = self._is_finite and bool(np.isfinite(commands).all())
+    def step(self, commands: Array, earlier: Array, lag: float) -> Array | float:
+        self._is_finite = self._is_finite and bool(np.isfinite([commands, earlier]).all())
         if not self._is_finite:
             return np.nan
         pybullet, blueprint = self._pybullet, self._blueprint
-        for _ in range(blueprint.scene.substeps):
+        for turn in range(blueprint.scene.substeps):
             positions, speeds = self._joint_states()
-            forces = self._law(commands, positions, speeds, self._carried)
+            is_late = turn < lag * blueprint.forces.pieces
+            forces = self._law(earlier if is_late else commands, positions, speeds, self._carried)
             torques, self._carried = forces.motors + forces.passive, forces.carried
             if self.world.rotors:
                 # The solver has less to move across each gear if both sides start out at about the same speed.

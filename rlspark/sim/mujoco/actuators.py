@@ -75,7 +75,8 @@ def _force_range(description: Description, actuator: int, speed: Scalar, loads: 
     limits = known(model.actuator_forcerange[actuator]) if model.actuator_forcelimited[actuator] else None
     if not np.isfinite(top := float(description.speed_limits[actuator])):
         return limits
-    load, slope = loads[actuator], float(description.speed_slopes[actuator])
+    slope = float(description.speed_slopes[actuator])
+    load = loads[actuator] * float(description.load_shares(description.speed_slopes)[actuator])
     left = minimum(load, 0.0) + (-top - speed) * slope, maximum(load, 0.0) + (top - speed) * slope
     return vector(*(each if limits is None else clip(each, *limits) for each in left))
 

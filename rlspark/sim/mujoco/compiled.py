@@ -9,7 +9,7 @@ from rlspark.sim.compiler import Kernel, native_width
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS
 from rlspark.sim.mujoco.kernels import World
-from rlspark.sim.simulation import Array, Simulation
+from rlspark.sim.simulation import Array, Lag, Simulation, with_lag
 
 
 class CompiledMujoco(Simulation):
@@ -28,8 +28,8 @@ class CompiledMujoco(Simulation):
     def start(self, rows: Array, poses: Array, variations: Array) -> Array:
         return self._batch.start(self._seats[rows], np.hstack([poses, variations]))[:, :-1]
 
-    def step(self, commands: Array) -> Array:
-        outputs = self._batch.advance(commands[self._occupants])
+    def step(self, commands: Array, lag: Lag | None = None) -> Array:
+        outputs = self._batch.advance(with_lag(commands, lag)[self._occupants])
         reports, contacts = outputs[self._seats, :-1], outputs[:, -1]
         if contacts.max() > MAX_BODY_CONTACTS:
             raise InputError(

@@ -8,7 +8,7 @@ from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rot
 from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
 from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.actuators import next_loads
-from rlspark.sim.mujoco.collision.pairs import PLANE, find_pairs
+from rlspark.sim.mujoco.collision.pairs import PLANE, compiled_pairs
 from rlspark.sim.mujoco.collision.search import Contacts, find_contacts
 from rlspark.sim.mujoco.collision.supports import NOTE_SIZE
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
@@ -27,7 +27,7 @@ class World:
     def __init__(self, description: Description) -> None:
         self._description = description
         self._model = model = description.model
-        self._tree, self._pairs, sizes = tree_of(model), find_pairs(model), description.sizes
+        self._tree, self._pairs, sizes = tree_of(model), compiled_pairs(description), description.sizes
         worlds, inputs, outputs = self.buffers = Buffer(), Buffer(), Buffer()
         self.positions, self.speeds = worlds.reserve(model.nq), worlds.reserve(model.nv)
         self.accelerations = worlds.reserve(model.nv)
@@ -38,7 +38,8 @@ class World:
         self._gaps = worlds.reserve(NOTE_SIZE, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
         self._pose = [inputs.reserve(width) for width in Pose.widths(sizes)]
         self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]
-        self._commands = Memory(inputs, 0, model.nu, 1)
+        self._commands = Memory(inputs, 0, model.nu, 2)
+        self._lag = Memory(inputs, 2 * model.nu, 1, 1)
         self._report = dict(zip(Report._fields, map(outputs.reserve, Report.widths(sizes)), strict=True))
         self._most_contacts = outputs.reserve(1)
         self._addresses = [addresses(model, joint)[0] for joint in description.joints]
@@ -64,7 +65,8 @@ class World:
         self._most_contacts[0] = 0.0
         with loop(self._description.substeps) as substep:
             kinematics = self._kinematics()
-            smooth = Smooth(self._description, kinematics, self._parameters, self._commands.load(), self._loads.load())
+            commands = join(select(substep.value < self._lag[0], self._commands.load(1), self._commands.load(0)))
+            smooth = Smooth(self._description, kinematics, self._parameters, commands, self._loads.load())
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
             origin = kinematics.frames[self._description.links[0]].root
             friction = self._parameters.memory["friction"][0]

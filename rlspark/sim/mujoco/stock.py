@@ -8,7 +8,7 @@ import numpy as np
 from rlspark.errors import InputError
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.varying import ModelVariation
-from rlspark.sim.simulation import Array, Pose, Report, Simulation, Variation, split
+from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 _Warning = mujoco.mjtWarning
@@ -30,6 +30,10 @@ class StockMujoco(Simulation):
         # Which trees sleep is not a part of the state, so it would pass from one world to the next.
         model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
         self._governed = np.flatnonzero(np.isfinite(description.speed_limits))
+        self._governed_dofs = model.jnt_dofadr[model.actuator_trnid[self._governed, 0]]
+        self._gears = model.actuator_gear[self._governed, 0]
+        self._top_speeds = description.speed_limits[self._governed]
+        self._load_shares = description.load_shares(description.speed_slopes)[self._governed]
         model.actuator_forcerange[~model.actuator_forcelimited.astype(bool)] = -np.inf, np.inf
         model.actuator_forcelimited[self._governed] = True
         self._data = mujoco.MjData(model)
@@ -54,13 +58,14 @@ class StockMujoco(Simulation):
             report[:] = self._report()
         return reports
 
-    def step(self, commands: Array) -> Array:
+    def step(self, commands: Array, lag: Lag | None = None) -> Array:
         reports = np.full((len(self._states), self._report_width), np.nan, np.float32)
-        self._states[~np.isfinite(commands).all(axis=1)] = np.nan
+        inputs = with_lag(commands, lag)
+        latest, earlier, lags = split(inputs, [self.model.nu] * 2 + [1])
+        self._states[~np.isfinite(inputs).all(axis=1)] = np.nan
         for row in np.flatnonzero(np.isfinite(self._states).all(axis=1)).tolist():
             self._load(row)
-            self._data.ctrl[:] = commands[row]
-            if self._advance(row):
+            if self._advance(row, latest[row], earlier[row], int(lags[row, 0])):
                 mujoco.mj_getState(self.model, self._data, self._states[row], _STATE)
                 reports[row] = self._report()
             else:
@@ -98,14 +103,18 @@ class StockMujoco(Simulation):
                 data.qvel[dof + 3 : dof + 6], pose.base_angular_velocity, orientation * [1, -1, -1, -1]
             )
 
-    def _advance(self, row: int) -> bool:
+    def _advance(self, row: int, commands: Array, earlier: Array, lag: int) -> bool:
         """Runs the substeps, and returns whether the world is still sound."""
         model, data = self.model, self._data
         data.warning.number[:] = 0
-        if self._governed.size:
-            self._advance_within_speed_limits(self._loads[row])
-        else:
-            mujoco.mj_step(model, data, self._description.substeps)
+        for controls, substeps in ((earlier, lag), (commands, self._description.substeps - lag)):
+            if not substeps:
+                continue
+            data.ctrl[:] = controls
+            if self._governed.size:
+                self._advance_within_speed_limits(self._loads[row], substeps)
+            else:
+                mujoco.mj_step(model, data, substeps)
         if data.warning.number[_FULL].any():
             raise InputError(
                 f"MuJoCo's {model.narena:,} bytes for contacts are full, so it would drop some. "
@@ -113,15 +122,15 @@ class StockMujoco(Simulation):
             )
         return not data.warning.number[_DIVERGED].any()
 
-    def _advance_within_speed_limits(self, loads: Array) -> None:
+    def _advance_within_speed_limits(self, loads: Array, substeps: int) -> None:
         """Before each substep, narrows a motor's range to the force that it has left at its present speed."""
         model, data, governed = self.model, self._data, self._governed
-        top = self._description.speed_limits[governed]
+        top, dofs, gears = self._top_speeds, self._governed_dofs, self._gears
         slopes = (self._description.speed_slopes * self._varying.motor_strength)[governed]
-        dofs, gears = model.jnt_dofadr[model.actuator_trnid[governed, 0]], model.actuator_gear[governed, 0]
         ranges, left = model.actuator_forcerange[governed], np.empty((len(governed), 2))
         speeds = gears * data.qvel[dofs]
-        for _ in range(self._description.substeps):
+        for _ in range(substeps):
+            loads *= self._load_shares
             left[:, 0] = np.minimum(loads, 0) - slopes * (top + speeds)
             left[:, 1] = np.maximum(loads, 0) + slopes * (top - speeds)
             model.actuator_forcerange[governed] = np.minimum(np.maximum(left, ranges[:, :1]), ranges[:, 1:])

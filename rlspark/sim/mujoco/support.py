@@ -8,7 +8,7 @@ import numpy as np
 from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.collision.between import EXACT_COLLIDERS
 from rlspark.sim.mujoco.collision.hulls import MOST_COARSE_VERTICES, coarse_hull
-from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, find_pairs, types_of
+from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, compiled_pairs, types_of
 from rlspark.sim.mujoco.collision.planes import MOST_POINTS
 from rlspark.sim.mujoco.model import is_implicit
 from rlspark.sim.mujoco.varying import has_affine_actuators
@@ -54,7 +54,7 @@ def why_not_compiled(description: Description) -> str | None:
     counts = {"degrees of freedom": (model.nv, MAX_DOFS), "bodies": (model.nbody, MAX_BODIES)}
     if reason := _too_many(counts | {"geoms that collide": (len(solid), MAX_GEOMS)}):
         return reason
-    pairs = find_pairs(model)
+    pairs = compiled_pairs(description)
     meshes = set(model.geom_dataid[_geoms_of_type(model, pairs, MESH)].tolist())
     vertices = sum(model.mesh_graph[model.mesh_graphadr[mesh]] for mesh in meshes if model.mesh_graphadr[mesh] >= 0)
     counts = {"pairs of geoms": (len(pairs), MAX_PAIRS), "vertices on its hulls": (vertices, MAX_HULL_VERTICES)}
@@ -67,7 +67,7 @@ def why_not_compiled(description: Description) -> str | None:
 def approximations(description: Description) -> list[str]:
     """A sentence for each way in which the compiled step of a description that compiles is not MuJoCo's."""
     model, sentences = description.model, []
-    types = {pair: types_of(model, pair) for pair in find_pairs(model)}
+    types = {pair: types_of(model, pair) for pair in compiled_pairs(description)}
     convex = [pair for pair, each in types.items() if each[0] != PLANE and each not in EXACT_COLLIDERS]
     if convex:
         sentences.append(
@@ -80,6 +80,9 @@ def approximations(description: Description) -> list[str]:
             f"Between bodies a mesh keeps at most {MOST_COARSE_VERTICES} vertices, "
             f"so it is up to {shortfall * 1000:.2g} mm thinner."
         )
+    if description.compiled_contacts is not None:
+        links = ", ".join(model.body(link).name for link in description.compiled_contacts)
+        sentences.append(f"Links pass through each other, and only these touch the scene: {links}.")
     if description.newton_iterations:
         sentences.append(f"The solver stops after {description.newton_iterations} iterations.")
     elif model.opt.iterations < 10 or model.opt.solver != mujoco.mjtSolver.mjSOL_NEWTON:

@@ -7,9 +7,9 @@ from rlspark.sim.actuators import resting_controls
 from rlspark.sim.description import Description
 from rlspark.sim.files import RobotFiles
 from rlspark.sim.scene.collisions import filter_collisions
-from rlspark.sim.scene.draft import Draft
+from rlspark.sim.scene.draft import Draft, find_links
 from rlspark.sim.scene.floor import stand
-from rlspark.sim.scene.inertia import set_armature, speed_limits, steady_servos
+from rlspark.sim.scene.inertia import speed_limits, steady_servos
 from rlspark.sim.scene.motors import add_motors, keeps_actuators
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
@@ -35,8 +35,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
     stand(draft, settings, start)
     filter_collisions(draft, settings, start.qpos, was_floating)
     add_motors(draft, settings)
-    if settings.armature is not None:
-        set_armature(draft, settings.armature)
+    _override_file(draft, settings)
     draft.spec.add_key(name="start")
     draft.compile()
     # PyBullet's engines split a substep until the gains are stable.
@@ -44,7 +43,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
         steady_servos(draft, start.qpos)
     _write_keyframe(draft.model, original, settings, start)
     _note_odd_joints(draft)
-    limits, slopes = speed_limits(draft, start.qpos)
+    limits, slopes, droops = speed_limits(draft, settings, start.qpos)
     return Description(
         model=draft.model,
         substeps=settings.substeps,
@@ -53,6 +52,8 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
         start_qpos=start.qpos,
         speed_limits=limits,
         speed_slopes=slopes,
+        speed_droops=droops,
+        compiled_contacts=_named_links(draft, settings.compiled_contacts),
         newton_iterations=settings.newton_iterations,
         contacts={draft.model.body(name).id: contact for name, contact in draft.file.contacts.items()},
         mimics=find_mimics(draft),
@@ -80,6 +81,31 @@ def _complete_urdf(draft: Draft) -> None:
         equality.solref, equality.solimp[:2] = quickest, _HARD_IMPEDANCE
     for body in draft.spec.bodies[1:]:
         body.simple = False  # so that its centre of mass can be moved
+
+
+def _override_file(draft: Draft, settings: SceneSettings) -> None:
+    joints = [draft.spec.joint(name) for name in draft.joint_names]
+    if settings.armature is not None:
+        for joint, inertia in zip(joints, draft.for_joints("armature", settings.armature), strict=True):
+            joint.armature = inertia
+    if settings.damping is not None:
+        for joint, damping in zip(joints, draft.for_joints("damping", settings.damping), strict=True):
+            joint.damping[0] = damping
+    if settings.joint_friction is not None:
+        for joint, loss in zip(joints, draft.for_joints("joint_friction", settings.joint_friction), strict=True):
+            joint.frictionloss = loss
+    if settings.friction is not None:
+        for geom in draft.spec.geoms:
+            geom.friction[0] = settings.friction
+        for pair in draft.spec.pairs:
+            pair.friction[:2] = settings.friction
+
+
+def _named_links(draft: Draft, patterns: tuple[str, ...] | None) -> tuple[int, ...] | None:
+    if patterns is None:
+        return None
+    names = [draft.model.body(link).name for link in draft.links]
+    return tuple(sorted({draft.links[place] for each in patterns for place in find_links(draft.name, names, each)}))
 
 
 def _note_odd_joints(draft: Draft) -> None:

@@ -1,23 +1,23 @@
 """The inertia that each joint meets, and what follows from it: armature for stiff gains, and speed limits."""
 
+from collections.abc import Mapping
+
 import mujoco
 import numpy as np
 
-from rlspark.sim.actuators import transmission
+from rlspark.errors import InputError
+from rlspark.sim.actuators import force_ranges, transmission
 from rlspark.sim.scene.draft import Draft
+from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import joint_limits
 from rlspark.sim.simulation import Array
 
+_JOINT = int(mujoco.mjtTrn.mjTRN_JOINT)
 _SAMPLED_POSES = 16
 # A joint is given at most this many times the least inertia that is stable.
 _MARGIN = 1.25
 # The engines' speed limit rings ever more if it corrects more than this multiple of an excess in one substep.
 _STABLE_GAIN = 4 / 3
-
-
-def set_armature(draft: Draft, armature: float | tuple[float, ...]) -> None:
-    for name, inertia in zip(draft.joint_names, draft.for_joints("armature", armature), strict=True):
-        draft.spec.joint(name).armature = inertia
 
 
 def steady_servos(draft: Draft, qpos: Array) -> None:
@@ -48,21 +48,42 @@ def steady_servos(draft: Draft, qpos: Array) -> None:
         draft.compile()
 
 
-def speed_limits(draft: Draft, qpos: Array) -> tuple[Array, Array]:
-    """For each actuator, its limit and the slope that brings its joint to that limit in one substep.
+def speed_limits(draft: Draft, settings: SceneSettings, qpos: Array) -> tuple[Array, Array, Array]:
+    """For each actuator, its limit, its slope and its droop, as `Description` has them.
 
-    Joints that turn each other overshoot together, so theirs is as much gentler as keeps that stable.
+    The slope brings a joint to its limit in one substep. Joints that turn each other overshoot together, so theirs
+    is as much gentler as keeps that stable.
     """
-    model, limits = draft.model, draft.file.velocity_limits
+    model, limits = draft.model, _top_speeds(draft, settings)
     if not limits:
-        return np.full(model.nu, np.inf), np.zeros(model.nu)
+        return np.full(model.nu, np.inf), np.zeros(model.nu), np.zeros(model.nu)
     joints = model.actuator_trnid[:, 0].tolist()
     inverses = _inverse_masses(model, joints, qpos)
     roots = np.sqrt(np.diagonal(inverses, axis1=1, axis2=2))
     coupling = np.median((np.abs(inverses) / roots[:, :, None] / roots[:, None]).sum(axis=2), axis=0)
     alone = _least_inertia(inverses) / model.opt.timestep + model.dof_damping[model.jnt_dofadr[joints]] / 2
     slopes = alone / np.maximum(coupling / _STABLE_GAIN, 1)
-    return np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints]), rounded(slopes)
+    tops = np.array([limits.get(model.joint(joint).name, np.inf) for joint in joints])
+    efforts = np.maximum(abs(force_ranges(model)).max(axis=1), mujoco.mjMINVAL)
+    droops = np.where(np.isfinite(tops), tops, 0) * (1 - settings.corner_speed) / efforts
+    with np.errstate(divide="ignore"):
+        return tops, np.minimum(rounded(slopes), 1 / droops), droops
+
+
+def _top_speeds(draft: Draft, settings: SceneSettings) -> Mapping[str, float]:
+    """By the joint's name."""
+    if settings.speed_limit is None:
+        if settings.corner_speed < 1 and not draft.file.velocity_limits:
+            raise InputError(f"corner_speed is a share of a speed limit, and {draft.name} has none. Give speed_limit.")
+        return draft.file.velocity_limits
+    model = draft.model
+    for actuator in range(model.nactuator):
+        if model.actuator_trntype[actuator] != _JOINT or list(transmission(model, actuator).values()) != [1]:
+            raise InputError(
+                f"speed_limit needs motors that each drive one joint with no gear, and actuator "
+                f"{model.actuator(actuator).name or actuator} of {draft.name} does not. Give motor_on_each_joint=True."
+            )
+    return dict(zip(draft.joint_names, draft.for_joints("speed_limit", settings.speed_limit).tolist(), strict=True))
 
 
 def effective_inertia(model: mujoco.MjModel, joints: list[int], qpos: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from rlspark.errors import InputError
-from rlspark.settings import Finite, NonNegative, Settings, setting
+from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
 
 Gains = NonNegative | tuple[NonNegative, ...]
 Iterations = Annotated[int, Meta(ge=1, le=1000)]
@@ -36,9 +36,21 @@ class SceneSettings(Settings):
     armature: Gains | None = setting(
         None, "Each motor's inertia at its joint. By default the file's, and more where the gains need it."
     )
+    damping: Gains | None = setting(None, "Each joint's passive torque against a unit of speed. By default the file's.")
+    joint_friction: Gains | None = setting(None, "Each joint's dry friction. By default the file's.")
+    speed_limit: Positive | tuple[Positive, ...] | None = setting(
+        None, "The speed at which each joint's motor stops pushing. By default a URDF's velocity limit."
+    )
+    corner_speed: Annotated[float, Meta(ge=0, le=1)] = setting(
+        1.0, "The share of its speed limit from which a motor's torque falls, in a line, to zero at that limit."
+    )
+    friction: NonNegative | None = setting(None, "The sliding friction of every shape. By default the file's.")
     self_collision: bool | None = setting(None, "Lets links hit each other. By default only an MJCF file's do.")
     exclude_collisions: tuple[tuple[str, str], ...] = setting((), "Pairs of links that pass through each other.")
     newton_iterations: Iterations | None = setting(None, "Caps the compiled MuJoCo solver, which otherwise converges.")
+    compiled_contacts: tuple[str, ...] | None = setting(
+        None, "On the compiled MuJoCo engine, only these links touch the scene, and no links touch each other."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.compiler import Scalar, Vector
+from rlspark.sim.description import Description
 from rlspark.sim.mujoco.costs import Softness
 from rlspark.sim.mujoco.model import is_disabled
 from rlspark.sim.simulation import Array
@@ -68,6 +69,19 @@ def find_pairs(model: mujoco.MjModel) -> list[Pair]:
         for a, b, number in [*found, *((a, b, number) for number, (a, b) in enumerate(listed))]
         if max(trees[a], trees[b]) >= 0 and welds[a] != welds[b]
     ]
+
+
+def compiled_pairs(description: Description) -> list[Pair]:
+    """Those that the compiled step looks at."""
+    model, links = description.model, description.compiled_contacts
+    if links is None:
+        return find_pairs(model)
+
+    def is_kept(pair: Pair) -> bool:
+        ours = [body for body in model.geom_bodyid[list(pair.geoms)].tolist() if body in description.links]
+        return not ours or (len(ours) == 1 and ours[0] in links)
+
+    return list(filter(is_kept, find_pairs(model)))
 
 
 def _filtered(model: mujoco.MjModel) -> list[list[int]]:
