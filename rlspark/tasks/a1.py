@@ -1,13 +1,13 @@
 """Unitree's A1 trots at the speed and the rate of turn that it is told."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rlspark import Randomisation, Robot, RobotTask
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
+from rlspark.tasks.definition import Options
 
 STRIDE_STEPS = 22
 COMMAND_STEPS = 250
@@ -33,9 +33,9 @@ class Walk(RobotTask):
     training_steps = 6_000_000
     feet, body = robot.links("*_toe"), robot.links("trunk", "*_hip", "*_upper")
 
-    def start(self, state: RobotState, options: Mapping[str, Any]) -> None:
+    def start(self, state: RobotState, options: Options) -> None:
         self.is_held = np.full(len(state), "command" in options)
-        self.command = np.where(self.is_held[:, None], options.get("command", 0), self.new_command())
+        self.command = np.where(self.is_held[:, None], np.asarray(options.get("command", 0)), self.new_command())
         self.last_actions = np.zeros_like(state.joint_positions)
 
     def new_command(self) -> Array:

@@ -1,10 +1,11 @@
-"""`RobotTask`: what a robot sees, what it is paid for and when it has failed."""
+"""What a robot sees, what it is paid for and when it has failed."""
 
 import inspect
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
@@ -12,18 +13,19 @@ from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.settings import Count, checked
 from rlspark.tasks.randomness import Random, Randomisation
+from rlspark.tasks.sensors import Sensors, Signal
 
-if TYPE_CHECKING:
-    import gymnasium
+Options: TypeAlias = Mapping[str, object]
 
 
-class RobotTask:
-    """A subclass sets `robot`, and writes `observe` and `reward`. It is accepted wherever an environment is.
+class TaskDefinition:
+    """The settings and the methods of a `RobotTask`.
 
     Every method works on many worlds at once, with a row for each, and no row may depend on another. A step calls
     `control`, moves the robot, and calls `reward`, `terminated`, `info`, `update` and `observe`.
 
     Attributes:
+        sensors: All that the actor sees. What `observe` gives is then for the critic alone.
         action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
         training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
         random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.
@@ -32,8 +34,9 @@ class RobotTask:
 
     robot: Robot
     randomisation = Randomisation()
+    sensors: Sensors | None = None
     max_episode_steps = 1000
-    action_scale = 1.0
+    action_scale: float | Array = 1.0
     training_steps = 10_000_000
     random: Random
     steps: Array
@@ -42,11 +45,11 @@ class RobotTask:
     def action_size(self) -> int:
         return len(self.robot.actuator_names)
 
-    def placement(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def placement(self, options: Options) -> dict[str, ArrayLike]:
         """The keywords of `worlds.reset` for the episodes that begin. `options` are a curriculum's."""
-        return self.randomisation.draw(self.robot, self.random)
+        return dict(self.randomisation.draw(self.robot, self.random))
 
-    def start(self, state: RobotState, options: Mapping[str, Any]) -> None:
+    def start(self, state: RobotState, options: Options) -> None:
         """Sets the task's own arrays for the episodes that begin, as attributes with a row for each."""
 
     def control(self, actions: Array) -> Array:
@@ -78,21 +81,25 @@ class RobotTask:
         """Brings the task's own arrays up to date."""
 
     def observe(self, state: RobotState) -> Array | Mapping[str, Array]:
-        """[worlds, size], or a dict of such arrays."""
-        raise InputError(f"{type(self).__name__} needs a method observe(state) that returns a row for each world.")
-
-    def as_env(self, engine: str = "stock") -> "gymnasium.Env[Any, Any]":
-        """One world, as a Gymnasium environment."""
-        from rlspark.tasks.env import TaskEnv
-
-        return TaskEnv(self, engine)
+        """[worlds, size], or a dict of such arrays. A task with sensors shows its critic the true state by default."""
+        if sensors_of(self) is None:
+            raise InputError(f"{type(self).__name__} needs a method observe(state) that returns a row for each world.")
+        base = state.local_velocity, state.local_angular_velocity, state.down, state.base_position[:, 2:]
+        return np.hstack([state.joint_positions, state.joint_velocities, *(base if self.robot.is_floating else ())])
 
 
 # No array of a task's own may take one of these.
-NAMES = frozenset(name for name in [*vars(RobotTask), *inspect.get_annotations(RobotTask)] if name[0] != "_")
+NAMES = frozenset(
+    name for name in [*vars(TaskDefinition), *inspect.get_annotations(TaskDefinition)] if name[0] != "_"
+) - {"sensors"}
 
 
-def check_task(task: RobotTask) -> None:
+def sensors_of(task: TaskDefinition) -> Sensors | None:
+    """A task that declares none may use the name for something of its own."""
+    return task.sensors if isinstance(task.sensors, Sensors) else None
+
+
+def check_task(task: TaskDefinition) -> None:
     """Raises `InputError` for a setting that is missing or wrong."""
     name, defined = type(task).__name__, dir(task)
     if "robot" not in defined or not isinstance(task.robot, Robot):
@@ -100,6 +107,9 @@ def check_task(task: RobotTask) -> None:
     if not isinstance(task.randomisation, Randomisation):
         raise InputError(f"{name}.randomisation must be an rlspark.Randomisation(...), not {task.randomisation!r}.")
     task.randomisation.check(task.robot)
+    declared: object = task.sensors
+    if any(isinstance(each, Signal) for each in (declared if isinstance(declared, tuple | list) else [declared])):
+        raise InputError(f"{name}.sensors must be a Sensors(...), as in sensors = Sensors(Gyro(), JointPositions()).")
     for setting in ("max_episode_steps", "training_steps"):
         checked(f"{name}.{setting}", getattr(task, setting), Count)
     for ours in {"steps", "random"}.intersection(defined):

@@ -12,8 +12,9 @@ from gymnasium import spaces
 
 from rlspark.policy.parameters import Array
 from rlspark.robots.robot import Robot
+from rlspark.tasks.definition import TaskDefinition, check_task, sensors_of
 from rlspark.tasks.episodes import Observation, TaskEpisodes
-from rlspark.tasks.task import RobotTask, check_task
+from rlspark.tasks.sensors import SENSED
 
 _simulator: ContextVar[str | None] = ContextVar("simulator", default=None)
 
@@ -28,25 +29,30 @@ def simulated_in(simulator: str | None) -> Iterator[None]:
         _simulator.reset(token)
 
 
-class TaskEnv(gymnasium.Env[Any, Any]):
+class TaskEnv(gymnasium.Env[Observation, Array]):
+    """`actor_obs` are the keys of the observation that a policy may see, or None if it sees all."""
+
     render_mode = "rgb_array"
 
-    def __init__(self, task: RobotTask, engine: str) -> None:
+    def __init__(self, task: TaskDefinition, engine: str) -> None:
         check_task(task)
         own = task.robot
         if (robot := own._with_defaults(_simulator.get())) is not own:
             task = _with_robot(task, robot)
         self.task, self.episodes = task, TaskEpisodes(task, task.robot.worlds(1, engine))
+        self.actor_obs = (SENSED,) if sensors_of(task) else None
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / task.robot.step_seconds)}
         self.action_space = spaces.Box(-1, 1, (task.action_size,))
         self.observation_space = _space(_first(self.episodes.first_observations))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[Observation, dict[str, float]]:
         super().reset(seed=seed)
         seeds = np.array([self.np_random.integers(2**63) if seed is None else seed])
         return _first(self.episodes.reset(np.arange(1), seeds, options)), {}
 
-    def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, float]]:
         step = self.episodes.step(np.asarray(action)[None])
         info = {name: values.item() for name, values in step.info.items()}
         return _first(step.observations), step.rewards.item(), step.terminated.item(), step.truncated.item(), info
@@ -58,7 +64,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         self.episodes.worlds.close()
 
 
-def _with_robot(task: RobotTask, robot: Robot) -> RobotTask:
+def _with_robot(task: TaskDefinition, robot: Robot) -> TaskDefinition:
     other = copy.copy(task)
     # The subclass hides a `robot` that is a property, which could not be set.
     other.__class__ = type(type(task).__name__, (type(task),), {"robot": robot})
@@ -66,11 +72,11 @@ def _with_robot(task: RobotTask, robot: Robot) -> RobotTask:
     return other
 
 
-def _first(observations: Observation) -> Any:
+def _first(observations: Observation) -> Observation:
     return {key: part[0] for key, part in observations.items()} if isinstance(observations, dict) else observations[0]
 
 
-def _space(observation: Any) -> spaces.Space[Any]:
+def _space(observation: Observation) -> spaces.Space[Any]:
     if isinstance(observation, dict):
         return spaces.Dict({key: _space(part) for key, part in observation.items()})
     return spaces.Box(-np.inf, np.inf, observation.shape)

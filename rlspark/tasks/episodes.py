@@ -2,20 +2,24 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
+from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
-from rlspark.tasks.randomness import Random
-from rlspark.tasks.task import NAMES, RobotTask, name_taken
+from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken, sensors_of
+from rlspark.tasks.disturbances import Latency, Pushes
+from rlspark.tasks.randomness import OPTION, Random, Stream
+from rlspark.tasks.readings import Readings
+from rlspark.tasks.sensors import SENSED, TRUTH
 
 Observation: TypeAlias = Array | dict[str, Array]
 
-# With a stream for each method, a draw that one makes only when some world needs it cannot shift another's draws.
-_STREAMS = {"control": 1, "reward": 2, "terminated": 3, "info": 4, "update": 5, "observe": 6, "first push": 7}
+_STREAMS = {stream.name.lower(): stream for stream in Stream}
 
 
 class TaskStep(NamedTuple):
@@ -35,19 +39,31 @@ class TaskEpisodes:
         own: The task's own arrays, by name.
     """
 
-    def __init__(self, task: RobotTask, worlds: RobotWorlds) -> None:
+    def __init__(self, task: TaskDefinition, worlds: RobotWorlds) -> None:
         self._task, self._name, self.worlds = task, type(task).__name__, worlds
         self._seeds, self.steps = np.zeros((2, worlds.size), np.int64)
         self.own: dict[str, Array] = {}
+        self._pushes = Pushes(task.robot, task.max_episode_steps, worlds.size)
+        self._latency = Latency(task.robot, task.randomisation, worlds.size)
+        sensors = sensors_of(task)
+        self._readings = Readings(sensors, task.robot, task.action_size, worlds.size) if sensors else None
         self.first_observations = self.reset(np.arange(worlds.size), self._seeds, None)
 
-    def reset(self, rows: Array, seeds: Array, options: Mapping[str, Any] | None) -> Observation:
+    def reset(self, rows: Array, seeds: Array, options: Options | None) -> Observation:
         self._seeds[rows], self.steps[rows] = seeds, 0
-        task = self._view(rows, {})
-        before = dict(vars(task))
-        self.state = self.worlds.reset(rows, **self._named(task, "placement", options or {}))
-        self._call(task, "start", self.state, options or {})
+        task, options = self._view(rows, {}), options or {}
+        if OPTION in options:
+            task.randomisation = task.randomisation.overridden(options)
+            task.randomisation.check(task.robot)
+        before, random = dict(vars(task)), Random(self._seeds[rows], self.steps[rows])
+        self._pushes.start(rows, task.randomisation, random)
+        self._latency.start(rows, task.randomisation, random)
+        self.state = self.worlds.reset(rows, **self._named(task, "placement", options))
+        self._call(task, "start", self.state, options)
         observations = self._observe(task, len(rows))
+        if self._readings:
+            sensed = self._readings.start(rows, self.state, task, random.select(Stream.SENSORS))
+            observations = self._with_sensed(sensed, observations)
         assigned = self._assigned(task, before, rows)
         made = {name: self._rows_of(f"self.{name}", each, len(rows)) for name, each in assigned.items()}
         self.own = self.own or {name: np.zeros(array.shape, array.dtype) for name, array in made.items()}
@@ -62,8 +78,7 @@ class TaskEpisodes:
         size, actions = self.worlds.size, np.clip(actions, -1, 1).astype(np.float32, copy=False)
         task = self._view(slice(None), self.own)
         before = dict(vars(task))
-        self._push(task)
-        self.state = state = self.worlds.step(self._answer(task, "control", actions))
+        self.state = state = self._move(self._answer(task, "control", actions))
         terms = self._named(task, "reward", state, actions)
         info = {f"reward/{name}": self._numbers(f"The term {name}", term) for name, term in terms.items()}
         rewards = sum(info.values(), np.zeros(size))
@@ -72,6 +87,9 @@ class TaskEpisodes:
             info[name] = self._numbers(f"The info {name}", value)
         self._call(task, "update", state, actions)
         observations = self._observe(task, size)
+        if self._readings:
+            sensed = self._readings.step(actions, state, task, task.random.select(Stream.SENSORS))
+            observations = self._with_sensed(sensed, observations)
         for name in self._assigned(task, before, slice(None)).keys() - self.own.keys():
             raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
         self.own = {name: self._like(name, self._rows_of(f"self.{name}", vars(task)[name], size)) for name in self.own}
@@ -80,26 +98,21 @@ class TaskEpisodes:
     @property
     def arrays(self) -> list[Array]:
         """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
-        return [self._seeds, self.steps, *self.own.values()]
+        sensors = self._readings.arrays if self._readings else []
+        return [self._seeds, self.steps, *self.own.values(), *self._pushes.arrays, *self._latency.arrays, *sensors]
 
-    def _view(self, rows: Any, own: dict[str, Array]) -> RobotTask:
+    def _view(self, rows: Array | slice, own: dict[str, Array]) -> TaskDefinition:
         """The task as its methods see it, for these worlds."""
         task = copy.copy(self._task)
         vars(task).update(own, steps=self.steps[rows].copy(), random=Random(self._seeds[rows], self.steps[rows]))
         return task
 
-    def _push(self, task: RobotTask) -> None:
-        if not (most := task.randomisation.push):
-            return
-        period = max(round(task.randomisation.push_seconds / task.robot.step_seconds), 1)
-        # Each episode has its first push at a time of its own, so that the shortest episodes meet some too.
-        timing = Random(self._seeds, np.zeros_like(self.steps))
-        timing.select(_STREAMS["first push"])
-        first = 1 + (timing.uniform() * np.float64(min(period, task.max_episode_steps))).astype(np.int64)
-        if len(due := np.flatnonzero((self.steps - first) % period == 0)):
-            self.worlds.push(task.random.uniform(-most, most, 3)[due] * (1, 1, 0), due)
+    def _move(self, commands: object) -> RobotState:
+        if len(due := self._pushes.due(self.steps)):
+            self.worlds.push(self._pushes.velocities(due, Random(self._seeds[due], self.steps[due])), due)
+        return self.worlds.step(*self._latency.arrived(self.worlds.command_rows(cast(ArrayLike, commands)), self.steps))
 
-    def _call(self, task: RobotTask, method: str, *arguments: Any) -> Any:
+    def _call(self, task: TaskDefinition, method: str, *arguments: object) -> object:
         if not isinstance(task.random, Random):
             raise name_taken(self._name, "random")
         if not callable(function := getattr(task, method)):
@@ -108,19 +121,19 @@ class TaskEpisodes:
             task.random.select(_STREAMS[method])
         return function(*arguments)
 
-    def _answer(self, task: RobotTask, method: str, *arguments: Any) -> Any:
+    def _answer(self, task: TaskDefinition, method: str, *arguments: object) -> object:
         if (answer := self._call(task, method, *arguments)) is None:
             raise InputError(f"{self._name}.{method} returned nothing. End each of its paths with a return.")
         return answer
 
-    def _named(self, task: RobotTask, method: str, *arguments: Any) -> Mapping[str, Any]:
+    def _named(self, task: TaskDefinition, method: str, *arguments: object) -> Mapping[str, ArrayLike]:
         if not isinstance(answer := self._answer(task, method, *arguments), Mapping):
             what = "named terms" if method == "reward" else "named values"
             raise InputError(f'{self._name}.{method} must return {what}, as in {{"name": ...}}.')
         return answer
 
-    def _observe(self, task: RobotTask, count: int) -> Observation:
-        def checked_part(name: str, part: Any) -> Array:
+    def _observe(self, task: TaskDefinition, count: int) -> Observation:
+        def checked_part(name: str, part: object) -> Array:
             return self._rows_of(name, part, count).astype(np.float32)
 
         seen = self._answer(task, "observe", self.state)
@@ -128,7 +141,13 @@ class TaskEpisodes:
             return {key: checked_part(f"The observation's {key}", part) for key, part in seen.items()}
         return checked_part("The observation", seen)
 
-    def _assigned(self, task: RobotTask, before: dict[str, Any], rows: Any) -> dict[str, Any]:
+    def _with_sensed(self, sensed: Array, truth: Observation) -> Observation:
+        parts = truth if isinstance(truth, dict) else {TRUTH: truth}
+        if SENSED in parts:
+            raise InputError(f'{self._name}.observe gives "{SENSED}", which its sensors fill. Use another key.')
+        return {SENSED: sensed, **parts}
+
+    def _assigned(self, task: TaskDefinition, before: dict[str, object], rows: Array | slice) -> dict[str, object]:
         """The attributes that were set since `before`, in the order of their names."""
         now = sorted(vars(task).items())
         assigned = {name: each for name, each in now if name not in before or each is not before[name]}
@@ -139,7 +158,7 @@ class TaskEpisodes:
             raise name_taken(self._name, "steps")
         return assigned
 
-    def _rows_of(self, name: str, value: Any, count: int) -> Array:
+    def _rows_of(self, name: str, value: object, count: int) -> Array:
         array = self._array(name, value)
         if array.shape[:1] != (count,) or array.dtype.kind not in "biuf":
             raise InputError(
@@ -148,13 +167,13 @@ class TaskEpisodes:
             )
         return array
 
-    def _numbers(self, name: str, value: Any) -> Array:
+    def _numbers(self, name: str, value: object) -> Array:
         array = self._array(name, value).astype(np.float64)
         if array.shape not in ((), (self.worlds.size,)):
             raise InputError(f"{name} in {self._name} must be one number for each world, not of shape {array.shape}.")
         return array if array.ndim else np.full(self.worlds.size, array)
 
-    def _array(self, name: str, value: Any) -> Array:
+    def _array(self, name: str, value: object) -> Array:
         if value is None:
             raise InputError(f"{name} in {self._name} is None. Does the function that computes it lack a return?")
         if callable(value):

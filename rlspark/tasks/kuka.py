@@ -1,13 +1,13 @@
 """KUKA's iiwa arm brings its flange to a point."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rlspark import Randomisation, Robot, RobotTask
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
+from rlspark.tasks.definition import Options
 
 
 class Reach(RobotTask):
@@ -28,7 +28,7 @@ class Reach(RobotTask):
     max_episode_steps = 60
     training_steps = 2_500_000
 
-    def start(self, state: RobotState, options: Mapping[str, Any]) -> None:
+    def start(self, state: RobotState, options: Options) -> None:
         self.point = self.random.uniform((0.3, -0.4, 0.2), (0.65, 0.4, 0.7))
         self.targets = state.joint_positions
 

@@ -1,13 +1,16 @@
 """Random numbers for many worlds at once, and the differences between episodes that are drawn from them."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from typing import Annotated, Self
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from rlspark.errors import InputError
+from rlspark.errors import InputError, unknown_name
 from rlspark.policy.parameters import Array
 from rlspark.robots.robot import Robot
 from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
@@ -15,6 +18,24 @@ from rlspark.sim.splitmix import random_bits
 
 Factors = tuple[NonNegative, NonNegative]
 _NOMINAL = (1.0, 1.0)
+Seconds = Annotated[float, Meta(ge=0, le=1)]
+# The key of a reset's options under which any of `Randomisation`'s settings can be given.
+OPTION = "randomisation"
+
+
+class Stream(IntEnum):
+    """With one for each method, a draw that one makes only when some world needs it cannot shift another's draws."""
+
+    PLACEMENT_AND_START = 0
+    CONTROL = 1
+    REWARD = 2
+    TERMINATED = 3
+    INFO = 4
+    UPDATE = 5
+    OBSERVE = 6
+    FIRST_PUSH = 7
+    DELAY = 8
+    SENSORS = 9
 
 
 class Random:
@@ -24,15 +45,15 @@ class Random:
         self._seeds, self._start = seeds[:, None], steps[:, None] << 32
         self._drawn = 0
 
-    def select(self, stream: int) -> None:
+    def select(self, stream: int) -> Self:
         """Goes to the start of one of the step's 16 streams."""
         self._drawn = stream << 28
+        return self
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: int | None = None) -> Array:
         """Float32 [worlds, size], or without `size` [worlds, *shape of the bounds]."""
         shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if size is None else (size,)
-        bits = random_bits(self._seeds, self._start + self._drawn + np.arange(1, math.prod(shape) + 1))
-        self._drawn += math.prod(shape)
+        bits = self._bits(math.prod(shape))
         shares = (bits >> 40).astype(np.float32).reshape(len(bits), *shape) * 2.0**-24
         return np.asarray(np.asarray(low, np.float32) + shares * np.subtract(high, low, dtype=np.float32))
 
@@ -41,12 +62,23 @@ class Random:
         radius = np.sqrt(-2 * np.log(1 - self.uniform(size=size)))
         return np.asarray(radius * np.cos(self.uniform(0, math.tau, size)))
 
+    def noise(self, size: int) -> Array:
+        """Uniform between -1 and 1 in 65,536 levels, for a quarter of the work."""
+        levels = self._bits(-(-size // 4)).view(np.int16)[:, :size]
+        return np.multiply(levels, 2.0**-15, dtype=np.float32)
+
+    def _bits(self, count: int) -> Array:
+        positions = self._start + np.arange(self._drawn + 1, self._drawn + count + 1)
+        self._drawn += count
+        return random_bits(self._seeds, positions)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Randomisation(Settings):
     """How episodes differ. Everything is drawn uniformly, for each world at each reset."""
 
     mass: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each link's mass and inertia.")
+    payload: tuple[NonNegative, NonNegative] = setting((0.0, 0.0), "The range of kilograms that the trunk carries.")
     centre_of_mass: tuple[Finite, Finite] = setting((0.0, 0.0), "The range of its shift in each link, along each axis.")
     friction: Factors = setting(_NOMINAL, "The range of a factor on the sliding friction of all contacts.")
     motor_strength: Factors = setting(_NOMINAL, "The range of a factor on each actuator's force.")
@@ -55,6 +87,9 @@ class Randomisation(Settings):
     armature: Factors = setting(_NOMINAL, "The range of a factor on each joint's armature.")
     damping: Factors = setting(_NOMINAL, "The range of a factor on each joint's damping.")
     joint_friction: Factors = setting(_NOMINAL, "The range of a factor on each joint's dry friction.")
+    delay: tuple[Seconds, Seconds] = setting(
+        (0.0, 0.0), "The range of seconds that a command takes to reach the motors."
+    )
     joint_positions: NonNegative = setting(0.0, "How far each joint may start from the start pose.")
     base_velocity: NonNegative = setting(0.0, "The most that the base starts with, along and about each axis.")
     push: NonNegative = setting(0.0, "The most that a push adds to the base's velocity, along x and along y.")
@@ -66,10 +101,22 @@ class Randomisation(Settings):
             if isinstance(bounds, tuple) and bounds[0] > bounds[1]:
                 raise InputError(f"Randomisation's {name} is {bounds}. Give the lower bound first.")
 
+    def overridden(self, options: Mapping[str, object]) -> Self:
+        """With the settings that a reset's options give. One number in place of a range holds it fixed."""
+        changes = options.get(OPTION, {})
+        if not isinstance(changes, Mapping):
+            raise InputError(f'The option {OPTION} must be a dict, such as {{"delay": 0.02}}, not {changes!r}.')
+        for name in changes.keys() - (known := [field.name for field in fields(self)]):
+            raise unknown_name(f"key of the option {OPTION}", str(name), known)
+        ranges = {name: (value, value) for name, value in changes.items() if np.ndim(value) < np.ndim(vars(self)[name])}
+        return replace(self, **{**changes, **ranges})
+
     def check(self, robot: Robot) -> None:
         """Raises `InputError` for a range or a push that could change nothing in this robot."""
         if self.push and not robot.is_floating:
             raise InputError(f"The base of {robot.name} is fixed, so it cannot be pushed. Leave out push.")
+        if self.payload[1] and not robot.is_floating:
+            raise InputError(f"The base of {robot.name} is fixed, so a payload on it changes nothing. Leave it out.")
         model = robot.description.model
         dofs = model.jnt_dofadr[list(robot.description.joints)]
         nominal = {
@@ -86,7 +133,7 @@ class Randomisation(Settings):
                     "Give it one in its file or its settings, or leave the range out."
                 )
 
-    def draw(self, robot: Robot, random: Random) -> dict[str, Any]:
+    def draw(self, robot: Robot, random: Random) -> dict[str, Array]:
         """The keywords of `worlds.reset`."""
         joints, links, actuators = robot.description.sizes
         offsets = random.uniform(-self.joint_positions, self.joint_positions, joints)
@@ -106,4 +153,13 @@ class Randomisation(Settings):
             low, high = getattr(self, name)
             if (low, high) != _NOMINAL:
                 start[f"{name}_scale"] = random.uniform(low, high, size)
+        if self.payload[1]:
+            trunk = trunk_of(robot)
+            start["mass_scale"][:, trunk] += random.uniform(*self.payload) / float(robot.description.masses[trunk])
         return start
+
+
+def trunk_of(robot: Robot) -> int:
+    """The heaviest link that is welded to the base. A URDF's base is often a frame with no mass."""
+    welds = robot.description.model.body_weldid[list(robot.description.links)]
+    return int(np.argmax(robot.description.masses * (welds == welds[0])))

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from numbers import Number
 from types import CodeType
-from typing import Any
 
 from rlspark.errors import InputError
+from rlspark.tasks.definition import NAMES, TaskDefinition
 from rlspark.tasks.randomness import Randomisation
-from rlspark.tasks.task import NAMES, RobotTask
+from rlspark.tasks.sensors import Sensors
 
 # What other libraries call them.
 _SYNONYMS = {
@@ -28,14 +28,14 @@ _ELSEWHERE = {
     "truncated": "An episode is cut off at max_episode_steps, and ends early where terminated(state) says so.",
     **{name: f"Write randomisation = rlspark.Randomisation({name}=...)." for name in ("push", "push_seconds")},
 }
-_METHODS = {name for name in NAMES if inspect.isfunction(vars(RobotTask).get(name))}
+_METHODS = {name for name in NAMES if inspect.isfunction(vars(TaskDefinition).get(name))}
 _READS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST"}
 _NUMBERS = {"max_episode_steps", "action_scale", "action_size", "training_steps"}
 
 
-def check_spelling(task: RobotTask) -> None:
+def check_spelling(task: TaskDefinition) -> None:
     """Refuses a name that is close to one of ours, stands in its place, and is read nowhere in the task."""
-    namespaces = [vars(task), *(vars(each) for each in type(task).__mro__ if each not in RobotTask.__mro__)]
+    namespaces = [vars(task), *(vars(each) for each in type(task).__mro__ if each not in TaskDefinition.__mro__)]
     for namespace in namespaces:
         for name, value in namespace.items():
             if name in _ELSEWHERE and _is_idle(task, name, value) and name not in _names_read(namespaces):
@@ -48,15 +48,17 @@ def check_spelling(task: RobotTask) -> None:
                 )
 
 
-def _is_idle(task: RobotTask, name: str, value: Any) -> bool:
+def _is_idle(task: TaskDefinition, name: str, value: object) -> bool:
     """The class body may have passed the value on, which no method shows."""
     return name == "truncated" or (isinstance(value, Number) and value != getattr(task.randomisation, name))
 
 
-def _meant(name: str, value: Any) -> str | None:
+def _meant(name: str, value: object) -> str | None:
     """The name of ours that `name` resembles, among those that take such a value."""
     if name in NAMES or name.startswith("_"):
         return None
+    if isinstance(value, Sensors):
+        return "sensors"
     if isinstance(value, Randomisation | dict):
         return "randomisation" if "rand" in name.lower() else None
     name = re.sub("^(get|compute|check)_", "", name) if inspect.isfunction(value) else name
@@ -67,7 +69,7 @@ def _meant(name: str, value: Any) -> str | None:
     return next(iter(get_close_matches(name.lower(), candidates, n=1, cutoff=0.82)), None)
 
 
-def _names_read(namespaces: list[Mapping[str, Any]]) -> set[str]:
+def _names_read(namespaces: list[Mapping[str, object]]) -> set[str]:
     """The attributes and texts in the task's methods, and in the functions of their modules that those mention."""
     waiting = [value for namespace in namespaces for value in namespace.values()]
     names, seen = set(), set()

@@ -9,16 +9,18 @@ import random
 import warnings
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
-from rlspark.sim.simulation import Report
+from rlspark.robots.worlds import RobotWorlds
+from rlspark.sim.simulation import Lag, Report
+from rlspark.tasks.definition import TaskDefinition
 from rlspark.tasks.episodes import Observation, TaskEpisodes
-from rlspark.tasks.task import RobotTask
 
 _STEPS = 16
 # No joint or axis count is likely to equal these, which would let a wrong broadcast pass.
@@ -40,11 +42,11 @@ class _Script(NamedTuple):
     states: Array
     actions: Array
 
-    def of(self, rows: Any) -> "_Script":
+    def of(self, rows: Array | slice) -> "_Script":
         return _Script._make(column[rows] for column in self)
 
 
-def check_rows(task: RobotTask, states: list[RobotState]) -> None:
+def check_rows(task: TaskDefinition, states: list[RobotState]) -> None:
     """Raises `InputError` for a task whose results depend on other worlds, on outside state or on chance.
 
     It plays once from the start on `states`, which are real. Then it plays from times all over the episode on wild
@@ -65,7 +67,7 @@ def check_rows(task: RobotTask, states: list[RobotState]) -> None:
             _check_script(task, script)
 
 
-def _check_script(task: RobotTask, script: _Script) -> None:
+def _check_script(task: TaskDefinition, script: _Script) -> None:
     name, size = type(task).__name__, len(script.seeds)
     before = _global_generators()
     together = list(_play(task, script))
@@ -92,9 +94,9 @@ def _check_script(task: RobotTask, script: _Script) -> None:
             )
 
 
-def _play(task: RobotTask, script: _Script) -> Iterator[Outputs]:
+def _play(task: TaskDefinition, script: _Script) -> Iterator[Outputs]:
     """Ends early at an exception of the task's own, which a made-up state may well have caused."""
-    worlds: Any = _ScriptedWorlds(task, script.states)
+    worlds = _ScriptedWorlds(task, script.states)
     try:
         episodes = TaskEpisodes(task, worlds)
         observations = episodes.reset(np.arange(worlds.size), script.seeds, None)
@@ -109,25 +111,29 @@ def _play(task: RobotTask, script: _Script) -> Iterator[Outputs]:
         return
 
 
-class _ScriptedWorlds:
-    """Stands in for `RobotWorlds`. `given` is what it was told last, with a row for each world."""
+class _ScriptedWorlds(RobotWorlds):
+    """Has no physics. `given` is what it was told last, with a row for each world."""
 
-    def __init__(self, task: RobotTask, states: Array) -> None:
+    def __init__(self, task: TaskDefinition, states: Array) -> None:
         self.size, self._robot, self._states, self._time = len(states), task.robot, states, 0
         self.given: Outputs = {}
 
-    def reset(self, rows: Array, **start: Any) -> RobotState:
+    def reset(self, rows: ArrayLike | None = None, **start: ArrayLike) -> RobotState:
         self.given = {f"the placement's {name}": np.array(value) for name, value in start.items()}
-        return self._state()
+        return self._scripted()
 
-    def step(self, commands: Any) -> RobotState:
-        self.given, self._time = {"control": np.array(commands)}, self._time + 1
-        return self._state()
+    def command_rows(self, commands: ArrayLike) -> Array:
+        self.given = {"control": np.array(commands)}
+        return np.zeros((self.size, len(self._robot.actuator_names)))
 
-    def push(self, velocities: Array, rows: Array) -> None:
+    def step(self, commands: ArrayLike, lag: Lag | None = None) -> RobotState:
+        self._time += 1
+        return self._scripted()
+
+    def push(self, velocities: ArrayLike, rows: ArrayLike | None = None) -> None:
         pass
 
-    def _state(self) -> RobotState:
+    def _scripted(self) -> RobotState:
         rows = self._states[:, self._time].copy()
         return RobotState(rows, len(self._robot.joint_names), len(self._robot.link_names))
 
@@ -148,7 +154,7 @@ def _global_generators() -> dict[str, bytes]:
 
 
 def _first_difference(
-    together: list[Outputs], other: list[Outputs], rows: Any, error: tuple[float, float]
+    together: list[Outputs], other: list[Outputs], rows: Array | slice, error: tuple[float, float]
 ) -> str | None:
     """The first output in which `other` is not these `rows` of `together`, beyond rounding."""
     for whole, part in zip(together, other, strict=False):

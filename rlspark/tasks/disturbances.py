@@ -1,0 +1,72 @@
+"""The part of a `Randomisation` that acts during an episode: pushes, and commands that arrive late."""
+
+import math
+
+import numpy as np
+
+from rlspark.errors import InputError
+from rlspark.robots.robot import Robot
+from rlspark.sim.simulation import Array, Lag
+from rlspark.tasks.randomness import Random, Randomisation, Stream
+
+# A reset's options may ask any task for a delay of so many steps, since the room for it is set aside at the start.
+_SPARE_DELAY_STEPS = 5
+
+
+class Pushes:
+    """Each episode has its first push at a time of its own, so that the shortest episodes meet some too."""
+
+    def __init__(self, robot: Robot, max_episode_steps: int, worlds: int) -> None:
+        self._step_seconds, self._max_steps = robot.step_seconds, max_episode_steps
+        self._sizes = np.zeros(worlds, np.float32)
+        self._periods, self._firsts = np.ones(worlds, np.int64), np.ones(worlds, np.int64)
+        self.arrays: list[Array] = [self._sizes, self._periods, self._firsts]
+
+    def start(self, rows: Array, randomisation: Randomisation, random: Random) -> None:
+        period = max(round(randomisation.push_seconds / self._step_seconds), 1)
+        shares = random.select(Stream.FIRST_PUSH).uniform()
+        self._firsts[rows] = 1 + (shares * np.float64(min(period, self._max_steps))).astype(np.int64)
+        self._sizes[rows], self._periods[rows] = randomisation.push, period
+
+    def due(self, steps: Array) -> Array:
+        """The worlds that are pushed in this step."""
+        return np.flatnonzero(((steps - self._firsts) % self._periods == 0) & (self._sizes > 0))
+
+    def velocities(self, rows: Array, random: Random) -> Array:
+        most = self._sizes[rows, None]
+        return random.uniform(-most, most, 3) * (1, 1, 0)
+
+
+class Latency:
+    """Keeps each world's latest commands. Until an episode's first arrives, the motors have their start controls."""
+
+    def __init__(self, robot: Robot, randomisation: Randomisation, worlds: int) -> None:
+        self._robot, self._rows = robot, np.arange(worlds)
+        self._most_steps = max(math.ceil(randomisation.delay[1] / robot.step_seconds), _SPARE_DELAY_STEPS)
+        self._substeps = np.zeros(worlds, np.int64)
+        self._ring = np.zeros((worlds, self._most_steps + 2, len(robot.actuator_names)), np.float32)
+        self.arrays: list[Array] = [self._substeps, self._ring]
+
+    def start(self, rows: Array, randomisation: Randomisation, random: Random) -> None:
+        robot = self._robot
+        least, most = (round(seconds / robot.step_seconds * robot.substeps) for seconds in randomisation.delay)
+        if most > self._most_steps * robot.substeps:
+            raise InputError(
+                f"A reset's options ask for a delay of {randomisation.delay[1]} s, and the task has room for "
+                f"{self._most_steps * robot.step_seconds:.3g} s. Give its Randomisation a delay that long."
+            )
+        extra = random.select(Stream.DELAY).uniform() * np.float64(most - least + 1) if most > least else 0
+        self._substeps[rows], self._ring[rows] = least + np.floor(extra), robot.start_controls
+
+    def arrived(self, commands: Array, steps: Array) -> tuple[Array, Lag | None]:
+        """What `worlds.step` takes, now that these commands have been sent."""
+        if not self._substeps.any():
+            return commands, None
+        slots = self._ring.shape[1]
+        ring, firsts = self._ring.reshape(-1, commands.shape[1]), self._rows * slots
+        # A world with no delay needs no ring, and must come out as it would in a batch of its own.
+        is_late = self._substeps > 0
+        ring[(firsts + steps % slots)[is_late]] = commands[is_late]
+        whole_steps, substeps = np.divmod(self._substeps, self._robot.substeps)
+        latest, earlier = (ring.take(firsts + (steps - whole_steps - back) % slots, axis=0) for back in (0, 1))
+        return np.where(is_late[:, None], latest, commands), Lag(earlier, substeps)

@@ -1,0 +1,91 @@
+"""From raw readings and memory to the actor's observation.
+
+Training and the exported controller both run this code. It is pure, and takes its functions from the namespace of its
+arrays, so that it can be traced. Every array is float32 with the batch first.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rlspark.robots.robot import Robot
+from rlspark.sim.simulation import Array
+from rlspark.tasks.mirror import Mirror
+from rlspark.tasks.sensors import Clock, Command, LastAction, Sensor, Sensors, Signal
+
+# The clock fades in over this share of its least command's square. Only sums, products and bounds are traced.
+_FADE = 0.01
+
+
+class Observed(NamedTuple):
+    observation: Array
+    kept: Array
+    """The next memory, but for the action that is still to be chosen."""
+
+
+class Observer:
+    """The memory is zeros at first. It holds the last action, the steps into the clock's cycle, and each history.
+
+    Attributes:
+        inputs: The size of each reading, by name.
+        size: That of the observation, in which each signal has its values from the newest to the oldest.
+    """
+
+    def __init__(self, sensors: Sensors, robot: Robot, action_size: int) -> None:
+        self._signals, self._action_size = sensors.signals, action_size
+        self._at_rest = {each.name: np.asarray(each.at_rest(robot), np.float32) for each in sensors.measured}
+        self._cycle = sensors.clock.steps(robot) if sensors.clock else 1
+        self.inputs = {name: len(values) for name, values in self._at_rest.items()}
+        self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
+        self.size = sum(self._widths[signal.name] * signal.history for signal in self._signals)
+        self.memory_size = action_size + 1 + self.size - sum(self._widths[signal.name] for signal in self._signals)
+
+    def observe(self, readings: Mapping[str, Array], memory: Array) -> Observed:
+        xp, start = memory.__array_namespace__(), self._action_size + 1
+        count = memory[:, start - 1 : start]
+        # A whole count is exact in float32, where a phase would drift. The second factor is 0 at the end of a cycle.
+        seen, kept = [], [(count + 1) * xp.minimum(count * -1 + (self._cycle - 1), 1)]
+        for signal in self._signals:
+            frames = self._newest(signal, readings, memory)
+            if older := self._widths[signal.name] * (signal.history - 1):
+                frames = xp.concatenate([frames, memory[:, start : start + older]], axis=1)
+                kept.append(frames[:, :older])
+                start += older
+            seen.append(frames)
+        return Observed(xp.concatenate(seen, axis=1), xp.concatenate(kept, axis=1))
+
+    def next_memory(self, kept: Array, actions: Array) -> Array:
+        """`actions` are within their bounds."""
+        memory: Array = kept.__array_namespace__().concatenate([actions, kept], axis=1)
+        return memory
+
+    def mirror(self, joints: Mirror, actions: Mirror) -> Mirror:
+        """That of the observation."""
+        inner = {LastAction.name: actions, Clock.name: Mirror.of_signs(-1, -1)}
+        frames: list[Mirror] = []
+        for signal in self._signals:
+            frames += [signal.mirror(joints) if isinstance(signal, Sensor) else inner[signal.name]] * signal.history
+        return Mirror.joined(frames)
+
+    def _newest(self, signal: Signal, readings: Mapping[str, Array], memory: Array) -> Array:
+        if isinstance(signal, Clock):
+            return self._clock(signal, readings, memory[:, self._action_size : self._action_size + 1])
+        if isinstance(signal, LastAction):
+            return memory[:, : self._action_size]
+        at_rest = self._at_rest[signal.name]
+        return readings[signal.name] - at_rest if at_rest.any() else readings[signal.name]
+
+    def _clock(self, clock: Clock, readings: Mapping[str, Array], count: Array) -> Array:
+        xp, phase = count.__array_namespace__(), count * (math.tau / self._cycle)
+        hands: Array = xp.concatenate([xp.sin(phase), xp.cos(phase)], axis=1)
+        if not clock.least_command:
+            return hands
+        command = readings[Command.name]
+        squares = command * command
+        # A matrix product would round by the size of the batch.
+        length = sum((squares[:, at : at + 1] for at in range(1, command.shape[1])), squares[:, :1])
+        excess = (length * clock.least_command**-2 - 1) * (1 / _FADE)
+        gated: Array = hands * xp.minimum(xp.maximum(excess, 0), 1)
+        return gated

@@ -1,0 +1,211 @@
+"""What a robot can sense. A task declares it once, for training, for the exported controller and for the mirror."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from rlspark.errors import InputError
+from rlspark.robots.robot import Robot
+from rlspark.robots.state import RobotState
+from rlspark.settings import NonNegative, Positive, Settings, setting
+from rlspark.sim.simulation import Array
+from rlspark.tasks.mirror import ROTATION, VECTOR, Mirror
+
+# The keys of the observation of a task with sensors.
+SENSED, TRUTH = "sensors", "truth"
+
+Delay = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Moment(NamedTuple):
+    """What a sensor may measure."""
+
+    robot: Robot
+    state: RobotState
+    base_acceleration: Array
+    """In world axes, as the mean over the last step."""
+    task: object
+    """With its own arrays, for the same worlds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signal(Settings):
+    """A part of the actor's observation."""
+
+    name: ClassVar[str]
+    history: Annotated[int, Meta(ge=1, le=100)] = setting(1, "How many of its latest values the actor sees.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sensor(Signal, ABC):
+    """A signal from outside the controller, whose `name` is an input of the exported model."""
+
+    noise: NonNegative = setting(0.0, "The largest error that is drawn at each step, uniformly.")
+    bias: NonNegative = setting(0.0, "The largest error that is drawn once for an episode, uniformly.")
+    delay: tuple[Delay, Delay] = setting((0.0, 0.0), "The range of a reading's age in seconds, drawn for an episode.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delay[0] > self.delay[1]:
+            raise InputError(f"{type(self).__name__}'s delay is {self.delay}. Give the lower bound first.")
+
+    @abstractmethod
+    def at_rest(self, robot: Robot) -> Array:
+        """Its reading in the start pose, from which the actor sees the difference."""
+
+    @abstractmethod
+    def measure(self, moment: Moment) -> Array:
+        """Its true value, with a row for each world."""
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        """The image of that difference, given that of the joints."""
+        raise InputError(f"{type(self).__name__} has no mirror image. Give it a method mirror(joints).")
+
+
+class Gyro(Sensor):
+    """The base's angular velocity, in its own axes."""
+
+    name = "gyro"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(3)
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.local_angular_velocity
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return ROTATION
+
+
+class Gravity(Sensor):
+    """The unit vector of down, in the base's axes."""
+
+    name = "gravity"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.array([0.0, 0.0, -1.0])
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.down
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return VECTOR
+
+
+class Accelerometer(Sensor):
+    """The specific force at the base's origin, in its own axes and averaged over a step. At rest it points up."""
+
+    name = "accelerometer"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.asarray(-robot.description.model.opt.gravity)
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.in_base_frame(moment.base_acceleration + self.at_rest(moment.robot))
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return VECTOR
+
+
+class JointPositions(Sensor):
+    """An encoder on each of `robot.joint_names`."""
+
+    name = "joint_positions"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return robot.start_pose
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.joint_positions
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return joints
+
+
+class JointVelocities(Sensor):
+    """The speed that each encoder gives."""
+
+    name = "joint_velocities"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(len(robot.joint_names))
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.joint_velocities
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return joints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command(Sensor):
+    """The task's own array `self.command`. By default it is forward speed, sideways speed and rate of turn."""
+
+    name = "command"
+    signs: tuple[Annotated[int, Meta(ge=-1, le=1)], ...] = setting(
+        (1, -1, -1), "For each of its numbers, -1 if the mirror negates it and otherwise 1."
+    )
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(len(self.signs))
+
+    def measure(self, moment: Moment) -> Array:
+        command = getattr(moment.task, "command", None)
+        if not isinstance(command, np.ndarray) or command.shape != (len(moment.state), len(self.signs)):
+            raise InputError(
+                f"{type(moment.task).__name__} has a Command sensor, so start() must set self.command to "
+                f"{len(self.signs)} numbers for each world. For another count, give Command a sign for each."
+            )
+        return command
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        return Mirror.of_signs(*self.signs)
+
+
+class LastAction(Signal):
+    """The actor's last action, within its bounds."""
+
+    name = "last_action"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clock(Signal):
+    """The sine and the cosine of a phase that starts at 0. Its mirror image is half a cycle later."""
+
+    name = "clock"
+    seconds: Positive = setting(0.5, "A cycle, which is rounded to an even number of steps.")
+    least_command: NonNegative = setting(0.0, "It reads zero while the command's length is less, so a robot can stand.")
+
+    def steps(self, robot: Robot) -> int:
+        """In a cycle. The phase is 2π times an episode's steps over this."""
+        return 2 * max(round(self.seconds / robot.step_seconds / 2), 1)
+
+
+class Sensors:
+    """All that a task's actor sees, in order.
+
+    `mirror` names the image of each joint, with a minus before one that turns the other way. By default that is found
+    from the robot.
+    """
+
+    def __init__(self, *signals: Signal, mirror: Sequence[str] | None = None) -> None:
+        self.signals, self.mirror = signals, mirror
+        for signal in signals:
+            if not isinstance(signal, Sensor | LastAction | Clock):
+                raise InputError(f"Sensors takes sensors such as Gyro(noise=0.2), not {signal!r}.")
+        names = [signal.name for signal in signals]
+        for name in (name for name in names if names.count(name) > 1):
+            raise InputError(f"Sensors has {name} twice. For its earlier values, give it a history.")
+        self.measured = tuple(signal for signal in signals if isinstance(signal, Sensor))
+        self.clock = next((signal for signal in signals if isinstance(signal, Clock)), None)
+        if not self.measured:
+            raise InputError("Sensors needs at least one that measures something, such as JointPositions().")
+        if self.clock and self.clock.least_command and Command.name not in names:
+            raise InputError("A Clock with a least_command needs a Command among the sensors.")
+
+    def __repr__(self) -> str:
+        return f"Sensors({', '.join(map(repr, self.signals))}, mirror={self.mirror})"
