@@ -1,7 +1,6 @@
 """A table of steps as the first content of a replay buffer."""
 
 import logging
-import math
 from contextlib import closing
 from typing import Any
 
@@ -12,7 +11,7 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn.protocol import LoggedSteps
 from rlspark.policy.parameters import Array
-from rlspark.tasks.env import TaskEnv
+from rlspark.tasks.time_limit import time_limit
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +78,7 @@ def _is_truncated(rows: Array, env: Simulator) -> Array:
 
 def _time_limit(env: Simulator) -> float:
     with closing(env.make()) as live:
-        if live.has_wrapper_attr("_max_episode_steps"):
-            return float(live.get_wrapper_attr("_max_episode_steps"))
-        return live.unwrapped.task.max_episode_steps if isinstance(live.unwrapped, TaskEnv) else math.inf
+        return time_limit(live)
 
 
 def _has_next_step(rows: Array, terminated: Array) -> Array:

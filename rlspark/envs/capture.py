@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, Self
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.envs import building, own_code, sources
-from rlspark.envs.bullet import stock
+from rlspark.envs import building, own_code, pybullet_envs, sources
 from rlspark.errors import InputError, SerializationError
 from rlspark.robots.robot import using_defaults
 from rlspark.runtime.bundle import Bundle, File
@@ -102,7 +101,7 @@ class Capture:
     def build(self, overrides: Mapping[str, object]) -> building.Env:
         """A new environment, for the caller to close. Only the first build reads a robot's files from disk."""
         creator, mentioned, kwargs = self.live
-        if any(map(stock.is_stock, [self.spec, *mentioned])):
+        if any(map(pybullet_envs.is_stock, [self.spec, *mentioned])):
             import_pybullet()
         # The modules are left out: `live` has loaded them, or else they are this process's own.
         files = replace(self.code, modules={}).with_files(self._read)

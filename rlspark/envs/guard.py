@@ -1,41 +1,59 @@
 """What happens to a step or a reset that raises, crashes, hangs, or gives a NaN or an infinity."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Options
-from rlspark.envs.worlds import Transition, Worlds
 from rlspark.errors import NotFiniteError, RLSparkError
 from rlspark.policy.parameters import Array
+from rlspark.policy.policy import Policy
 from rlspark.storage.secrets import without_credentials
+from rlspark.tasks.batch import EnvBatch, Options, Played, Transition
 
 _BLOWN_UP = " (if the robot's state is not finite, its Robot needs the motors' armature or a shorter timestep)"
 ADVICE = 'To drop such steps and go on, set on_env_error="reset" (--on-env-error reset), also at a resume.'
 
 
 class Guard:
-    """Raises what goes wrong in `worlds`, or lists it in `errors`, as the simulator's `on_env_error` says."""
+    """Wraps any batch. It raises what goes wrong there, or keeps its text, as the simulator's `on_env_error` says."""
 
-    def __init__(self, worlds: Worlds) -> None:
-        self.worlds, self._env = worlds, worlds.simulator
-        self.errors: list[str] = []
+    def __init__(self, worlds: EnvBatch, env: Simulator) -> None:
+        self.worlds, self.env = worlds, env
+        self._errors: list[str] = []
+
+    @property
+    def size(self) -> int:
+        return self.worlds.size
+
+    @property
+    def block(self) -> int:
+        return self.worlds.block
+
+    def resize(self, size: int) -> None:
+        self.worlds.resize(size)
+
+    def close(self) -> None:
+        self.worlds.close()
+
+    def take_errors(self) -> list[str]:
+        """The texts of the errors that were survived since the last call."""
+        errors, self._errors = self._errors, []
+        return errors
 
     def reset(self, rows: Array, seeds: Array, options: Options) -> tuple[Array, Array]:
         """The first observations and their seeds. After a reset that fails, the next seed is tried."""
-        if not (self._env.stepping.survives_errors and self.worlds.is_restorable):
+        if not self.env.stepping.survives_errors or self.worlds.recovery == "restart":
             observations = self.worlds.reset(rows, seeds, options)
             for row, error in self._not_finite(observations, np.zeros(0)).items():
                 raise _advised(error, seeds[row])
             return observations, seeds
-        if self.worlds.has_snapshots:  # such an engine resets many worlds for the price of one
+        if self.worlds.recovery == "snapshot":  # such an engine resets many worlds for the price of one
             with suppress(Exception):
                 observations = self.worlds.reset(rows, seeds, options)
                 if not self._not_finite(observations, np.zeros(0)):
                     return observations, seeds
-        observations, seeds = np.empty(len(rows), self._env.observations.dtype), seeds.copy()
+        observations, seeds = np.empty(len(rows), self.env.observations.dtype), seeds.copy()
         for index in range(len(rows)):
             while failure := self._try_reset(
                 rows[index : index + 1], seeds[index : index + 1], options, observations[index:]
@@ -58,11 +76,20 @@ class Guard:
             step.terminated[index], step.truncated[index] = False, True
         return step
 
+    def play(self, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int) -> Played | None:
+        """`EnvBatch.play`, with an error for each episode that failed."""
+        played = self.worlds.play(policy, vectors, players, seeds, horizon)
+        if played is None:
+            return None
+        for seed in seeds[played.failed]:
+            self.note(NotFiniteError(f"{self.env.name} returned nan."), seed)
+        return played._replace(errors=self.take_errors())
+
     def note(self, error: Exception, seed: int) -> None:
-        if not self._env.stepping.survives_errors:
+        if not self.env.stepping.survives_errors:
             raise _advised(error, seed)
-        self.errors.append(describe(error, seed))
-        check_count(self._env, len(self.errors), self.errors[-1])
+        self._errors.append(describe(error, seed))
+        check_count(self.env, len(self._errors), self._errors[-1])
 
     def _try_reset(self, row: Array, seed: Array, options: Options, into: Array) -> Exception | None:
         try:
@@ -72,14 +99,14 @@ class Guard:
         return self._not_finite(into[:1], np.zeros(0)).get(0)
 
     def _not_finite(self, observations: Array, rewards: Array) -> dict[int, Exception]:
-        found = self._env.observations.not_finite(observations)
+        found = self.env.observations.not_finite(observations)
         if not np.isfinite(rewards).all():
             found = {
                 row: ("the reward", rewards[row]) for row in np.flatnonzero(~np.isfinite(rewards)).tolist()
             } | found
-        hint = _BLOWN_UP if found and self._env.task else ""
+        hint = _BLOWN_UP if found and self.env.task else ""
         return {
-            row: NotFiniteError(f"{self._env.name} returned {value} for {name}{hint}.")
+            row: NotFiniteError(f"{self.env.name} returned {value} for {name}{hint}.")
             for row, (name, value) in found.items()
         }
 
@@ -89,7 +116,7 @@ def describe(error: Exception, seed: int) -> str:
     return without_credentials(f"{what}, in the episode from reset(seed={seed})")
 
 
-def error_metrics(env: Simulator, count: int, example: str | None) -> dict[str, Any]:
+def error_metrics(env: Simulator, count: int, example: str | None) -> dict[str, int | str | None]:
     """What an iteration reports of the errors that it survived. The loop adds up `env_errors`, and logs the text."""
     if not env.stepping.survives_errors:
         return {}

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, TypeAlias
+from itertools import chain
 
 import numpy as np
 
-SUCCESS = "is_success"
+from rlspark.tasks.batch import Summary
 
-# An episode's `final_KEY` and `total_KEY` for each logged key, and its last `is_success`.
-Summary: TypeAlias = dict[str, float]
+SUCCESS = "is_success"
 
 
 class InfoLog:
@@ -23,14 +22,14 @@ class InfoLog:
     def restart(self) -> None:
         self.summary = {}
 
-    def add(self, info: Mapping[str, Any]) -> dict[str, float]:
+    def add(self, info: Mapping[str, object]) -> dict[str, float]:
         """Notes a step's `info`, and returns the logged numbers in it."""
         logged = dict(_numbers(info, self.patterns)) if self.patterns else {}
         for key, value in logged.items():
             self.summary[f"final_{key}"] = value
             self.summary[f"total_{key}"] = self.summary.get(f"total_{key}", 0.0) + value
         if SUCCESS in info:
-            self.summary[SUCCESS] = logged[SUCCESS] = float(np.all(info[SUCCESS]))
+            self.summary[SUCCESS] = logged[SUCCESS] = float(np.asarray(info[SUCCESS]).all())
         return logged
 
 
@@ -39,17 +38,26 @@ def is_logged(key: str, patterns: tuple[str, ...]) -> bool:
     return any(key == pattern or fnmatchcase(key, pattern) for pattern in patterns)
 
 
+def shown(summary: Summary) -> Summary:
+    """Without the figures that only a fitness reads."""
+    return {name: value for name, value in summary.items() if not name.startswith("_")}
+
+
 def mean_figures(summaries: Sequence[Summary]) -> dict[str, float]:
-    """Means over episodes, with `is_success` as `success_rate`. A total or a success that is missing counts as 0."""
+    """Means over episodes, under the names of their columns. A total or a success that is missing counts as 0."""
     means = {}
-    for name in sorted({name for summary in summaries for name in summary}):
+    for name in sorted(shown(dict.fromkeys(chain.from_iterable(summaries), 0.0))):
         values = [summary[name] for summary in summaries if name in summary]
-        count = len(values if name.startswith("final_") else summaries)
-        means["success_rate" if name == SUCCESS else name] = sum(values) / count
+        if name == SUCCESS:
+            means["success_rate"] = sum(values) / len(summaries)
+        elif name.startswith("total_"):
+            means[name] = sum(values) / len(summaries)
+        else:
+            means[name if name.startswith("final_") else f"mean_{name}"] = sum(values) / len(values)
     return means
 
 
-def _numbers(info: Mapping[str, Any], patterns: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _numbers(info: Mapping[str, object], patterns: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, float]]:
     for key, value in info.items():
         name = f"{prefix}{key}"
         if isinstance(value, Mapping):
@@ -58,5 +66,5 @@ def _numbers(info: Mapping[str, Any], patterns: tuple[str, ...], prefix: str = "
             yield name, float(np.asarray(value).item())
 
 
-def _is_one_number(value: Any) -> bool:
+def _is_one_number(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.size == 1 and value.dtype.kind in "biuf"

@@ -9,15 +9,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import cloudpickle
 import psutil
 
-from rlspark.envs.info import Summary
-from rlspark.envs.world import Options, Step, World
+from rlspark.envs.world import Step, World
 from rlspark.errors import RLSparkError
+from rlspark.policy.parameters import Array
 from rlspark.runtime.outcomes import Failure
+from rlspark.tasks.batch import EnvBatch, Options, Summary, Transition
 
 T = TypeVar("T")
 _CLOSE_SECONDS = 5.0
@@ -26,12 +27,12 @@ _CLOSE_SECONDS = 5.0
 class Child:
     """An object that `build` makes in a child process, which ends with this one. A call replaces a child that ended."""
 
-    def __init__(self, build: Callable[[], Any], name: str) -> None:
+    def __init__(self, build: Callable[[], object], name: str) -> None:
         self._build, self._name = cloudpickle.dumps(build), name
         self._is_built = False
         self._start()
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+    def call(self, function: Callable[..., T], *arguments: object, timeout: float | None = None) -> T:
         """`function(object, *arguments)`. A call that takes over `timeout` seconds ends the child."""
         if self._connection.closed:
             self._start()
@@ -60,7 +61,9 @@ class Child:
         # Not waited for, so that a batch's processes start side by side. The first call reports a failure.
         self._connection.send_bytes(self._build)
 
-    def _exchange(self, function: Callable[..., Any], arguments: tuple[Any, ...], timeout: float | None) -> Any:
+    def _exchange(
+        self, function: Callable[..., object], arguments: tuple[object, ...], timeout: float | None
+    ) -> object:
         try:
             self._connection.send((function, arguments))
             if timeout and not self._connection.poll(timeout):
@@ -82,20 +85,44 @@ class IsolatedWorld(World):
     def __init__(self, build: Callable[[], World], name: str, timeout: float | None) -> None:
         self._child, self._timeout = Child(build, name), timeout
 
-    def reset(self, seed: int, options: Options = None) -> Any:
+    def reset(self, seed: int, options: Options = None) -> object:
         return self._child.call(World.reset, seed, options, timeout=self._timeout)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         return self._child.call(World.step, action, timeout=self._timeout)
 
     def summary(self) -> Summary:
-        return self._child.call(World.summary)
+        return self._child.call(World.summary, timeout=self._timeout)
 
-    def distance(self) -> float:
-        return self._child.call(World.distance, timeout=self._timeout)
+    def close(self) -> None:
+        self._child.close()
 
-    def trailing(self) -> float:
-        return self._child.call(World.trailing, timeout=self._timeout)
+
+class IsolatedBatch(EnvBatch):
+    """Passes each call to the batch of class `kind` that `build` makes in a `Child`."""
+
+    def __init__(self, kind: type[EnvBatch], build: Callable[[], EnvBatch], name: str, timeout: float | None) -> None:
+        self._kind, self._child, self._timeout = kind, Child(build, name), timeout
+        self.block, self.recovery = kind.block, kind.recovery
+
+    def resize(self, size: int) -> None:
+        self._child.call(self._kind.resize, size)
+        self.size = size
+
+    def reset(self, rows: Array, seeds: Array, options: Options = None) -> Array:
+        return self._child.call(self._kind.reset, rows, seeds, options, timeout=self._timeout)
+
+    def step(self, actions: Array, rows: Array | None = None) -> Transition:
+        return self._child.call(self._kind.step, actions, rows, timeout=self._timeout)
+
+    def summaries(self, rows: Array) -> list[Summary]:
+        return self._child.call(self._kind.summaries, rows)
+
+    def snapshot(self) -> Array:
+        return self._child.call(self._kind.snapshot)
+
+    def restore(self, snapshot: Array) -> None:
+        self._child.call(self._kind.restore, snapshot)
 
     def close(self) -> None:
         self._child.close()

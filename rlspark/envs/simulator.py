@@ -11,17 +11,16 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlspark.envs import sources
+from rlspark.envs import pybullet_envs, sources
 from rlspark.envs.building import Env
-from rlspark.envs.bullet import stock
 from rlspark.envs.capture import Capture, capture
 from rlspark.envs.description import describe, rebuild
 from rlspark.envs.isolation import IsolatedWorld
 from rlspark.envs.pool import world_pool
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.envs.task_trial import TaskFacts
-from rlspark.envs.trial import Trial, try_out
-from rlspark.envs.world import Options, Stepping, World
+from rlspark.envs.trial import Trial, stock_trial, try_out
+from rlspark.envs.world import Stepping, World
 from rlspark.policy.actions import Actions
 from rlspark.policy.observations import Observations
 from rlspark.runtime.borrowing import Borrowed
@@ -30,6 +29,8 @@ from rlspark.runtime.cache import WarmCache
 from rlspark.settings import checked
 from rlspark.storage.json_values import as_shown
 from rlspark.storage.secrets import without_credentials
+from rlspark.tasks.batch import Options
+from rlspark.tasks.scoring import Scoring
 
 log = logging.getLogger(__name__)
 
@@ -138,8 +139,8 @@ class Simulator(Borrowed):
     def make(self, **overrides: object) -> Env:
         """A new live environment, for the caller to close."""
         env = self._capture.build(overrides)
-        if stock.is_bullet(env):
-            stock.settle(env)
+        if pybullet_envs.is_bullet(env):
+            pybullet_envs.settle(env)
         return env
 
     def make_world(self, **overrides: object) -> World:
@@ -190,9 +191,14 @@ class Simulator(Borrowed):
         return self.with_stepping(isolate=True)
 
     @property
-    def walks(self) -> bool:
-        """Whether it is a walking robot, and so reports metres."""
-        return self._trial.walks
+    def scoring(self) -> Scoring:
+        """The figures of its episodes beside the return, and the fitnesses that a search can choose from."""
+        return self._trial.scoring
+
+    @property
+    def time_limit(self) -> float:
+        """The steps after which its episodes are truncated, or infinity if it declares none."""
+        return self._trial.time_limit
 
     @property
     def vector_size(self) -> int:
@@ -207,8 +213,8 @@ class Simulator(Borrowed):
     @cached_property
     def _trial(self) -> Trial:
         _ = self.observations, self.actions
-        if stock.is_stock(self.spec):
-            return Trial(self.observations, stock.is_walker(self.spec), needs_isolation=False)
+        if pybullet_envs.is_stock(self.spec):
+            return stock_trial(self.observations, self.spec, self.kwargs)
         trial = try_out(self.name, self.make, self.stepping, self.uses_pybullet)
         self.observations = trial.observations
         return trial

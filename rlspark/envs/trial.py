@@ -3,15 +3,15 @@
 import inspect
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rlspark.envs.building import old_gym, takes_any_keyword
 from rlspark.envs.chance import fixed_chance
@@ -22,7 +22,12 @@ from rlspark.envs.task_trial import TaskFacts, try_task
 from rlspark.envs.world import Stepping, World
 from rlspark.errors import InputError
 from rlspark.policy.observations import Observations
+from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import Env
+from rlspark.tasks.catalogue import scoring_of, scoring_of_spec
 from rlspark.tasks.env import TaskEnv
+from rlspark.tasks.scoring import Scoring
+from rlspark.tasks.time_limit import time_limit
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +36,20 @@ _STEPS = 4
 
 class Trial(NamedTuple):
     observations: Observations
-    walks: bool
-    needs_isolation: bool
+    scoring: Scoring
+    time_limit: float
+    needs_isolation: bool = False
     vector_size: int = 0
     task: TaskFacts | None = None
 
 
-def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: Stepping, uses_pybullet: bool) -> Trial:
+def stock_trial(observations: Observations, spec: EnvSpec | None, kwargs: Mapping[str, object]) -> Trial:
+    """What is known of one of pybullet-envs-gymnasium's environments, with no steps."""
+    limit = kwargs.get("max_episode_steps") or (spec and spec.max_episode_steps) or math.inf
+    return Trial(observations, scoring_of_spec(spec), float(cast(float, limit)))
+
+
+def try_out(name: str, make: Callable[[], Env], stepping: Stepping, uses_pybullet: bool) -> Trial:
     """Raises `InputError` for an environment that cannot be trained in."""
     with ExitStack() as stack:
         world = stack.enter_context(closing(World(make(), name)))
@@ -46,10 +58,10 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
         observations = _check_contract(name, world, actions[0])
         if isinstance(world.env, FirstWorld):  # whether it can be repeated is up to its own seeding
             refuse_in_vector(name, world.env, make)
-            return Trial(observations, False, False, world.env.vector.num_envs)
+            return Trial(observations, Scoring(), math.inf, vector_size=world.env.vector.num_envs)
         refuse_known_wrappers(name, world.env)
         task = try_task(name, world.env, make, stepping) if isinstance(world.env.unwrapped, TaskEnv) else None
-        walks = not math.isnan(world.distance())
+        found = Trial(observations, scoring_of(world.env), time_limit(world.env), task=task)
         repeats = _trace(world, actions, chance=1) == (alone := _trace(world, actions))
         if not repeats:
             refuse_wrapper_with_memory(name, world.env, make)
@@ -60,7 +72,7 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
             )
             if alone != _trace(world, actions):
                 # No comparison can clear it, and a call to PyBullet with no client id goes to the first copy's world.
-                return Trial(observations, walks, uses_pybullet and not task, task=task)
+                return found._replace(needs_isolation=uses_pybullet and not task)
         beside = alone
         if stepping.isolate is None:
             try:
@@ -70,10 +82,10 @@ def try_out(name: str, make: Callable[[], gymnasium.Env[Any, Any]], stepping: St
         _close_quietly(stack)
     if repeats:  # as a wrapper does that applies its statistics late
         refuse_wrapper_with_memory(name, world.env, make)
-    return Trial(observations, walks, alone != beside, task=task)
+    return found._replace(needs_isolation=alone != beside)
 
 
-def _trace(world: World, actions: Any, neighbour: World | None = None, chance: int = 0) -> list[bytes]:
+def _trace(world: World, actions: Array, neighbour: World | None = None, chance: int = 0) -> list[bytes]:
     """The observations and rewards from one seed, while `neighbour` plays from another.
 
     `chance` decides what the world draws from the global generators.
@@ -101,7 +113,7 @@ def _close_quietly(stack: ExitStack) -> None:
         log.debug("Closing the trial's environments failed: %r", error)
 
 
-def _check_contract(name: str, world: World, action: Any) -> Observations:
+def _check_contract(name: str, world: World, action: Array) -> Observations:
     """Returns the layout in which its observations can be stored."""
     try:
         observation = world.reset(0)
@@ -124,7 +136,7 @@ def _check_contract(name: str, world: World, action: Any) -> Observations:
     )
 
 
-def _explain_old_gym(name: str, inner: Any, action: Any) -> None:
+def _explain_old_gym(name: str, inner: Any, action: Array) -> None:
     """Wrappers unpack what they are given, and fail on the old interface with no word of the cause."""
     if "seed" not in inspect.signature(inner.reset).parameters and not takes_any_keyword(inner.reset):
         raise old_gym(name, "reset() takes no seed")

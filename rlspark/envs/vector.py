@@ -1,47 +1,37 @@
 """Gymnasium's vector environments as an engine. Each instance is one block of worlds."""
 
 from copy import deepcopy
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rlspark.envs.first_world import FirstWorld, info_of
-from rlspark.envs.info import InfoLog, Summary
+from rlspark.envs.info import InfoLog
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Options
-from rlspark.envs.worlds import Transition, Worlds
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import EnvBatch, Options, Summary, Transition
 
 
-class VectorWorlds(Worlds, engine="vector"):
+class VectorBatch(EnvBatch):
     """Its worlds cannot be stepped apart, so no episode can be replayed."""
 
-    priority = 8
-    is_restorable = False
+    recovery = "restart"
 
     def __init__(self, simulator: Simulator) -> None:
-        super().__init__(simulator)
+        self._simulator, self.block = simulator, simulator.vector_size
         self._blocks: list[_Block] = []
-
-    @classmethod
-    def accepts(cls, simulator: Simulator) -> bool:
-        return simulator.vector_size > 0
-
-    @classmethod
-    def block_of(cls, simulator: Simulator) -> int:
-        return simulator.vector_size
 
     def resize(self, size: int) -> None:
         while len(self._blocks) * self.block > size:
             self._blocks.pop().env.close()
         while len(self._blocks) * self.block < size:
-            self._blocks.append(_Block(self.simulator))
+            self._blocks.append(_Block(self._simulator))
         self.size = len(self._blocks) * self.block
 
     def reset(self, rows: Array, seeds: Array, options: Options = None) -> Array:
-        observations = np.empty(len(rows), self.simulator.observations.dtype)
+        observations = np.empty(len(rows), self._simulator.observations.dtype)
         for index in np.unique(rows // self.block):
             inside = rows // self.block == index
             observations[inside] = self._blocks[index].reset(rows[inside] % self.block, seeds[inside], options)
@@ -112,7 +102,7 @@ class _Block:
         waited = dict.fromkeys(np.flatnonzero(self.started).tolist())
         return Transition(observations, np.array(rewards, float), np.array(terminated), np.array(truncated), waited)
 
-    def _records(self, batch: Any) -> Array:
+    def _records(self, batch: object) -> Array:
         records = np.empty(len(self._latest), self._layout.dtype)
         for name, values in self._layout.records(batch).items():
             records[name] = values

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
-from rlspark.envs.bullet.stock import WALKERS, unmodified_walker
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import unknown_name
 from rlspark.policy.actions import ContinuousActions
 from rlspark.settings import Settings, given, replace, setting
+from rlspark.tasks.walkers.names import WALKERS, unmodified_walker
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,11 @@ def _is_stock_walker(env: Simulator) -> bool:
 
 def _is_mujoco_walker(env: Simulator) -> bool:
     stock = env.spec and env.spec.additional_wrappers == () and str(env.spec.entry_point).startswith("gymnasium.envs.")
-    return bool(stock and {*env.kwargs, *((env.spec and env.spec.kwargs) or ())} <= {"max_episode_steps"} and env.walks)
+    return bool(
+        stock
+        and {*env.kwargs, *((env.spec and env.spec.kwargs) or ())} <= {"max_episode_steps"}
+        and "distance" in env.scoring.fitnesses
+    )
 
 
 def _is_compiled(robot: str, env: Simulator) -> bool:
@@ -40,7 +44,7 @@ FAMILIES: dict[str, Callable[[Simulator], bool]] = {
     "continuous actions": lambda env: isinstance(env.actions, ContinuousActions),
     "discrete actions": lambda env: not isinstance(env.actions, ContinuousActions),
     "cameras": lambda env: any(part.is_image and part.dtype == "uint8" for part in env.observations.parts),
-    "anything that walks": lambda env: env.walks,
+    "anything that walks": lambda env: "distance" in env.scoring.fitnesses,
     "PyBullet walkers": _is_stock_walker,
     "unmodified walkers": lambda env: _is_stock_walker(env) or _is_mujoco_walker(env),
     "compiled walkers": lambda env: env.stepping.engine == "compiled" and env.task is None,

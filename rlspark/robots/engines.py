@@ -1,21 +1,60 @@
 """The four engines: MuJoCo and PyBullet, each itself or compiled. Each is imported only when it is used."""
 
-from typing import TYPE_CHECKING
+import logging
+from collections.abc import Callable
+from typing import Protocol
 
+from rlspark.errors import InputError
 from rlspark.sim.bullet.client import require_installed
+from rlspark.sim.description import Description
 from rlspark.sim.simulation import Simulation
 
-if TYPE_CHECKING:
-    from rlspark.robots.robot import Robot
+log = logging.getLogger(__name__)
 
 PYBULLET_SWEEPS = 50
+TITLES = {"mujoco": "MuJoCo", "pybullet": "PyBullet"}
 
 
-def title(robot: "Robot") -> str:
-    return "PyBullet" if robot.simulator == "pybullet" else "MuJoCo"
+class Simulated(Protocol):
+    """What the engines read of a `Robot`."""
+
+    @property
+    def simulator(self) -> str | None: ...
+    @property
+    def description(self) -> Description: ...
+    @property
+    def solver_iterations(self) -> int | None: ...
+    @property
+    def setup(self) -> Callable[[int, int], object] | None: ...
 
 
-def make_simulation(robot: "Robot", size: int, engine: str) -> Simulation:
+def choose_engine(name: str, wanted: str, why_not_compiled: str | None, simulator: str | None) -> str:
+    """Gives "compiled" or "stock" to a robot or an environment that wants "auto" or "compiled".
+
+    `simulator` is None for an environment that nobody would expect to compile, which gets no warning.
+    """
+    if not why_not_compiled:
+        return "compiled"
+    if wanted == "compiled":
+        raise InputError(f'{name} cannot run on the compiled engine: {why_not_compiled}. Use engine="stock".')
+    if simulator:
+        log.warning("%s runs in %s itself, which is far slower, because %s.", name, TITLES[simulator], why_not_compiled)
+    return "stock"
+
+
+def title(robot: Simulated) -> str:
+    return TITLES[robot.simulator or "mujoco"]
+
+
+def why_no_compiler() -> str | None:
+    try:
+        import rlspark.sim.compiler  # noqa: F401
+    except (ImportError, OSError) as error:
+        return f"llvmlite cannot be loaded ({error})"
+    return None
+
+
+def make_simulation(robot: Simulated, size: int, engine: str) -> Simulation:
     description, sweeps = robot.description, robot.solver_iterations or PYBULLET_SWEEPS
     match robot.simulator, engine:
         case "mujoco", "stock":
@@ -36,7 +75,7 @@ def make_simulation(robot: "Robot", size: int, engine: str) -> Simulation:
             return CompiledBullet(description, size, sweeps)
 
 
-def why_not_simulated(robot: "Robot") -> str | None:
+def why_not_simulated(robot: Simulated) -> str | None:
     """MuJoCo simulates whatever it has read."""
     if robot.simulator == "mujoco":
         return None
@@ -46,15 +85,13 @@ def why_not_simulated(robot: "Robot") -> str | None:
     return support.why_not_simulated(robot.description)
 
 
-def why_not_compiled(robot: "Robot") -> str | None:
+def why_not_compiled(robot: Simulated) -> str | None:
     if robot.setup is not None:
         return "its setup may add other bodies, terrain or closed loops"
     if not robot.description.model.nv:
         return "nothing in it can move"
-    try:
-        import rlspark.sim.compiler  # noqa: F401
-    except (ImportError, OSError) as error:
-        return f"llvmlite cannot be loaded ({error})"
+    if reason := why_no_compiler():
+        return reason
     if robot.simulator == "mujoco":
         from rlspark.sim.mujoco import support as mujoco_support
 
@@ -64,7 +101,7 @@ def why_not_compiled(robot: "Robot") -> str | None:
     return support.why_not_compiled(robot.description)
 
 
-def approximations(robot: "Robot") -> list[str]:
+def approximations(robot: Simulated) -> list[str]:
     """Where the compiled engine knowingly departs from the simulator."""
     from rlspark.sim.mujoco import support
 

@@ -204,12 +204,9 @@ class Robot(SceneSettings):
             return robot.worlds(size, engine)
         size = checked("The number of worlds", size, Annotated[int, Meta(ge=1, le=MAX_WORLDS)])
         engine = checked("engine", engine, Literal["auto", "compiled", "stock"])
-        if engine == "stock" or not (cause := self.why_not_compiled):
-            return RobotWorlds(self, size, "stock" if engine == "stock" else "compiled")
-        if engine == "compiled":
-            raise InputError(f'{self.name} cannot run on the compiled engine: {cause}. Use engine="stock".')
-        _warn_once(f"{self.name} runs in {engines.title(self)} itself, which is far slower, because {cause}.")
-        return RobotWorlds(self, size, "stock")
+        if engine != "stock":
+            engine = engines.choose_engine(self.name, engine, self.why_not_compiled, self.simulator)
+        return RobotWorlds(self, size, engine)
 
     def __getstate__(self) -> dict[str, Any]:
         """The settings and the files travel. The model is far larger, and is built again where it is used."""

@@ -3,25 +3,28 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rlspark.envs.info import Summary
 from rlspark.envs.simulator import Simulator
+from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array
+from rlspark.policy.policy import Policy
 from rlspark.rollout import worker
-from rlspark.rollout.experience import Experience, RunningEpisodes
+from rlspark.rollout.experience import Experience
 from rlspark.rollout.placement import Shard, WarmTasks, cancelled_on_error, workers_of
+from rlspark.rollout.state import CollectorState, RunningEpisodes
 from rlspark.runtime.current import Tasks
 from rlspark.runtime.options import pinned, remote
+from rlspark.tasks.batch import Played
 
 log = logging.getLogger(__name__)
 
 MAX_LINEAGE = 100_000
 RECENT_EPISODES = 20
 
-CollectorState: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 
 class Collection:
@@ -31,47 +34,42 @@ class Collection:
         self, rl: Tasks, env: Simulator, state: CollectorState, request: worker.Request, shards: list[Shard]
     ) -> None:
         self._rl, self._env, self._before, self._request, self._shards = rl, env, state, request, shards
-        size = len(request.limits)
-        memory = np.tile(request.policy.network.initial_memory(), (size, 1))
-        blank = {
-            "iteration": np.zeros(size, int),
-            "memory": memory,
-            "observation": np.zeros(size, env.observations.dtype),
-        }
-        self._episodes = RunningEpisodes(**blank | state["episodes"])
+        self._episodes = _with_places(state.episodes, request.policy, env.observations)
         self._shared = rl.put(request)
-        self._after: CollectorState = {}
+        self._after = state
         self._tasks = WarmTasks(rl, self._submit_rollout, [not shard.state_id for shard in shards])
 
     def result(self) -> Experience:
+        before, request = self._before, self._request
         rollouts: list[worker.Rollout] = self._tasks.results()
         self._note([each.state_id for each in rollouts], any(each.restarted for each in rollouts))
         experience = Experience.join([each.experience for each in rollouts])
         episodes = RunningEpisodes(*map(np.concatenate, zip(*(each.episodes for each in rollouts), strict=True)))
-        actions = self._request.policy.actions.decode(experience.samples[:, : len(self._before["lineages"])])
-        options = self._before.get("options", {}) | {self._request.iteration: self._request.options}
-        errors = [error for each in rollouts for error in each.errors]
-        summaries = [summary for each in rollouts for summary in each.summaries]
-        self._after |= {
-            "options": {
+        actions = request.policy.actions.decode(experience.samples[:, : len(before.lineages)])
+        options = before.options | {request.iteration: request.options}
+        errors = [error for each in rollouts for error in each.finished.errors]
+        finished = _finished(rollouts)
+        self._after = self._after._replace(
+            iteration=before.iteration + 1,
+            episodes=episodes,
+            saved=np.concatenate([each.saved for each in rollouts]),
+            lineages=list(map(extend_lineage, before.lineages, actions.swapaxes(0, 1), episodes.length)),
+            options={
                 number: each for number, each in options.items() if each is not None and number in episodes.iteration
             },
-            "errors": self._before.get("errors", 0) + len(errors),
-            "last_error": errors[0] if errors else self._before.get("last_error"),
-            "steps": self._before.get("steps", 0) + int((~experience.dropped).sum()),
-            "iteration": self._before["iteration"] + 1,
-            "episodes": episodes._asdict(),
-            "saved": np.concatenate([each.saved for each in rollouts]),
-            "lineages": list(map(extend_lineage, self._before["lineages"], actions.swapaxes(0, 1), episodes.length)),
-            **_recent(self._before, experience, summaries, self._request.limits),
-        }
+            recent=_recent(before.recent, finished),
+            finished=len(finished.returns),
+            steps=before.steps + int(np.count_nonzero(~experience.dropped)),
+            errors=before.errors + len(errors),
+            last_error=errors[0] if errors else before.last_error,
+        )
         return experience
 
     @property
     def state(self) -> CollectorState:
-        return self._before | self._after | {"shards": [list(shard) for shard in self._shards]}
+        return self._after._replace(shards=list(self._shards))
 
-    def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+    def map(self, function: Callable[..., T], *args: object) -> list[T]:
         """Calls `function(groups, *args)` on each worker, with the `Group`s of experience that it was told to keep.
 
         Where those are lost, they are first collected again.
@@ -88,13 +86,13 @@ class Collection:
         self._note(list(state_ids), any(restarted))
         return list(results)
 
-    def cancelled_on_error(self) -> AbstractContextManager[Any]:
+    def cancelled_on_error(self) -> AbstractContextManager[object]:
         return cancelled_on_error(self._rl, self._tasks.futures)
 
     def _submit_rollout(self, index: int, cold: bool) -> Any:
         return self._rl.submit(self._task(worker.roll_out, index, cold), *self._arguments(index, cold))
 
-    def _task(self, function: Callable[..., Any], index: int, cold: bool) -> Any:
+    def _task(self, function: Callable[..., object], index: int, cold: bool) -> Any:
         shards = self._shards
         if cold and shards[index].worker not in (workers := workers_of(self._rl)):
             idlest = min(
@@ -104,26 +102,35 @@ class Collection:
         # The affinity serves where tasks cannot be pinned, as inside another task.
         return pinned(remote(function, affinity=(self._request.run, shards[index].start)), shards[index].worker)
 
-    def _arguments(self, index: int, cold: bool) -> tuple[Any, ...]:
+    def _arguments(self, index: int, cold: bool) -> tuple[object, ...]:
         """Those of `roll_out`."""
-        shard, saved = self._shards[index], self._before["saved"]
+        shard, saved = self._shards[index], self._before.saved
         rows = slice(shard.start * self._request.group, shard.stop * self._request.group)
-        lineages, options = self._before["lineages"][rows], self._before.get("options", {})
+        lineages, options = self._before.lineages[rows], self._before.options
         start = worker.ColdStart(self._env, None if saved is None else saved[rows], lineages, options)
         episodes = RunningEpisodes(*(column[rows] for column in self._episodes))
         return self._shared, rows.start, episodes, shard.state_id, start if cold else None
 
     def _note(self, state_ids: list[str], restarted: bool) -> None:
         self._shards[:] = [shard._replace(state_id=each) for shard, each in zip(self._shards, state_ids, strict=True)]
-        if restarted and self.state["repeatable"]:
-            self._after["repeatable"] = False
+        if restarted and self._after.repeatable:
+            self._after = self._after._replace(repeatable=False)
             log.warning(
                 "This run is no longer repeatable: an episode of %s had to start afresh, because %s. Training goes on.",
                 self._env.name,
                 f"it did not replay from its seed and actions or was longer than {MAX_LINEAGE:,} steps"
-                if self._request.kind[1].is_restorable
+                if self._request.engine.recovery != "restart"
                 else "a vector environment cannot be restored",
             )
+
+
+def _with_places(episodes: RunningEpisodes, policy: Policy, layout: Observations) -> RunningEpisodes:
+    """With room for each world's memory and observation, whose shapes are known only once there is a policy."""
+    if len(episodes.observation):
+        return episodes
+    size = len(episodes.seed)
+    memory = np.tile(policy.network.initial_memory(), (size, 1))
+    return episodes._replace(memory=memory, observation=np.zeros(size, layout.dtype))
 
 
 def extend_lineage(lineage: Array | None, actions: Array, length: int) -> Array | None:
@@ -138,15 +145,14 @@ def extend_lineage(lineage: Array | None, actions: Array, length: int) -> Array 
     return None if lineage is None else np.concatenate([lineage, actions])
 
 
-def _recent(before: CollectorState, experience: Experience, summaries: list[Summary], limits: Array) -> CollectorState:
-    times, worlds = experience.ends
-    order = np.argsort(times, kind="stable")
-    whole = order[(np.isinf(limits[worlds]) & ~experience.dropped[times, worlds])[order]]
-    figures = np.column_stack([experience.returns, experience.lengths, experience.distances])[whole]
-    kept = slice(-max(RECENT_EPISODES, len(whole)), None)
-    recent = [*before.get("summaries", ()), *(summaries[index] for index in whole)][kept]
-    return {
-        "recent": np.concatenate([before["recent"], figures])[kept],
-        "summaries": recent if any(recent) else [],
-        "finished": len(whole),
-    }
+def _finished(rollouts: list[worker.Rollout]) -> Played:
+    """The episodes that count, by the time of their end and then by world."""
+    times = np.concatenate([each.finish_times for each in rollouts])
+    return Played.join([each.finished for each in rollouts]).take(np.argsort(times, kind="stable"))
+
+
+def _recent(before: Played, finished: Played) -> Played:
+    if len(finished.returns) >= RECENT_EPISODES:
+        return finished
+    both = Played.join([before, finished])
+    return both.take(np.arange(len(both.returns))[-RECENT_EPISODES:])

@@ -1,4 +1,4 @@
-"""What the collector gives an algorithm, and what it keeps of each world's running episode."""
+"""What the collector gives an algorithm."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,10 +9,12 @@ from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
+from rlspark.storage.states import stored_as
 
 _BY_STEP = 8
 
 
+@stored_as("experience")
 class Experience(NamedTuple):
     """One iteration's steps. The first eight arrays are shaped [horizon, worlds, ...].
 
@@ -26,7 +28,6 @@ class Experience(NamedTuple):
         dropped: Whether the step gave nothing to learn from, because it failed or only reset a vector's world. It
             counts as ended, with no reward and an unchanged observation.
         final_observations, final_memories: The last of each episode that ended, in the order of `ends`.
-        returns, lengths, distances: Those episodes' figures. Distances are NaN where nothing walks.
         means, squares: The statistics of each block's observations.
     """
 
@@ -40,9 +41,6 @@ class Experience(NamedTuple):
     dropped: Array
     final_observations: Array
     final_memories: Array
-    returns: Array
-    lengths: Array
-    distances: Array
     means: Array
     squares: Array
 
@@ -53,10 +51,12 @@ class Experience(NamedTuple):
         memories = np.tile(policy.network.initial_memory(), (horizon + 1, worlds, 1))
         outputs, rewards = np.zeros((horizon, worlds, policy.actions.size), np.float32), np.zeros((horizon, worlds))
         steps = [observations, memories, outputs, outputs, rewards, *[rewards > 0] * 3]
-        return cls._make([*steps, observations[0, :0], memories[0, :0], *np.zeros((5, 0))])
+        return cls._make([*steps, observations[0, :0], memories[0, :0], *np.zeros((2, 0))])
 
     @classmethod
     def join(cls, shards: Sequence["Experience"]) -> "Experience":
+        if len(shards) == 1:
+            return shards[0]
         columns = enumerate(zip(*shards, strict=True))
         return cls(*(np.concatenate(arrays, axis=int(index < _BY_STEP)) for index, arrays in columns))
 
@@ -93,14 +93,3 @@ class Group(NamedTuple):
     first: int
     experience: Experience
     cache: dict[str, Any]
-
-
-class RunningEpisodes(NamedTuple):
-    """A row for each world: the seed and iteration of its reset, its steps and rewards so far, and where it stands."""
-
-    seed: Array
-    iteration: Array
-    length: Array
-    total: Array
-    memory: Array
-    observation: Array

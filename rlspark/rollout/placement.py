@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from rlspark.runtime.current import Tasks
+from rlspark.storage.states import stored_as
 
 # Shards that this process has given each worker. Ties go to the fewest, so that concurrent runs spread out.
 _assigned: Counter[str] = Counter()
@@ -16,6 +17,7 @@ _assigned: Counter[str] = Counter()
 awaited: ContextVar[list[list[Any]]] = ContextVar("awaited")
 
 
+@stored_as("shard")
 class Shard(NamedTuple):
     """The blocks of worlds from `start` up to `stop`. `state_id` names their state on `worker`, if that has one."""
 

@@ -10,9 +10,8 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from rlspark.envs.info import Summary
-from rlspark.envs.worlds import Transition
 from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import Summary, Transition
 
 ActionsT = TypeVar("ActionsT")
 ActionsIn = TypeVar("ActionsIn", contravariant=True)

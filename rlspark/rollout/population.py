@@ -9,18 +9,17 @@ from typing import TypeAlias
 
 import numpy as np
 
+from rlspark.envs.engines import Engine
 from rlspark.envs.guard import Guard
-from rlspark.envs.info import Summary
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Options
-from rlspark.envs.worlds import Played, Transition, Worlds
 from rlspark.policy.parameters import Array, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout.jobs import run_jobs
 from rlspark.rollout.placement import workers_of
 from rlspark.rollout.player import Player
 from rlspark.runtime.current import Tasks, current
+from rlspark.tasks.batch import Options, Played, Summary, Transition
 
 # For a range of candidates, their flat parameters [candidates, size] and reset seeds [candidates, episodes].
 Candidates: TypeAlias = Callable[[range], tuple[Array, Array]]
@@ -39,28 +38,28 @@ class Population:
     """
 
     env: Simulator
-    engine: type[Worlds]
+    engine: Engine
     policy: Policy
     candidates: Candidates
     horizon: int
     observed: int
 
     def play(self, rl: Tasks, count: int) -> Played:
-        block = self.engine.block_of(self.env)
+        block = self.engine.block
         parameters = sum(array.size for array in self.policy.parameters.values())
         largest = max(min(_TASK_BLOCKS * block, _TASK_PARAMETERS // parameters), 1)
         sizes = task_sizes(count, len(workers_of(rl)), min(block, largest), largest)
         jobs = [range(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
         parts = run_jobs(rl, Population._play_some, self, jobs)
-        return Played._make(np.concatenate(column) for column in zip(*parts, strict=True))
+        return Played.join(list(parts))
 
     def _play_some(self, indices: range) -> Played:
         vectors, seeds = self.candidates(indices)
         players = np.repeat(np.arange(len(indices)), seeds.shape[1])
         match = self.policy, vectors, players, seeds.ravel(), self.horizon
         kind = self.env.key, self.engine, self.env.stepping
-        with world_pool(current().cache).borrow(kind, lambda: self.engine(self.env)) as entry:
-            worlds: Worlds = entry.value
+        with world_pool(current().cache).borrow(kind, lambda: self.engine.open(self.env)) as entry:
+            worlds: Guard = entry.value
             played = worlds.play(*match) or play_in(worlds, *match, self.env.reset_options)
         kept = players + indices.start < self.observed
         return played._replace(sums=played.sums[kept], squares=played.squares[kept])
@@ -83,7 +82,7 @@ def task_sizes(count: int, workers: int, smallest: int, largest: int) -> list[in
 
 
 def play_in(
-    worlds: Worlds, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int, options: Options = None
+    worlds: Guard, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int, options: Options = None
 ) -> Played:
     """Plays an episode from each seed, with the policy's network and the flat parameters `vectors[players[i]]`."""
     wanted = min(len(seeds), max(_FEWEST_WORLDS, worlds.block))
@@ -95,35 +94,30 @@ def play_in(
     return Played(
         returns=player.returns,
         lengths=player.lengths,
-        distances=np.array([summary.pop("distance", 0.0) for summary in player.summaries]),
-        trailing=np.array([summary.pop("trailing", 0.0) for summary in player.summaries]),
+        failed=player.failed,
+        summaries=player.summaries,
+        errors=worlds.take_errors(),
         sums=actor.sums,
         squares=actor.squares,
-        failed=player.failed,
-        summaries=np.array(player.summaries, object),
-        errors=np.array(stage.guard.errors, object),
     )
 
 
 class _GuardedWorlds:
     """A `Stage` that raises or survives what goes wrong, as training's `on_env_error` says."""
 
-    def __init__(self, worlds: Worlds, seeds: Array, options: Options) -> None:
-        self._worlds, self._options = worlds, options
+    def __init__(self, worlds: Guard, seeds: Array, options: Options) -> None:
+        self._guard, self._options = worlds, options
         self._seeds = seeds.copy()  # a reset that fails moves on to another seed
-        self.guard = Guard(worlds)
-        self.observations = np.empty(worlds.size, worlds.simulator.observations.dtype)
+        self.observations = np.empty(worlds.size, worlds.env.observations.dtype)
 
     def reset(self, rows: Array, episodes: Array) -> None:
-        self.observations[rows], self._seeds[episodes] = self.guard.reset(rows, self._seeds[episodes], self._options)
+        self.observations[rows], self._seeds[episodes] = self._guard.reset(rows, self._seeds[episodes], self._options)
 
     def step(self, actions: Array, rows: Array, episodes: Array, before: Array) -> Transition:
-        return self.guard.step(actions, rows, self._seeds[episodes], before)
+        return self._guard.step(actions, rows, self._seeds[episodes], before)
 
     def summaries(self, rows: Array) -> list[Summary]:
-        worlds = self._worlds
-        figures = zip(worlds.summaries(rows), worlds.distance(rows), worlds.trailing(rows), strict=True)
-        return [summary | {"distance": metres, "trailing": behind} for summary, metres, behind in figures]
+        return self._guard.worlds.summaries(rows)
 
 
 class _Variations:

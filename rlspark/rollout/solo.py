@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rlspark.envs.building import required_arguments
-from rlspark.envs.info import Summary
-from rlspark.envs.world import Options, Step, World
-from rlspark.envs.worlds import Transition
+from rlspark.envs.info import shown
+from rlspark.envs.world import Step, World
 from rlspark.errors import NotFiniteError
 from rlspark.policy.parameters import Array
 from rlspark.rollout.player import Player
+from rlspark.tasks.batch import Options, Summary, Transition
 
 # Its argument is whatever the environment observes.
 PolicyFunction: TypeAlias = Callable[[Any], object]
@@ -84,8 +84,7 @@ class _OneWorld:
         return Transition(self.observations, self._rewards, _FLAGS[step.terminated], _FLAGS[step.truncated])
 
     def summaries(self, rows: Array) -> list[Summary]:
-        metres = self._world.distance()
-        return [({} if math.isnan(metres) else {"distance": metres}) | self._world.summary()]
+        return [shown(self._world.summary())]
 
 
 class _OnePolicy:

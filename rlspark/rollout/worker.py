@@ -3,24 +3,28 @@
 import uuid
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from rlspark.envs.engines import Engine
 from rlspark.envs.guard import Guard
-from rlspark.envs.info import Summary
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Options, Stepping
-from rlspark.envs.worlds import Worlds
+from rlspark.envs.world import Stepping
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
-from rlspark.rollout.experience import Experience, Group, RunningEpisodes
+from rlspark.rollout.experience import Experience, Group
+from rlspark.rollout.state import RunningEpisodes
+from rlspark.rollout.stepper import Stepper
 from rlspark.runtime.current import current
+from rlspark.tasks.batch import EnvBatch, Options, Played
 
 _SEEDS = 2**31
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Request:
         keep: Whether the experience stays on the workers.
     """
 
-    kind: tuple[str, type[Worlds], Stepping]
+    kind: tuple[str, Engine, Stepping]
     run: str
     seed: int
     iteration: int
@@ -47,15 +51,16 @@ class Request:
     group: int
     keep: bool
 
+    @property
+    def engine(self) -> Engine:
+        return self.kind[1]
+
 
 @dataclass(frozen=True)
 class ColdStart:
     """What a worker needs only if it does not hold the shard. For the first episodes, the simulator is enough.
 
-    Attributes:
-        saved: Each world's snapshot or, for an engine with none, a checksum of its latest observation.
-        lineages: Each world's actions since its reset, or None where they are too many to keep.
-        options: Those of the resets, by iteration.
+    The rest are the shard's part of the `CollectorState`.
     """
 
     simulator: Simulator
@@ -64,17 +69,20 @@ class ColdStart:
     options: dict[int, Options]
 
 
+Arguments = tuple[Request, int, RunningEpisodes, str | None, ColdStart | None]
+
+
 class Rollout(NamedTuple):
     """One shard's iteration.
 
     Attributes:
-        summaries: Of the episodes that ended, in the order of `experience.ends`.
+        finished: The episodes that count in the metrics, in the order of their `finish_times` and then of their worlds.
         restarted: Whether an episode was given up because it could not be restored.
     """
 
     experience: Experience
-    summaries: list[Summary]
-    errors: list[str]
+    finished: Played
+    finish_times: Array
     episodes: RunningEpisodes
     saved: Array
     state_id: str
@@ -89,31 +97,35 @@ def roll_out(
     if cold is None and not pool.find(state_id):
         return None
 
-    def build() -> Worlds:
+    def build() -> Guard:
         assert cold is not None
-        return request.kind[1](cold.simulator)
+        return request.engine.open(cold.simulator)
 
     episodes, size = RunningEpisodes(*map(np.copy, episodes)), len(episodes.seed)
     noise, seeds = _draw(request, start, size)
     with pool.borrow(request.kind, build, (request.run, start)) as entry:
-        worlds: Worlds = entry.value
+        guard: Guard = entry.value
+        worlds = guard.worlds
         worlds.resize(size)
+        stepper = Stepper(guard, request.policy, episodes, request.iteration, request.options)
         lost = np.zeros(0, int) if cold is None else _restore(worlds, episodes, cold)
-        guard = Guard(worlds)
         if len(lost):
-            _begin(guard, episodes, lost, seeds[-1], request)
-        experience, summaries = _step(guard, episodes, request, noise, seeds, request.limits[start : start + size])
-        saved = worlds.snapshot() if worlds.has_snapshots else checksums(worlds.simulator, episodes.observation)
+            stepper.begin(lost, seeds[-1])
+        experience, finished, times = stepper.run(noise, seeds, request.limits[start : start + size], request.block)
+        has_snapshots = worlds.recovery == "snapshot"
+        saved = worlds.snapshot() if has_snapshots else checksums(guard.env, episodes.observation)
         entry.state_id = uuid.uuid4().hex
         if request.keep:
             groups = enumerate(experience.split(size // request.group))
             entry.groups = [Group(start + index * request.group, each, {}) for index, each in groups]
-            experience = experience.summary(with_samples=not worlds.has_snapshots)
+            experience = experience.summary(with_samples=not has_snapshots)
     restarted = bool(cold and cold.saved is not None and len(lost))
-    return Rollout(experience, summaries, guard.errors, episodes, saved, entry.state_id, restarted)
+    return Rollout(experience, finished, times, episodes, saved, entry.state_id, restarted)
 
 
-def visit(state_id: str, again: Any, function: Callable[..., Any], *args: Any) -> tuple[str, bool, Any] | None:
+def visit(
+    state_id: str, again: Arguments | None, function: Callable[..., T], *args: object
+) -> tuple[str, bool, T] | None:
     """Calls `function` on the experience that is kept here. With `again`, the arguments of `roll_out`, it comes first.
 
     Returns the state's id, `restarted` and the result, or None if there is no such experience.
@@ -149,11 +161,11 @@ def _draw(request: Request, start: int, size: int) -> tuple[Array, Array]:
     return drawn * np.float32(request.std), np.concatenate(seeds, axis=1)
 
 
-def _restore(worlds: Worlds, episodes: RunningEpisodes, cold: ColdStart) -> Array:
+def _restore(worlds: EnvBatch, episodes: RunningEpisodes, cold: ColdStart) -> Array:
     """Brings the worlds to where their episodes stand. Returns the rows of those that have to start afresh."""
-    if cold.saved is None or not worlds.is_restorable:
+    if cold.saved is None or worlds.recovery == "restart":
         return np.arange(worlds.size)
-    if worlds.has_snapshots:
+    if worlds.recovery == "snapshot":
         worlds.restore(cold.saved)
         return np.zeros(0, int)
     lost = np.array([lineage is None for lineage in cold.lineages])
@@ -168,58 +180,4 @@ def _restore(worlds: Worlds, episodes: RunningEpisodes, cold: ColdStart) -> Arra
                     break
         except Exception:  # if the fault lasts, the new episode's reset reports it
             lost[row] = True
-    return np.flatnonzero(lost | (checksums(worlds.simulator, episodes.observation) != cold.saved))
-
-
-def _begin(guard: Guard, episodes: RunningEpisodes, rows: Array, seeds: Array, request: Request) -> None:
-    """Starts new episodes in `rows`."""
-    episodes.observation[rows], episodes.seed[rows] = guard.reset(rows, seeds[rows], request.options)
-    episodes.iteration[rows], episodes.length[rows], episodes.total[rows] = request.iteration, 0, 0.0
-    episodes.memory[rows] = request.policy.network.initial_memory()
-
-
-def _step(
-    guard: Guard, episodes: RunningEpisodes, request: Request, noise: Array, seeds: Array, limits: Array
-) -> tuple[Experience, list[Summary]]:
-    worlds, policy = guard.worlds, request.policy
-    layout = replace(worlds.simulator.observations, raw_images=policy.observations.raw_images)
-    shape, blocks = (request.horizon, worlds.size), (worlds.size // request.block, request.block)
-    observations, finals = np.empty((2, request.horizon + 1, worlds.size), layout.dtype)
-    memories, final_memories = np.empty((2, request.horizon + 1, *episodes.memory.shape), np.float32)
-    outputs, samples = np.empty((2, *noise.shape), np.float32)
-    rewards, returns, lengths = np.empty((3, *shape))
-    distances, summaries = np.full(shape, np.nan), np.full(shape, {}, object)
-    terminated, ended, dropped = np.zeros((3, *shape), bool)
-
-    for time in range(request.horizon):
-        observations[time], memories[time] = episodes.observation, episodes.memory
-        inputs = policy.inputs(episodes.observation.reshape(blocks))
-        output, memory = policy.network.apply(policy.parameters, inputs, memories[time].reshape(*blocks, -1))
-        outputs[time], episodes.memory[:] = output.reshape(worlds.size, -1), memory.reshape(worlds.size, -1)
-        actions = policy.actions.decode(np.add(outputs[time], noise[time], out=samples[time]))
-        step = guard.step(actions, None, episodes.seed, observations[time])
-        episodes.observation[:], rewards[time], terminated[time] = step.observations, step.rewards, step.terminated
-        episodes.total[:] += step.rewards
-        episodes.length[:] += 1
-        ended[time] = step.terminated | step.truncated | (episodes.length >= limits)
-        if len(rows := ended[time].nonzero()[0]):
-            finals[time, rows], final_memories[time, rows] = step.observations[rows], episodes.memory[rows]
-            returns[time], lengths[time], dropped[time, list(step.dropped)] = episodes.total, episodes.length, True
-            whole = rows[~dropped[time, rows]]
-            distances[time, whole], summaries[time, whole] = worlds.distance(whole), worlds.summaries(whole)
-            _begin(guard, episodes, rows, seeds[time], request)
-    observations[-1], memories[-1] = episodes.observation, episodes.memory
-
-    steps = observations, memories, outputs, samples, rewards, terminated, ended, dropped
-    ends = ended.T.nonzero()[::-1]
-    at_ends = (array[ends] for array in (finals, final_memories, returns, lengths, distances))
-    statistics = _statistics(layout.encode(observations[:-1]), request.block)
-    return Experience._make([*steps, *at_ends, *statistics]), summaries[ends].tolist()
-
-
-def _statistics(flat: Array, block: int) -> tuple[Array, Array]:
-    """Each block's mean and summed squared deviations, apart so that no block changes another's rounding."""
-    by_block = flat.reshape(len(flat), flat.shape[1] // block, block, -1).swapaxes(0, 1).astype(np.float64, order="C")
-    rows = by_block.reshape(len(by_block), len(flat) * block, -1)
-    means = rows.mean(axis=1)
-    return means, np.square(rows - means[:, None], out=rows).sum(axis=1)
+    return np.flatnonzero(lost | (checksums(cold.simulator, episodes.observation) != cold.saved))

@@ -7,10 +7,10 @@ from copy import deepcopy
 from typing import Any
 
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.world import Options
 from rlspark.errors import InputError
 from rlspark.runs.store.checkpoint import pack
 from rlspark.runs.store.metrics import Record, numbers_in
+from rlspark.tasks.batch import Options
 
 
 def next_options(curriculum: Callable[[Record], Any], record: Record, env: Simulator) -> Options:

@@ -110,3 +110,17 @@ class Simulation(ABC):
 
     def close(self) -> None:  # noqa: B027 (most engines hold only arrays)
         pass
+
+
+class CompiledSimulation(Simulation):
+    """One whose worlds are plain numbers, so that they can be saved and put back into any other of its kind."""
+
+    snapshot_size: int
+
+    @abstractmethod
+    def snapshot(self, rows: Array) -> NDArray[np.float32]:
+        """All that decides the futures of these worlds, as [rows, snapshot_size]."""
+
+    @abstractmethod
+    def restore(self, rows: Array, snapshots: NDArray[np.float32]) -> None:
+        """The inverse of `snapshot`."""

@@ -15,7 +15,7 @@ import numpy as np
 from mujoco import rollout
 
 from rlspark.policy.parameters import Array
-from rlspark.sim.bullet.walker_batch import WalkerBatch
+from rlspark.tasks.walkers.kernels import WalkerBatch
 from scripts.bench import Results
 from scripts.bench.one_step import gait, stock_env, walker
 from scripts.bench.timing import scaled, seconds_of

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rlspark.envs.bullet.stock import WALKERS
+from rlspark.tasks.walkers.names import WALKERS
 from scripts.bench import WALKER, WORKERS, Results, Samples
 from scripts.bench.ppo import fastest_sb3
 from scripts.bench.timing import scaled

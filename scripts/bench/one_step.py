@@ -13,11 +13,11 @@ from unittest import mock
 import numpy as np
 
 from rlspark import load_policy
-from rlspark.envs.bullet.stock import WALKERS
 from rlspark.envs.simulator import Simulator
 from rlspark.policy.parameters import Array
-from rlspark.sim.bullet.walker_batch import WalkerBatch
-from rlspark.sim.bullet.walkers import Walker
+from rlspark.tasks.walkers.kernels import WalkerBatch
+from rlspark.tasks.walkers.names import WALKERS
+from rlspark.tasks.walkers.traced import Walker
 from scripts.bench.summary import table
 
 CONTACTS = FLIGHT, FLOOR, SELF = "none", "floor", "self"

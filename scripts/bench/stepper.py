@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.envs.engines import make_worlds
+from rlspark.envs.engines import make_batch
 from rlspark.envs.simulator import Simulator
 from rlspark.sim.bullet.client import import_pybullet
 
@@ -25,7 +25,7 @@ def compare(robot: str = "Walker2D", worlds: int = 4, rounds: int = 30) -> dict[
     simulator = Simulator(f"{robot}BulletEnv-v0")
     rng = np.random.default_rng(0)
     rates: dict[str, list[float]] = {"stock": [], "rlspark": [], "physics": []}
-    with closing(simulator.make()) as env, closing(make_worlds(simulator, worlds)) as batch:
+    with closing(simulator.make()) as env, closing(make_batch(simulator, worlds)) as batch:
         for index in range(rounds):
             seeds = range(index * worlds, (index + 1) * worlds)
             actions = rng.uniform(-0.5, 0.5, (100, worlds, simulator.actions.size)).astype(np.float32)

@@ -60,7 +60,7 @@ def test_the_workers_change_nothing_and_no_step_is_simulated_twice(env, workers)
     _, alone = collected(SimulatedCluster(1), env, 5)
     state, spread = collected(SimulatedCluster(workers), env, 5)
     np.testing.assert_equal(spread, alone)
-    assert (len(state["shards"]), len(STEPS_TAKEN)) == (min(workers, 7), 5 * 7 * 8)
+    assert (len(state.shards), len(STEPS_TAKEN)) == (min(workers, 7), 5 * 7 * 8)
 
 
 def test_workers_that_come_go_and_forget_change_nothing(env):
@@ -74,16 +74,16 @@ def test_workers_that_come_go_and_forget_change_nothing(env):
 
     state, history = collected(rl, env, 5, disturb)
     np.testing.assert_equal(history, collected(SimulatedCluster(1), env, 5)[1])
-    assert state["repeatable"]
-    assert {worker for _, _, worker, _ in state["shards"]} == {"0", "2"}
+    assert state.repeatable
+    assert {worker for _, _, worker, _ in state.shards} == {"0", "2"}
 
 
 def test_a_lost_worker_costs_only_the_replay_of_its_worlds(env):
     rl, before = SimulatedCluster(3), collected(SimulatedCluster(3), env, 2, worlds=6)[0]
     state, _ = collected(rl, env, 3, lambda iteration: iteration == 2 and rl.caches.pop("1"), worlds=6)
     replayed = len(STEPS_TAKEN) - 3 * 6 * 8
-    assert replayed in before["episodes"]["length"].reshape(3, 2).sum(axis=1)
-    assert state["repeatable"]
+    assert replayed in before.episodes.length.reshape(3, 2).sum(axis=1)
+    assert state.repeatable
 
 
 def test_a_warm_worker_is_sent_no_simulator_or_lineage(env):
@@ -94,7 +94,7 @@ def test_a_warm_worker_is_sent_no_simulator_or_lineage(env):
 def test_a_run_that_has_ended_leaves_only_spares(env):
     state, _ = collected(rl := SimulatedCluster(2), env, 1)
     Collector(env).release(rl, state)
-    assert not any(world_pool(rl.caches[worker]).find(state_id) for _, _, worker, state_id in state["shards"])
+    assert not any(world_pool(rl.caches[worker]).find(state_id) for _, _, worker, state_id in state.shards)
 
 
 @pytest.mark.parametrize(("seeded", "longest"), [(False, 10_000), (True, 1)])
@@ -102,8 +102,8 @@ def test_a_failed_replay_starts_afresh_and_says_so_once(seeded, longest, monkeyp
     monkeypatch.setattr(collection, "MAX_LINEAGE", longest)
     monkeypatch.setattr(logging.getLogger("rlspark"), "propagate", True)
     env, rl = Simulator(Drifting, seeded=seeded), SimulatedCluster(1)
-    assert collected(rl, env, 3)[0]["repeatable"]
-    assert not collected(rl, env, 3, lambda _: rl.caches.update({"0": WarmCache()}))[0]["repeatable"]
+    assert collected(rl, env, 3)[0].repeatable
+    assert not collected(rl, env, 3, lambda _: rl.caches.update({"0": WarmCache()}))[0].repeatable
     assert caplog.text.count("no longer repeatable") == 1
 
 
@@ -144,12 +144,32 @@ def test_concurrent_runs_take_different_workers():
     assert len({shard.worker for shard in first + second}) == 4
 
 
-@pytest.mark.parametrize(("drill_steps", "lengths", "episodes"), [(4, [18, 0], 2), (6, [18, 18], 4), (0, [18, 18], 4)])
-def test_once_episodes_are_long_every_second_robot_drills_its_start(drill_steps, lengths, episodes):
-    rl, env = SimulatedCluster(1), Simulator("HalfCheetahBulletEnv-v0", max_episode_steps=20)
-    collector, policy = Collector(env), PPO().policy(PPO().init(env, 0))
-    state = collector.init(4, 0)
-    for _ in range(2):
-        state, _ = collector.collect(rl, state, policy, 29, limits=collector.drill_limits(state, drill_steps))
-    assert state["episodes"]["length"].tolist() == lengths * 2
-    assert (collector.metrics(state)["episodes"], collector.metrics(state)["mean_length"]) == (episodes, 20)
+class Endless(Drifting):
+    def step(self, action):
+        return self.look(), 1.0, False, False, {}
+
+
+def test_staggered_first_episodes_spread_the_worlds_and_stay_out_of_the_metrics():
+    env = Simulator(Endless, max_episode_steps=20)
+    collector, policy = Collector(env), PPO().policy(PPO(hidden=(4,)).init(env, 0))
+
+    def states(rl):
+        state = collector.init(5, 0, stagger=True)
+        return [state := collector.collect(rl, state, policy, 10)[0] for _ in range(4)]
+
+    _, first_cut, _, last = states(SimulatedCluster(1))
+    assert sorted(first_cut.episodes.length) == [0, 4, 8, 12, 16] and np.isnan(
+        collector.metrics(first_cut)["mean_length"]
+    )
+    assert last.recent.lengths.tolist() == [20] * 5
+    assert last.episodes.length.tolist() == states(SimulatedCluster(3))[-1].episodes.length.tolist()
+
+
+def test_limits_cut_every_episode_of_a_world_and_leave_it_out_of_the_metrics():
+    env = Simulator(Endless, max_episode_steps=20)
+    collector, policy = Collector(env), PPO().policy(PPO(hidden=(4,)).init(env, 0))
+    state, experience = collector.collect(
+        SimulatedCluster(1), collector.init(2, 0), policy, 41, limits=np.array([np.inf, 4])
+    )
+    assert experience.ended.sum(axis=0).tolist() == [2, 10]
+    assert collector.metrics(state) == {"mean_return": 20, "mean_length": 20, "episodes": 2}

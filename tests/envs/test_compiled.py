@@ -13,7 +13,7 @@ import pytest
 
 import rlspark
 from rlspark import ES, PPO, Collector, InputError, Simulator
-from rlspark.envs.engines import make_worlds, with_engine
+from rlspark.envs.engines import engine_for, with_engine
 from rlspark.errors import NotFiniteError
 from rlspark.learn.evolution.noise import Generation
 from rlspark.policy.parameters import flatten
@@ -44,7 +44,7 @@ def test_worlds_move_between_workers_by_snapshot_with_no_effect(compiled):
             rl.caches |= caches
             state, experience = collector.collect(rl, state, policy, 5)
             steps.append(experience)
-        assert state["repeatable"] and not state["lineages"] and state["recent"][:, 1].max() == 12
+        assert state.repeatable and not state.lineages and state.recent.lengths.max() == 12
         return steps
 
     moving = [{}, {"1": WarmCache()}, {"0": WarmCache(), "2": WarmCache()}, {}]
@@ -54,10 +54,13 @@ def test_worlds_move_between_workers_by_snapshot_with_no_effect(compiled):
 def test_the_policy_inside_the_kernel_plays_as_it_does_outside(compiled):
     policy = ES().policy(ES().init(compiled, 0))
     vectors, seeds = Generation(flatten(policy.parameters), 0.1, 1, 0, 0).candidates(range(10))
-    with closing(make_worlds(compiled, 1)) as worlds:
+    with closing(engine_for(compiled).open(compiled)) as worlds:
         match = policy, vectors, np.arange(10), seeds.ravel(), 100
-        for inside, outside in zip(worlds.play(*match)[:6], play_in(worlds, *match)[:6], strict=True):
-            np.testing.assert_allclose(inside, outside, rtol=1e-2, atol=1e-2)
+        inside, outside = (
+            [each.returns, each.lengths, each.figure("distance"), each.figure("_trailing"), each.sums, each.squares]
+            for each in (worlds.play(*match), play_in(worlds, *match))
+        )
+    np.testing.assert_allclose(np.column_stack(inside), np.column_stack(outside), rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=["ppo", "es"])
@@ -123,7 +126,7 @@ def test_without_llvmlite_auto_says_so_and_uses_pybullet(monkeypatch, caplog):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     assert with_engine(Simulator(WALKER), "auto").stepping.engine == "stock"
-    assert "trains in PyBullet, which is far slower, because llvmlite cannot be loaded" in caplog.text
+    assert "runs in PyBullet itself, which is far slower, because llvmlite cannot be loaded" in caplog.text
 
 
 @pytest.mark.parametrize("algorithm", [PPO, ES])

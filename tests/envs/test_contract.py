@@ -8,7 +8,6 @@ from gymnasium import spaces, wrappers
 
 import rlspark
 from rlspark import ARS, Simulator
-from rlspark.envs.engines import engine_for
 from rlspark.runtime.inline import InlineContext
 from rlspark.sim.bullet.client import import_pybullet
 from tests.own_process import in_own_process
@@ -135,10 +134,8 @@ def test_only_copies_that_disturb_each_other_are_isolated_unless_asked():
         return wrappers.TransformReward(env(), lambda reward: reward + np.random.random())
 
     isolated = Simulator(Shared), Simulator(unseeded, env=Shared), Simulator(Cart).with_stepping(isolate=True)
-    assert {engine_for(each.checked()).engine for each in isolated} == {"isolated"}
-    assert {engine_for(each.checked()).engine for each in (Simulator(Cart), Simulator(unseeded, env=Cart))} == {
-        "gymnasium"
-    }
+    assert all(each.checked().stepping.isolate for each in isolated)
+    assert not any(each.checked().stepping.isolate for each in (Simulator(Cart), Simulator(unseeded, env=Cart)))
 
 
 def test_an_isolated_worlds_exception_comes_back_as_itself():

@@ -8,8 +8,9 @@ import pytest
 
 import rlspark
 from rlspark import ARS, PPO, Simulator
-from rlspark.envs.engines import make_worlds, with_engine
+from rlspark.envs.engines import make_batch, with_engine
 from rlspark.envs.guard import Guard
+from rlspark.envs.tasks import TaskBatch
 from rlspark.runtime.inline import InlineContext
 from tests.robots.balance import Balance
 from tests.simulated_cluster import SimulatedCluster
@@ -30,7 +31,7 @@ class Faulty(Balance):
 
 
 def worlds_of(task, size, **stepping):
-    return make_worlds(with_engine(task.with_stepping(**stepping).checked(), "compiled"), size)
+    return make_batch(with_engine(task.with_stepping(**stepping).checked(), "compiled"), size)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +67,10 @@ def test_a_step_that_hangs_stops_the_run_and_an_evaluation():
 
 
 def test_a_reset_that_fails_takes_the_next_seed():
-    guard = Guard(worlds_of(Simulator(Faulty, fault="raise", step=0), 32, on_env_error="reset", isolate=False))
+    env = Simulator(Faulty, fault="raise", step=0).with_stepping(on_env_error="reset", isolate=False)
+    guard = Guard(worlds_of(env, 32), env)
     observations, seeds = guard.reset(np.arange(32), 10 * np.arange(32), None)
-    assert observations["observation"][:, 4].max() <= 0.8 and (seeds % 10).sum() == len(guard.errors) > 0
+    assert observations["observation"][:, 4].max() <= 0.8 and (seeds % 10).sum() == len(guard.take_errors()) > 0
 
 
 @pytest.mark.parametrize(
@@ -82,3 +84,11 @@ def test_a_run_survives_with_the_same_weights_on_any_workers(algorithm):
     one, two = (rlspark.train(SimulatedCluster(workers), env, algorithm, **options) for workers in (1, 2))
     assert one.policy.to_bytes() == two.policy.to_bytes() and one.manifest["engine"] == "compiled"
     assert 0 < one.metrics[-1]["env_errors"] == two.metrics[-1]["env_errors"] < 30
+
+
+def test_a_search_takes_a_snapshot_only_when_an_episode_has_ended(monkeypatch):
+    snapshots, snapshot = [], TaskBatch.snapshot
+    monkeypatch.setattr(TaskBatch, "snapshot", lambda batch: snapshots.append(1) or snapshot(batch))
+    env = Simulator(Balance, max_episode_steps=20)
+    run = rlspark.train(InlineContext(), env, ARS(pairs=18), iterations=1, progress=False)
+    assert run.metrics[0]["mean_length"] > 15 and 0 < len(snapshots) <= 4

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from rlspark import Simulator
-from rlspark.envs.bullet.robots import BulletWorlds
-from rlspark.envs.bullet.stock import WALKERS
-from rlspark.envs.engines import make_worlds
+from rlspark.envs.engines import make_batch
+from rlspark.envs.gymnasium_batch import GymnasiumBatch
 from rlspark.envs.world import World
-from rlspark.envs.worlds import GymnasiumWorlds
+from rlspark.tasks.walkers.direct import DirectWalkers
+from rlspark.tasks.walkers.names import WALKERS
 
 WALKER = "Walker2DBulletEnv-v0"
 
@@ -22,8 +22,8 @@ def random_actions(seed, count, size):
 @pytest.mark.parametrize("robot", WALKERS)
 def test_the_fast_batch_matches_the_stock_environment_over_whole_episodes(robot):
     simulator = Simulator(f"{robot}BulletEnv-v0")
-    with closing(World(gymnasium.make(simulator.name), robot)) as stock, closing(make_worlds(simulator, 2)) as batch:
-        assert isinstance(batch, BulletWorlds)
+    with closing(World(gymnasium.make(simulator.name), robot)) as stock, closing(make_batch(simulator, 2)) as batch:
+        assert isinstance(batch, DirectWalkers)
         stock.reset(0)
         played = seed = 0
         while played < 1000:
@@ -40,14 +40,14 @@ def test_the_fast_batch_matches_the_stock_environment_over_whole_episodes(robot)
                 if terminated or truncated:
                     break
             assert terminated or truncated
-            assert batch.distance(row) == pytest.approx(stock.distance())
-            assert batch.trailing(row) == pytest.approx(stock.trailing(), abs=1e-6)
+            assert batch.summaries(row)[0] == pytest.approx(stock.summary(), abs=1e-6)
+            assert stock.summary()["distance"] != 0
 
 
 @pytest.mark.parametrize("robot", WALKERS)
 def test_an_episode_does_not_depend_on_what_its_world_ran_before(robot):
     simulator = Simulator(f"{robot}BulletEnv-v0")
-    with closing(make_worlds(simulator, 2)) as batch:
+    with closing(make_batch(simulator, 2)) as batch:
         for seed in range(3):
             batch.reset(np.array([1]), [100 + seed])
             for action in random_actions(100 + seed, 90, simulator.actions.size):
@@ -60,8 +60,8 @@ def test_an_episode_does_not_depend_on_what_its_world_ran_before(robot):
 
 
 def test_a_time_limit_keeps_the_fast_batch():
-    with closing(make_worlds(Simulator(WALKER, max_episode_steps=2), 1)) as batch:
-        assert isinstance(batch, BulletWorlds)
+    with closing(make_batch(Simulator(WALKER, max_episode_steps=2), 1)) as batch:
+        assert isinstance(batch, DirectWalkers)
         batch.reset(np.arange(1), [0])
         assert [batch.step(np.zeros((1, 6), np.float32)).truncated[0] for _ in range(2)] == [False, True]
 
@@ -69,5 +69,5 @@ def test_a_time_limit_keeps_the_fast_batch():
 def test_a_changed_robot_gets_the_general_batch():
     wrapped = Simulator(lambda: gymnasium.wrappers.ClipReward(gymnasium.make("Walker2DBulletEnv-v0"), 0, 0.5))
     for simulator in (wrapped, Simulator(WALKER, render_mode="rgb_array"), Simulator("ReacherBulletEnv-v0")):
-        with closing(make_worlds(simulator, 1)) as batch:
-            assert type(batch) is GymnasiumWorlds
+        with closing(make_batch(simulator, 1)) as batch:
+            assert type(batch) is GymnasiumBatch

@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 from rlspark import Simulator, train
-from rlspark.envs.engines import make_worlds
+from rlspark.envs.engines import make_batch
 from rlspark.errors import InputError, NotFiniteError, SerializationError
 from rlspark.runtime.inline import InlineContext
 
@@ -135,14 +135,14 @@ def test_pybullet_prints_nothing_and_needs_no_import():
 def test_mujoco_robots_work_and_report_metres():
     simulator = Simulator("Hopper-v5")
     simulator.check()
-    with closing(make_worlds(simulator, 1)) as batch:
+    with closing(make_batch(simulator, 1)) as batch:
         batch.reset(np.arange(1), [0])
         for _ in range(10):
             batch.step(np.ones((1, 3), np.float32))
-        assert 0 < abs(batch.distance(np.arange(1))) < 1
+        assert 0 < abs(batch.summaries(np.arange(1))[0]["distance"]) < 1
         for _ in range(20):
             batch.step(np.full((1, 3), -1, np.float32))
-        assert 0 < batch.trailing(np.arange(1)) < 1
+        assert 0 < batch.summaries(np.arange(1))[0]["_trailing"] < 1
 
 
 def test_a_description_rebuilds_the_environment(project, monkeypatch):

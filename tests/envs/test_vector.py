@@ -32,7 +32,7 @@ def test_episodes_start_and_end_where_the_environments_do(mode):
     clock, real = experience.observations["observation['secret']"][..., 1], ~experience.dropped
     assert (clock[1:] == np.where(experience.ended, 0, clock[:-1] + 1))[real & np.roll(real, -1, 0)][:-6].all()
     whole = real[experience.ends]
-    assert (experience.final_observations["observation['secret']"][whole, 1] == experience.lengths[whole]).all()
+    assert (experience.final_observations["observation['secret']"][whole, 1] == clock[experience.ends][whole] + 1).all()
     assert experience.dropped.any() == (mode is AutoresetMode.NEXT_STEP)
     metrics = collector.metrics(state)
     assert metrics["total_reward/alive"] == pytest.approx(metrics["mean_length"]) and 0 < metrics["success_rate"] <= 1

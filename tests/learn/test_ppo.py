@@ -78,8 +78,8 @@ def test_seven_worlds_with_long_episodes_give_the_same_weights_on_one_two_and_th
             rl.worker_ids = lambda count=count: workers[:count]
             states.append(trained(rl, algorithm, env, 16))
     one, two, three = states
-    assert one["collector"]["recent"][:, 1].tolist() == [30_000] * 7
-    assert [len(state["collector"]["shards"]) for state in (one, two, three)] == [1, 2, 3]
+    assert one["collector"].recent.lengths.tolist() == [30_000] * 7
+    assert [len(state["collector"].shards) for state in (one, two, three)] == [1, 2, 3]
     assert_same(one, two)
     assert_same(one, three)
 

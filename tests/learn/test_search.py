@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 
 import rlspark
 from rlspark import ARS, ES, Collector, Simulator
-from rlspark.envs.worlds import Played
 from rlspark.errors import InputError
 from rlspark.learn.evolution.ars import top_weights
 from rlspark.learn.evolution.es import centred_ranks
 from rlspark.learn.evolution.noise import Generation, pair_seeds
-from rlspark.learn.evolution.search import distance_fitness
 from rlspark.learn.optimisers import adam, no_moments
 from rlspark.policy.parameters import flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout import population
 from rlspark.runtime.inline import InlineContext
+from rlspark.tasks.batch import Played
+from rlspark.tasks.walkers.odometer import distance_fitness, summary
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 CARTPOLE, WALKER = "CartPole-v1", "Walker2DBulletEnv-v0"
@@ -97,8 +97,9 @@ def test_a_candidate_scores_what_its_policy_scores_on_the_stock_environment(inli
         parameters = unflatten(generation.centre + sign * 0.25 * generation.direction(5), shapes_of(centre.parameters))
         policy = Policy.of(centre.network, parameters, centre.normaliser, env.observations, env.actions)
         (stock,) = rlspark.evaluate(inline, env, policy, episodes=1, seed=pair_seeds(7, 2, 5, 2)[1])
-        expected = [stock["return"], stock["length"], stock.get("distance", np.nan)]
-        assert [column[2 * index + 1] for column in played[:3]] == pytest.approx(expected, abs=1e-2, nan_ok=True)
+        expected = [stock["return"], stock["length"], stock.get("distance", 0)]
+        columns = played.returns, played.lengths, played.figure("distance")
+        assert [column[2 * index + 1] for column in columns] == pytest.approx(expected, abs=1e-2)
     assert played.observed.count == played.lengths[:16].sum()
 
 
@@ -162,13 +163,13 @@ def test_fitness_is_distance_for_walkers_only(inline):
 
     assert weights(WALKER, "auto") == weights(WALKER, "distance") != weights(WALKER, "return")
     assert weights(CARTPOLE, "auto") == weights(CARTPOLE, "return")
-    with pytest.raises(InputError, match="needs a walking robot"):
+    with pytest.raises(InputError, match="does not measure fitness"):
         ARS(fitness="distance").check(Simulator(CARTPOLE))
 
 
 def test_a_step_beats_standing_a_dive_and_an_early_fall():
     def fitness(metres, trailing, length):
-        return distance_fitness(Played(None, np.array(length), metres, trailing, None, None))
+        return distance_fitness(Played(None, np.array([length]), None, [summary(metres, trailing)]))
 
     step, standing, dive = fitness(0.4, 0.1, 80), fitness(0, 0, 500), fitness(1, 1, 80)
     assert step > standing == dive > fitness(-0.1, 0, 60) > fitness(0, 0, 5)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rlspark.envs.worlds import Played
 from rlspark.policy.normaliser import Normaliser
+from rlspark.tasks.batch import Played
 
 
 @pytest.mark.parametrize("value", [0.0, 0.04, -9.81, 101_325.3])
@@ -11,7 +11,7 @@ def test_an_input_that_was_constant_changes_nothing_when_it_moves(value):
     rows = np.column_stack([np.full(10_000, value), value + rng.normal(0, 1e-9, 10_000)]).astype(np.float32)
     # A search adds up the observations of an episode one by one, which rounds the most.
     sums, squares = (np.cumsum(rows.astype(float) ** power, axis=0)[-1:] for power in (1, 2))
-    searched = Played(None, np.array([len(rows)]), None, None, sums, squares).observed
+    searched = Played(None, np.array([len(rows)]), None, [], sums=sums, squares=squares).observed
     for normaliser in (Normaliser.of(rows[:70]).merge(Normaliser.of(rows[70:])), searched):
         assert not normaliser(rows[:1] + np.float32([0.001, 5])).any()
 

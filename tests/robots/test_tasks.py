@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 import rlspark
 from rlspark import ES, PPO, Simulator
-from rlspark.envs.engines import make_worlds, with_engine
+from rlspark.envs.engines import make_batch, with_engine
 from rlspark.runtime.inline import InlineContext
 from rlspark.tasks.a1 import Walk
 from rlspark.tasks.kuka import Reach
@@ -46,7 +46,7 @@ def test_one_seed_gives_nearly_the_same_episode_on_both_engines():
 
 def test_a_snapshot_holds_the_tasks_arrays_its_randomness_and_its_contacts():
     env, rng = with_engine(Simulator(Walk).checked(), "compiled"), np.random.default_rng(0)
-    first, second = make_worlds(env, 5), make_worlds(env, 2)
+    first, second = make_batch(env, 5), make_batch(env, 2)
     first.reset(np.arange(5), np.arange(5))
     for _ in range(245):
         first.step(rng.uniform(-0.2, 0.2, (5, 12)))

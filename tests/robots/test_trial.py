@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rlspark import InputError, Randomisation, Simulator
-from rlspark.envs.engines import make_worlds, with_engine
+from rlspark.envs.engines import make_batch, with_engine
 from tests.robots.balance import Balance, variant
 
 
@@ -194,7 +194,7 @@ class Thorough(Balance):
 
 def test_a_right_task_passes_and_a_draw_for_some_worlds_shifts_no_other():
     env = with_engine(Simulator(Thorough).checked(), "compiled")
-    pair, alone = make_worlds(env, 2), make_worlds(env, 1)
+    pair, alone = make_batch(env, 2), make_batch(env, 1)
     for step in range(12):
         if step == 3:
             pair.reset(np.array([0]), np.array([5])), alone.reset(np.array([0]), np.array([5]))
@@ -225,6 +225,6 @@ def test_the_record_tells_edits_apart_and_a_snapshot_of_another_layout_is_refuse
     record = plain.task.record
     assert (record["terms"], edited.task.record["terms"]) == (["reward/alive", "reward/miss"], ["reward/it"])
     assert (record["arrays"], record["observations"]) == ({"goal": "float32 []"}, {"observation": [5]})
-    before, after = (make_worlds(with_engine(env, "compiled"), 2) for env in (plain, edited))
+    before, after = (make_batch(with_engine(env, "compiled"), 2) for env in (plain, edited))
     with pytest.raises(InputError, match="have been edited"):
         after.restore(before.snapshot())

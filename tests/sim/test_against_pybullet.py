@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rlspark.envs.bullet.stock import WALKERS
-from rlspark.sim.bullet.walker_batch import WalkerBatch
+from rlspark.tasks.walkers.kernels import WalkerBatch
+from rlspark.tasks.walkers.names import WALKERS
 from scripts.bench.one_step import FLIGHT, FLOOR, SELF, gait, one_step_errors, start_at, stock_env, walker
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rlspark.sim.bullet.walker_batch import WalkerBatch
-from rlspark.sim.bullet.walkers import Walker
+from rlspark.tasks.walkers.kernels import WalkerBatch
+from rlspark.tasks.walkers.traced import Walker
 from scripts.bench.one_step import stock_env, stock_state, walker
 
 
@@ -141,7 +141,7 @@ def test_a_description_compiles_without_pybullet():
     script = """
 import pickle, sys
 sys.modules["pybullet"] = sys.modules["gymnasium"] = None
-from rlspark.sim.bullet.walker_batch import WalkerBatch
+from rlspark.tasks.walkers.kernels import WalkerBatch
 sys.stdout.buffer.write(WalkerBatch(pickle.load(sys.stdin.buffer), 1).reset([0], [7]).tobytes())
 """
     done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(walker("Hopper")), capture_output=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rlspark.policy.network import MLP, from_layers
-from rlspark.sim.bullet.episodes import play
-from rlspark.sim.bullet.walker_batch import WalkerBatch
+from rlspark.tasks.walkers.episodes import play
+from rlspark.tasks.walkers.kernels import WalkerBatch
 from scripts.bench.one_step import walker
 
 COUNT = 27
@@ -27,7 +27,8 @@ def hop(layers, activation="tanh", chosen=slice(None), horizon=20, **options):
 
 
 def table(episodes):
-    return np.column_stack(list(vars(episodes).values()))
+    metres = episodes.figure("distance"), episodes.figure("_trailing")
+    return np.column_stack([episodes.returns, episodes.lengths, *metres, episodes.sums, episodes.squares])
 
 
 @pytest.mark.parametrize(("hidden", "activation"), [((), "tanh"), ((11, 8), "tanh"), ((20,), "relu")])
@@ -58,7 +59,7 @@ def test_a_network_that_is_not_finite_ends_its_own_episode_only():
     clean = hop(layers, "relu")
     layers[0][0][0, 0, 0] = np.nan
     spoiled = hop(layers, "relu")
-    assert np.isnan(spoiled.returns[0]) and spoiled.lengths[0] == 1
+    assert spoiled.failed.nonzero()[0].tolist() == [0] and not table(spoiled)[0].any()
     assert np.array_equal(table(spoiled)[1:], table(clean)[1:])
 
 

@@ -10,7 +10,6 @@ from msgspec import Meta
 from rlspark.envs.guard import error_metrics
 from rlspark.envs.info import mean_figures
 from rlspark.envs.simulator import Simulator
-from rlspark.envs.worlds import Played
 from rlspark.errors import InputError
 from rlspark.learn import sizing
 from rlspark.learn.evolution.noise import Generation
@@ -24,12 +23,12 @@ from rlspark.policy.policy import Policy
 from rlspark.rollout.collector import Collector
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, Finite, Positive, replace, setting
+from rlspark.tasks.batch import Played
+from rlspark.tasks.scoring import RETURN
 
 Pairs = Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"]
-HORIZONS = {"distance": 500, "return": 10_000}
 # Candidates are drawn alike, so the first few are a fair sample, and the rest need send no statistics.
 OBSERVED_CANDIDATES = 8
-_EARLY_STEPS, _EARLY_FALL_METRES = 50, 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +47,8 @@ class Search(PresetSettings):
 
     def check(self, env: Simulator) -> None:
         super().check(env)
-        if self.fitness == "distance" and not env.walks:
-            raise InputError(f'fitness="distance" needs a walking robot, and {env.name} is none. Use fitness="return".')
+        if self.fitness != "auto":
+            env.scoring.fitness(self.fitness, env.name)
 
     def init(self, env: Simulator, seed: int) -> State:
         self = self.resolve(env)
@@ -82,7 +81,7 @@ class Search(PresetSettings):
     def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
         self = self.resolve(state["env"])
         if state["steps"] >= (self.shaped_steps or math.inf):
-            self = replace(self, fitness="return", step_bonus=0, horizon=HORIZONS["return"])
+            self = replace(self, fitness="return", step_bonus=0, horizon=RETURN.horizon)
         policy, iteration = self.policy(state), state["iteration"]
         generation = Generation(
             flatten(policy.parameters), cast(float, self.sigma), self.episodes, state["seed"], iteration
@@ -90,7 +89,7 @@ class Search(PresetSettings):
         played = Collector(state["env"]).play(
             rl, policy, generation.candidates, 2 * self._pairs, cast(int, self.horizon), OBSERVED_CANDIDATES
         )
-        earned = distance_fitness(played) if self.fitness == "distance" else played.returns
+        earned = state["env"].scoring.fitnesses[self.fitness].score(played)
         earned = failures_last(earned + self.step_bonus * played.lengths, played.failed)
         scores = earned.reshape(self._pairs, 2, self.episodes).mean(axis=2)
         vector, changes = self._move(state, generation.centre, generation.weighted_directions(rl, self._weigh(scores)))
@@ -130,29 +129,19 @@ class Search(PresetSettings):
         if not whole.any():
             return steps | dict.fromkeys(["mean_return", "max_return", "mean_length"], math.nan)
         candidates = np.ma.masked_where(played.failed, played.returns).reshape(-1, self.episodes)
-        metrics = steps | {
+        return steps | {
             "mean_return": float(played.returns[whole].mean()),
             "max_return": float(candidates.mean(axis=1).max()),
             "mean_length": float(played.lengths[whole].mean()),
             **mean_figures([each for each, is_whole in zip(played.summaries, whole, strict=False) if is_whole]),
         }
-        metres = played.distances[whole].mean()
-        return metrics if np.isnan(metres) else metrics | {"mean_distance": float(metres)}
 
     def _derived(self, env: Simulator, chosen: set[str]) -> Self:
-        return replace(self, pairs=self._pairs, horizon=self.horizon or HORIZONS[self.fitness])
+        return replace(
+            self, pairs=self._pairs, horizon=self.horizon or env.scoring.fitness(self.fitness, env.name).horizon
+        )
 
 
 def failures_last(fitness: Array, failed: Array) -> Array:
     """Ranks an episode that failed below all others. Where steps cost, a search would otherwise learn to fail."""
     return np.where(failed, fitness.min() - fitness.std(), fitness)
-
-
-def distance_fitness(played: Played) -> Array:
-    """The metres that the whole robot has covered, less a penalty for falling early.
-
-    Measured at the torso, a dive earns a metre, and a search settles on diving. Measured at the hindmost foot, only
-    steps earn anything. Without the penalty, a robot that drifts backwards at first learns to fall at once.
-    """
-    early = np.maximum(1 - played.lengths / _EARLY_STEPS, 0)
-    return np.asarray(played.distances - played.trailing - _EARLY_FALL_METRES * early)

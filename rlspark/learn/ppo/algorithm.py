@@ -21,6 +21,7 @@ from rlspark.policy.policy import Policy
 from rlspark.rollout.collection import Collection
 from rlspark.rollout.collector import Collector
 from rlspark.rollout.experience import Experience
+from rlspark.rollout.state import CollectorState
 from rlspark.runtime.current import Tasks
 
 
@@ -68,7 +69,7 @@ class PPO(PPOSettings):
 
     def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
         self = self.resolve(state["env"])
-        worlds, experience = state["collector"], state.get("ahead") and Experience(*state["ahead"])
+        worlds, experience = state["collector"], state.get("ahead")
         if not experience:
             collection = self._start(rl, state, worlds)
             experience, worlds = collection.result(), collection.state
@@ -95,7 +96,7 @@ class PPO(PPOSettings):
                 "iteration": state["iteration"] + 1,
                 "discounted": discounted.to_arrays(),
                 "running": running,
-                "ahead": list(collection.result()) if self.overlap else None,
+                "ahead": collection.result() if self.overlap else None,
                 "ahead_log_std": self._noise(state),
                 "collector": collection.state,
             }
@@ -114,11 +115,10 @@ class PPO(PPOSettings):
         networks = {"actor": actor, "critic": critic}
         return _model({name: Learner(each, no_moments(flatten(each).size)) for name, each in networks.items()})
 
-    def _start(self, rl: Tasks, state: State, worlds: State) -> Collection:
+    def _start(self, rl: Tasks, state: State, worlds: CollectorState) -> Collection:
         collector, policy = Collector(state["env"]), self.policy(state)
         std = 1.0 if isinstance(policy.actions, DiscreteActions) else np.exp(self._noise(state))
-        limits = collector.drill_limits(worlds, cast(int, self.drill_steps))
-        return collector.start(rl, worlds, policy, self.horizon, std, limits, self._group(state["env"]))
+        return collector.start(rl, worlds, policy, self.horizon, std, keep=self._group(state["env"]))
 
     def _noise(self, state: State) -> float | Array:
         scheduled = self._annealed(state["iteration"], self.log_std, self.final_log_std)

@@ -98,9 +98,9 @@ class SAC(SACSettings):
             rows, numbers = replay.as_rows(state["env"], experience, actions, state["episodes"])
             state = self._remember(state, rows, experience.ended, experience.observed)
             state |= {"round": state["round"] + 1, "episodes": numbers, "collector": collection.state}
-            episodes += state["collector"]["finished"]
+            episodes += state["collector"].finished
         losses = {name: float(np.mean([report[name] for report in reports])) for name in reports[0]} if reports else {}
-        require_finite(losses | state["learned"]["actor"], first["iteration"] // self.rounds)
+        require_finite(losses | state["learned"]["actor"], first.iteration // self.rounds)
         return state, collector.metrics(state["collector"], since=first) | {"episodes": episodes} | losses
 
     def release(self, rl: Tasks, state: State) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import rlspark.rollout.state  # noqa: F401 (a user's algorithm may hold the collector's state, and import it only later)
 from rlspark.errors import InputError, RLSparkError
 from rlspark.learn.sac.ring import Ring
 from rlspark.runs.store import pieces

@@ -30,10 +30,10 @@ from rlspark.sim.compiler import (
     when,
 )
 from rlspark.sim.description import Description
-from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
+from rlspark.sim.simulation import Array, CompiledSimulation, Lag, Pose, Report, Variation, split, with_lag
 
 
-class CompiledBullet(Simulation):
+class CompiledBullet(CompiledSimulation):
     """`width`, the number of vector lanes, changes nothing but the speed."""
 
     def __init__(self, description: Description, size: int, solver_iterations: int, width: int | None = None) -> None:

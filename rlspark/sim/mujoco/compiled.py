@@ -9,10 +9,10 @@ from rlspark.sim.compiler import Kernel, native_width
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS
 from rlspark.sim.mujoco.kernels import World
-from rlspark.sim.simulation import Array, Lag, Simulation, with_lag
+from rlspark.sim.simulation import Array, CompiledSimulation, Lag, with_lag
 
 
-class CompiledMujoco(Simulation):
+class CompiledMujoco(CompiledSimulation):
     """For a description against which `why_not_compiled` has nothing. `width` changes the speed alone."""
 
     def __init__(self, description: Description, size: int, width: int | None = None) -> None:

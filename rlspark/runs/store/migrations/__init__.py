@@ -6,14 +6,15 @@ To change what run.json or an algorithm's state holds, append a `Migration`. Tha
 from typing import Any
 
 from rlspark.errors import InputError
-from rlspark.runs.store.migrations import format2, format3
+from rlspark.runs.store.migrations import format2, format3, format4
 from rlspark.runs.store.migrations.step import Manifest as Manifest
 from rlspark.runs.store.migrations.step import Migration as Migration
 
 # The first leads from format 1 to format 2.
 MIGRATIONS = [
     Migration(format2.pin_defaults, format2.adopt_collector),
-    Migration(format3.pin_simulator, format3.restart_task_episodes),
+    Migration(format3.pin_simulator),
+    Migration(format4.manifest, format4.state),
 ]
 
 

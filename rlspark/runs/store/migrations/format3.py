@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rlspark.runs.store.migrations.step import Manifest
 
 
@@ -29,17 +27,3 @@ def _date_digests(data: Any) -> Any:
         case list():
             return [_date_digests(child) for child in data]
     return data
-
-
-def restart_task_episodes(state: Any, manifest: Manifest, env: Any) -> Any:
-    """A task's worlds had PyBullet's own drag and link axes in format 2, so their running episodes cannot go on."""
-    match state:
-        case {"saved": _, "lineages": _, "episodes": _} if env.task:
-            return state | {"saved": None}
-        case {"collector": _, "running": running} if env.task:  # PPO's discounted returns so far
-            state = state | {"running": np.zeros_like(running)}
-        case {"collector": _, "episodes": numbers, "round": _} if env.task:  # SAC must not link old steps to new ones
-            state = state | {"episodes": numbers + 1}
-    if isinstance(state, dict):
-        return {key: restart_task_episodes(child, manifest, env) for key, child in state.items()}
-    return state

@@ -16,4 +16,4 @@ class Migration(NamedTuple):
     """
 
     manifest: Callable[[Manifest], Manifest]
-    state: Callable[[Any, Manifest, Any], Any]
+    state: Callable[[Any, Manifest, Any], Any] = lambda state, manifest, env: state

@@ -6,17 +6,13 @@ A lane whose episode ends takes the next one that waits, so lanes idle only whil
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlspark.sim.algebra import join
-from rlspark.sim.bullet.perceptron import ACTIVATIONS, Perceptron
-from rlspark.sim.bullet.walkers import Walker, WalkerTask
 from rlspark.sim.compiler import (
     Buffer,
     Kernel,
@@ -33,28 +29,20 @@ from rlspark.sim.compiler import (
     when,
     while_any,
 )
+from rlspark.sim.perceptron import ACTIVATIONS, Perceptron
+from rlspark.sim.simulation import Array
+from rlspark.tasks.batch import Played
+from rlspark.tasks.walkers import odometer
+from rlspark.tasks.walkers.traced import Walker, WalkerTask
 
 # Episodes and steps are counted in float32.
 MAX_COUNT = 2**24
 
 
-@dataclass(frozen=True)
-class Episodes:
-    """A row for each episode. One that stopped being finite ended there, and its return is NaN."""
-
-    returns: NDArray[np.float64]
-    lengths: NDArray[np.int64]
-    """Also the number of observations in the sums, which are those that the network acted on, before normalising."""
-    distances: NDArray[np.float64]
-    trailing: NDArray[np.float64]
-    observation_sums: NDArray[np.float64]
-    observation_squares: NDArray[np.float64]
-
-
 def play(
     walker: Walker,
     seeds: ArrayLike,
-    layers: Sequence[tuple[NDArray[Any], NDArray[Any]]],
+    layers: Sequence[tuple[Array, Array]],
     activation: str,
     *,
     shift: ArrayLike,
@@ -62,8 +50,10 @@ def play(
     clip: float,
     horizon: int,
     width: int | None = None,
-) -> Episodes:
+) -> Played:
     """One episode for each seed, until the robot falls or `horizon` steps are made.
+
+    An episode that stops being finite has `failed`, and its figures are 0.
 
     Each layer is weights [episodes, inputs, outputs] and biases [episodes, outputs]. A network's inputs are
     `(observation - shift) * scale`, within plus and minus `clip`, and its outputs are clipped to the actions' bounds.
@@ -86,8 +76,14 @@ def play(
     returns, lengths, distances, trailing = results[:, :4].T
     first, sums, squares = np.split(results[:, 4:], 3, axis=1)
     offsets = lengths[:, None] * first
-    return Episodes(
-        returns, lengths.astype(np.int64), distances, trailing, sums + offsets, squares + first * (2 * sums + offsets)
+    failed = np.isnan(returns)
+    return Played(
+        returns=np.where(failed, 0, returns),
+        lengths=np.where(failed, 0, lengths),
+        failed=failed,
+        summaries=list(map(odometer.summary, *np.where(failed, 0, [distances, trailing]).tolist())),
+        sums=np.where(failed[:, None], 0, sums + offsets),
+        squares=np.where(failed[:, None], 0, squares + first * (2 * sums + offsets)),
     )
 
 
@@ -106,7 +102,7 @@ class _Player:
         self._episode_inputs = {memory: Rows() for memory in (self._angles, *chain(*self._network.layers))}
         self._results, self._shared = Rows(), Rows()
         arguments: list[Buffer | Rows] = [self._lanes, self._results, self._shared, *self._episode_inputs.values()]
-        self._kernel = Kernel(self._play_all, arguments, width, repr((walker, sizes, activation)).encode())
+        self._kernel = Kernel(self._play_all, arguments, width, walker.key + repr((sizes, activation)).encode())
 
     def run(self, count: int, inputs: list[NDArray[np.float32]]) -> NDArray[np.float32]:
         lanes, results = self._lanes.zeros(1, self._width), np.empty((count, self._result.columns), np.float32)

@@ -1,9 +1,11 @@
-"""The stock task of PyBullet's five walkers: its start, observation, reward and ending, as code to be compiled."""
+"""A walker's start and step as code to be compiled: Bullet's dynamics, read as the stock task reads PyBullet."""
 
 import math
 import os
 from dataclasses import dataclass
 from functools import reduce
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,40 +25,20 @@ from rlspark.sim.compiler import (
     Vector,
     atan2,
     clip,
-    equal,
     loop,
     maximum,
     minimum,
     select,
+    sqrt,
     vector,
 )
 from rlspark.sim.splitmix import random_bits
+from rlspark.tasks.walkers.rules import BODY_FEATURES, OBSERVATION_BOUND, Rules, Sensed
 
 _START_RADIANS = 0.1
-_OBSERVATION_BOUND = 5.0
-
-
-@dataclass(frozen=True)
-class _Rules:
-    """What the stock task has in its code, where it cannot be read."""
-
-    min_height: float = -math.inf
-    max_pitch: float = math.inf
-    lifted_feet: tuple[int, ...] = ()
-    """The "feet" that cost the alive bonus if they touch the floor."""
-    alive_bonus: float = 1.0
-    can_fall: bool = True
-    start_height: float | None = None
-    """What the observed height is measured from, if not from the height at the start."""
-
-
-_RULES = {
-    "Walker2D": _Rules(min_height=0.8, max_pitch=1.0),
-    "Hopper": _Rules(min_height=0.8, max_pitch=1.0),
-    "HalfCheetah": _Rules(max_pitch=1.0, lifted_feet=(1, 2, 4, 5), can_fall=False),
-    "Ant": _Rules(min_height=0.26),
-    "Humanoid": _Rules(min_height=0.78, alive_bonus=2.0, start_height=0.8),
-}
+# The compiler's cache knows only the source of rlspark.sim.
+_TRACED_FILES = ("episodes.py", "kernels.py", "rules.py", "traced.py")
+_SOURCE = sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in _TRACED_FILES)).digest()
 
 
 @dataclass(frozen=True)
@@ -64,17 +46,11 @@ class Walker:
     """All that is needed to compile a stock environment, without PyBullet. Links have the model's numbers."""
 
     model: Model
-    rules: _Rules
+    rules: Rules
     motors: tuple[int, ...]
     """The link that each action turns."""
-    gains: tuple[float, ...]
     torso: int
     feet: tuple[int, ...]
-    part_count: int
-    target: tuple[float, float]
-    electricity_cost: float
-    stall_cost: float
-    limit_cost: float
 
     @classmethod
     def read(cls, stock: Any) -> "Walker":
@@ -84,28 +60,22 @@ class Walker:
 
         from rlspark.sim.bullet.reading import read_scene, read_walker_model
 
-        robot, name = stock.robot, type(stock.robot).__name__
-        if name not in _RULES:
-            raise ValueError(f"The compiled engine has no task for the robot {name}. It has {', '.join(_RULES)}.")
-        if not hasattr(stock, "ground_ids"):
-            raise ValueError(f"{name} is not loaded yet. Reset its environment before reading it.")
+        rules, robot = Rules.read(stock), stock.robot
         ((floor, _),) = stock.ground_ids
         scene = read_scene(Body(stock.physicsClientId, floor))
         path = os.path.join(pybullet_data.getDataPath(), "mjcf", robot.model_xml)
-        powers = getattr(robot, "motor_power", [joint.power_coef for joint in robot.ordered_joints])
         return cls(
             model=read_walker_model(Body(stock.physicsClientId, *robot.objects), path, scene),
-            rules=_RULES[name],
+            rules=rules,
             motors=tuple(joint.jointIndex + 1 for joint in robot.ordered_joints),
-            gains=tuple(robot.power * power for power in powers),
             torso=robot.robot_body.bodyPartIndex + 1,
             feet=tuple(foot.bodyPartIndex + 1 for foot in robot.feet),
-            part_count=len(robot.parts),
-            target=(robot.walk_target_x, robot.walk_target_y),
-            electricity_cost=stock.electricity_cost,
-            stall_cost=stock.stall_torque_cost,
-            limit_cost=stock.joints_at_limit_cost,
         )
+
+    @property
+    def key(self) -> bytes:
+        """All that its kernels depend on, for the compiler's cache."""
+        return _SOURCE + repr(self).encode()
 
     @property
     def action_size(self) -> int:
@@ -113,7 +83,7 @@ class Walker:
 
     @property
     def observation_size(self) -> int:
-        return 8 + 2 * len(self.motors) + len(self.feet)
+        return BODY_FEATURES + 2 * len(self.motors) + len(self.feet)
 
     def start_angles(self, seeds: ArrayLike) -> NDArray[np.float32]:
         """[seeds, motors], uniform as in the stock reset, from a hash of the seed and the motor's number."""
@@ -155,33 +125,22 @@ class WalkerTask:
             state.point_counts[manifold, 0] = 0.0
         pose = self._pose(forward_kinematics(model, state))
         self._start_x[0] = pose.torso[0]
-        self._start_height[0] = walker.rules.start_height or pose.torso[2]
-        return _clipped(self._observe(pose, vector(*[0.0] * len(walker.feet))))
+        self._start_height[0] = walker.rules.health.start_height or pose.torso[2]
+        return _clipped(self._observe(pose, [0.0] * len(walker.feet)))
 
     def step(self, actions: Vector) -> tuple[Vector, Scalar, Condition]:
         """The observation, the reward and whether the robot has fallen. The reward is NaN if anything is not finite."""
-        walker, model, rules = self._walker, self._model, self._walker.rules
-        # The stock task sees the contacts of the step before.
-        feet = vector(*map(self._touches_floor, walker.feet))
+        feet = [self._touches_floor(foot) for foot in self._walker.feet]
         potential = self._potential[0]
         observation = self._observe(self._move(actions), feet)
-
-        height, pitch = observation[0] + self._start_height[0], observation[7]
-        angles, speeds = observation[8 : -len(feet)].reshape(-1, 2).T
-        alive = (height > rules.min_height) & (abs(pitch) < rules.max_pitch)
-        alive &= equal(sum(feet[foot] for foot in rules.lifted_feet), 0)
-        progress = (self._potential[0] - potential) / (model.scene.substep_seconds * model.scene.substeps)
-        effort = walker.electricity_cost * sum(abs(actions * speeds)) + walker.stall_cost * (actions @ actions)
-        at_limit = sum(select(abs(angle) > 0.99, 1.0, 0.0) for angle in angles)
-        reward = (
-            select(alive, rules.alive_bonus, -1.0) + progress + effort / len(actions) + walker.limit_cost * at_limit
-        )
-        finite = sum(abs(join(observation, self.distance[0]))) < math.inf
-        return _clipped(observation), select(finite, reward, math.nan), ~alive & rules.can_fall
+        gain = self._potential[0] - potential
+        reward, fallen = self._walker.rules.judge(observation, self._start_height[0], gain, list(actions), select)
+        finite = sum(map(abs, [*observation, self.distance[0]])) < math.inf
+        return _clipped(observation), select(finite, reward, math.nan), fallen
 
     def _move(self, actions: Vector) -> _Pose:
         torques = vector(*[0.0] * len(self._model.dof_links))
-        for dof, gain, action in zip(self._dofs, self._walker.gains, actions, strict=True):
+        for dof, gain, action in zip(self._dofs, self._walker.rules.gains, actions, strict=True):
             torques[dof] = gain * clip(action, -1.0, 1.0)
         last = Table(15)
         with loop(self._model.scene.substeps):
@@ -201,7 +160,7 @@ class WalkerTask:
         shapes = [number for number, shape in enumerate(self._model.shapes) if shape.link == link]
         return minimum(sum(self.state.point_counts[number, 0] for number in shapes), 1.0)
 
-    def _observe(self, pose: _Pose, feet: Vector) -> Vector:
+    def _observe(self, pose: _Pose, feet: list[Scalar]) -> list[Scalar]:
         """The observation before clipping. Also brings the potential, the distance and the trailing up to date."""
         walker, model = self._walker, self._model
         now = forward_kinematics(model, self.state)
@@ -216,26 +175,21 @@ class WalkerTask:
         self.distance[0] = torso[0] - self._start_x[0]
         self.trailing[0] = maximum(torso[0] - pose.hindmost_foot, 0.0)
 
-        # The robot's place is the mean of its parts, among which the stock code counts the floor, at the origin.
-        place, target = part_sum / walker.part_count, vector(*walker.target)
-        remaining = norm(target - place)
-        # This is |target| - remaining, without the cancellation.
-        self._potential[0] = place @ (2 * target - place) / (norm(target) + remaining)
-
         level = maximum(norm(rotation[:2, 0]), 1e-9)
-        cos_yaw, sin_yaw = rotation[:2, 0] / level
-        unyaw = vector([cos_yaw, sin_yaw], [-sin_yaw, cos_yaw])
-        cos_bearing, sin_bearing = unyaw @ (target - place) / remaining
-        roll, pitch = atan2(rotation[2, 1], rotation[2, 2]), atan2(-rotation[2, 0], level)
-        body = join(sin_bearing, cos_bearing, 0.3 * join(unyaw @ velocity[:2], velocity[2]), roll, pitch)
-        return join(torso[2] - self._start_height[0], body, *map(self._observe_motor, self._dofs), feet)
+        angles, speeds = self.state.joint_positions, self.state.velocities
+        sensed = Sensed(
+            height=torso[2],
+            velocity=list(velocity),
+            roll=atan2(rotation[2, 1], rotation[2, 2]),
+            pitch=atan2(-rotation[2, 0], level),
+            heading=list(rotation[:2, 0] / level),
+            part_sum=list(part_sum),
+            motors=[(angles[dof - model.base_dofs], speeds[dof]) for dof in self._dofs],
+            feet=feet,
+        )
+        observation, self._potential[0] = walker.rules.observe(sensed, self._start_height[0], sqrt)
+        return observation
 
-    def _observe_motor(self, dof: int) -> Vector:
-        limits = self._model.joints[self._model.dof_links[dof]].limits
-        assert limits
-        angle = self.state.joint_positions[dof - self._model.base_dofs]
-        return vector((angle - limits[0]) * (2 / (limits[1] - limits[0])) - 1, 0.1 * self.state.velocities[dof])
 
-
-def _clipped(observation: Vector) -> Vector:
-    return vector(*(clip(x, -_OBSERVATION_BOUND, _OBSERVATION_BOUND) for x in observation))
+def _clipped(observation: list[Scalar]) -> Vector:
+    return vector(*(clip(x, -OBSERVATION_BOUND, OBSERVATION_BOUND) for x in observation))

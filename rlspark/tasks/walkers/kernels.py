@@ -1,7 +1,6 @@
 """Many worlds of one walker, stepped together."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from rlspark.sim.algebra import join
 from rlspark.sim.batch import Kernels
 from rlspark.sim.bullet.batch import BulletBatch, compile_kernels
-from rlspark.sim.bullet.walkers import Walker, WalkerTask
 from rlspark.sim.compiler import Buffer, native_width, select
+from rlspark.sim.simulation import Array
+from rlspark.tasks.walkers.traced import Walker, WalkerTask
 
 
 class WalkerBatch(BulletBatch):
@@ -27,7 +27,7 @@ class WalkerBatch(BulletBatch):
             raise ValueError(f"{count} worlds need {count} seeds, not an array of shape {np.shape(seeds)}.")
         return self.start(rows, self.walker.start_angles(seeds))[:, :-2].copy()
 
-    def step(self, actions: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.bool_]]:
+    def step(self, actions: Array) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.bool_]]:
         """The observations, rewards and `terminated` of all worlds. One that is not finite has a reward that is not."""
         if actions.shape != (self.size, self.walker.action_size):
             raise ValueError(f"The actions must have shape {self.size, self.walker.action_size}, not {actions.shape}.")
@@ -57,4 +57,4 @@ def _compile(walker: Walker, width: int) -> tuple[Kernels, WalkerTask]:
         observation.store(seen)
         outcome.store(join(reward, select(fallen, 1.0, 0.0)))
 
-    return compile_kernels(start, step, buffers, task.state, width, repr(walker).encode()), task
+    return compile_kernels(start, step, buffers, task.state, width, walker.key), task

@@ -1,17 +1,13 @@
 """Makes the environments of pybullet-envs-gymnasium quiet and repeatable."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlspark.sim.bullet.client import PACKAGE, silenced
+from rlspark.tasks.batch import Env
 
-WALKERS = ("Walker2D", "Hopper", "HalfCheetah", "Ant", "Humanoid")
-
-_LOCOMOTION = f"{PACKAGE}.gym_locomotion_envs"
 _MID_AIR_METRES = 100
 
 
@@ -19,22 +15,11 @@ def is_stock(spec: EnvSpec | None) -> bool:
     return spec is not None and str(spec.entry_point).startswith(PACKAGE)
 
 
-def is_walker(spec: EnvSpec | None) -> bool:
-    return spec is not None and str(spec.entry_point).startswith(_LOCOMOTION)
-
-
-def unmodified_walker(spec: EnvSpec | None, kwargs: Mapping[str, Any]) -> str | None:
-    """Which of `WALKERS` this is, if it has no wrapper and no argument other than a time limit."""
-    if spec is None or spec.additional_wrappers or not {*spec.kwargs, *kwargs} <= {"max_episode_steps"}:
-        return None
-    return next((robot for robot in WALKERS if spec.entry_point == f"{_LOCOMOTION}:{robot}BulletEnv"), None)
-
-
-def is_bullet(env: gymnasium.Env[Any, Any]) -> bool:
+def is_bullet(env: Env) -> bool:
     return any(base.__module__.startswith(PACKAGE) for base in type(env.unwrapped).__mro__)
 
 
-def settle(env: gymnasium.Env[Any, Any]) -> None:
+def settle(env: Env) -> None:
     """Connects to the physics engine, and spends the first reset, after which a seed gives the same episode each time.
 
     The first episode differs from all later ones, because the floor joins the robot's parts only after it has begun.
@@ -46,7 +31,7 @@ def settle(env: gymnasium.Env[Any, Any]) -> None:
         stock.reset = partial(_reset_without_old_contacts, stock)
 
 
-def _reset_without_old_contacts(stock: Any, *args: Any, **kwargs: Any) -> Any:
+def _reset_without_old_contacts(stock: Any, *args: object, **kwargs: object) -> object:
     """The stock reset, after a check for collisions high in the air.
 
     Otherwise the engine keeps a contact point of the last episode, in the rare case that a foot starts beside it.

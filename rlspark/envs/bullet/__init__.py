@@ -1,1 +1,0 @@
-"""The stock robots of pybullet-envs-gymnasium, and the engines that step them faster."""
