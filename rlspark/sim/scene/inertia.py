@@ -20,17 +20,22 @@ _MARGIN = 1.25
 _STABLE_GAIN = 4 / 3
 
 
-def steady_servos(draft: Draft, qpos: Array) -> None:
-    """Adds armature where the gains need it. A real motor has some, and a URDF cannot state it.
+def servo_inertia(kp: float, kd: float, timestep: float) -> float:
+    """The inertia with which a servo is safely stable.
 
     MuJoCo takes a servo's stiffness explicitly, and its damping too while it is at its force limit. That is stable
     while the mass matrix exceeds kp h² / 4 + kd h / 2.
     """
+    return _MARGIN * (kp * timestep**2 / 4 + kd * timestep / 2)
+
+
+def steady_servos(draft: Draft, qpos: Array) -> None:
+    """Adds armature where the gains need it. A real motor has some, and a URDF cannot state it."""
     model, joints, step = draft.model, draft.joints, draft.model.opt.timestep
     needed = np.zeros(model.njnt)
     for actuator, (_, stiffness, damping) in enumerate(-model.actuator_biasprm[:, :3]):
         for joint, ratio in transmission(model, actuator).items():
-            needed[joint] += _MARGIN * ratio**2 * (stiffness * step**2 / 4 + damping * step / 2)
+            needed[joint] += ratio**2 * servo_inertia(stiffness, damping, step)
     needed = needed[joints]
     if not needed.any():
         return

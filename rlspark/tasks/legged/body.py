@@ -1,0 +1,169 @@
+"""A legged robot, made ready to learn: standing, with servos and a physics that suit its size.
+
+Robots of different sizes move alike if lengths go with the legs, times with a pendulum of that length, and torques
+with the weight on such a lever (Alexander and Jayes, 1983). The constants here are in those units.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlspark.errors import InputError
+from rlspark.robots.robot import Robot
+from rlspark.robots.state import RobotState
+from rlspark.settings import Finite, Positive, Settings, setting
+from rlspark.sim.scene.inertia import servo_inertia
+from rlspark.sim.scene.settings import Gains, Iterations
+from rlspark.sim.simulation import Array
+from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs, gait_signs
+from rlspark.tasks.legged.stance import find_stance
+
+_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.12, 4.5
+# A servo reaches its motor's limit no sooner than at this error, in radians.
+_LEAST_SATURATING_ERROR = 0.4
+# A URDF seldom says how its gears resist, so training tries the range that makers' MJCF files of such robots have.
+_ARMATURE, _JOINT_FRICTION, _JOINT_DAMPING, _MOST_JOINT_DAMPING = 0.007, 0.004, 0.25, 2.0
+# So that a factor on a joint's damping or friction always has something to multiply.
+_TRACE = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class BodySettings(Settings):
+    """None leaves a choice to the model."""
+
+    feet: tuple[str, ...] | None = setting(None, "The links that it walks on, in which `*` stands for any text.")
+    pose: tuple[Finite, ...] | None = setting(None, "Each joint's position when it stands.")
+    height: Positive | None = setting(None, "The base's height when it stands, for which a pose is then found.")
+    kp: Gains | None = setting(None, "The servos' stiffness: one number, or one for each joint.")
+    kd: Gains | None = setting(None, "The servos' damping.")
+    speed_limit: Positive | tuple[Positive, ...] | None = setting(None, "The motors' top speed.")
+    corner_speed: float = setting(0.5, "The share of that speed from which their torque falls.")
+    timestep: Positive = setting(0.005, "Seconds in a substep.")
+    substeps: Iterations = setting(4, "Substeps between two actions.")
+    newton_iterations: Iterations | None = setting(2, "Caps the solver in training. None lets it converge.")
+    all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the feet's alone.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pose is not None and self.height is not None:
+            raise InputError("A pose decides the height. Give one of pose and height.")
+
+
+class LeggedBody:
+    """What was found in the file, and the robot with the settings that follow from it.
+
+    Attributes:
+        robot: Starts in its stance. Its sliding friction is 1, so that a factor on it is the coefficient itself.
+        length, seconds, torque: Its units: the hips' height, a pendulum's time, and its weight on that lever.
+        feet: Their links.
+        gait: For each foot, 1 or -1 for the half of a stride in which it swings.
+        strides: For each joint, whether it swings a leg forward.
+        knows_joints: Whether the file states the joints' damping, as an MJCF file does.
+    """
+
+    def __init__(self, robot: Robot, settings: BodySettings) -> None:
+        robot = robot if robot.is_floating else robot.with_settings(fixed_base=False)
+        if not robot.is_floating:
+            raise InputError(f"The base of {robot.name} cannot move freely, so it cannot walk. Give it a free joint.")
+        if settings.pose is not None:
+            robot = robot.with_settings(joint_positions=settings.pose)
+        skeleton = Skeleton(robot)
+        self.legs = legs = find_legs(skeleton, settings.feet)
+        pose = robot.start_pose if settings.pose is not None else _stance(skeleton, legs, settings.height)
+        skeleton.pose(pose)
+        self.feet, self.gait = [leg.foot for leg in legs], gait_signs(skeleton, legs)
+        self._points = np.array([leg.point for leg in legs], np.float32).T[..., None]
+        is_in_leg = np.isin(range(len(pose)), [joint for leg in legs for joint in leg.joints])
+        self.strides = is_in_leg & (np.abs([skeleton.axis(joint)[1] for joint in range(len(pose))]) > 0.7)
+        self.length = _rounded(np.mean([skeleton.anchor(leg.joints[0])[2] - skeleton.foot(leg)[2] for leg in legs]))
+        if self.length <= 0:
+            raise InputError(f"In its pose, the feet of {robot.name} are not below its hips. Give another pose=.")
+        gravity = float(np.linalg.norm(skeleton.model.opt.gravity))
+        self.weight, self.seconds = robot.mass * gravity, math.sqrt(self.length / gravity)
+        self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
+        self.robot = self._fitted(robot, pose, settings)
+        self.height = _base_height(self.robot)
+        self._standing_feet = np.float32([self.height + skeleton.foot(leg)[2] for leg in legs])
+
+    def foot_positions(self, state: RobotState) -> Array:
+        """[worlds, 3, feet] in world axes, with heights measured from where each foot stands."""
+        # With the worlds last, each operation runs over one long row.
+        positions = state.link_positions[:, self.feet].T.copy()
+        *vector, scalar = state.link_orientations[:, self.feet].T.copy()
+        twice = [2 * each for each in _cross(vector, list(self._points))]
+        for axis, turned in enumerate(_cross(vector, twice)):
+            positions[axis] += self._points[axis] + scalar * twice[axis] + turned
+        positions[2] -= self._standing_feet[:, None]
+        return positions.transpose(2, 0, 1).copy()
+
+    def __str__(self) -> str:
+        robot = self.robot
+        feet = ", ".join(robot.link_names[foot] for foot in self.feet)
+        return (
+            f"{robot.name} weighs {robot.mass:.3g} kg, and stands on {feet} with its base {self.height:.3g} m high.\n"
+            f"  pose={_listed(robot.start_pose)}\n"
+            f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}"
+        )
+
+    def _fitted(self, robot: Robot, pose: Array, settings: BodySettings) -> Robot:
+        stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
+        kp = _for_joints(stiffness) if settings.kp is None else settings.kp
+        kd = _for_joints(stiffness * _SERVO_DAMPING * self.seconds) if settings.kd is None else settings.kd
+        top_speeds = np.where(np.isfinite(robot.velocity_limits), robot.velocity_limits, _TOP_SPEED / self.seconds)
+        model = robot.description.model
+        dofs, share = model.jnt_dofadr[list(robot.description.joints)], _TRACE if self.knows_joints else 1
+        least_damping = share * min(_JOINT_DAMPING * self.torque * self.seconds, _MOST_JOINT_DAMPING)
+        # Half of this, which training may draw, still keeps the servos stable.
+        stable = 2 * servo_inertia(float(np.max(kp)), float(np.max(kd)), settings.timestep)
+        armature = _rounded(max(_ARMATURE * self.torque * self.seconds**2, stable))
+        return robot.with_settings(
+            joint_positions=tuple(pose),
+            kp=kp,
+            kd=kd,
+            speed_limit=settings.speed_limit or _for_joints(top_speeds),
+            corner_speed=settings.corner_speed,
+            armature=robot.armature if self.knows_joints else armature,
+            damping=_for_joints(np.maximum(model.dof_damping[dofs], least_damping)),
+            joint_friction=_for_joints(np.maximum(model.dof_frictionloss[dofs], share * _JOINT_FRICTION * self.torque)),
+            friction=1.0,
+            timestep=settings.timestep,
+            substeps=settings.substeps,
+            newton_iterations=settings.newton_iterations,
+            compiled_contacts=None if settings.all_collisions else tuple(robot.link_names[foot] for foot in self.feet),
+        )
+
+
+def _stance(skeleton: Skeleton, legs: Sequence[Leg], height: float | None) -> Array:
+    stance = find_stance(skeleton, legs)
+    if height is None:
+        return stance
+    skeleton.pose(stance)
+    # The point of a round foot stays its radius above the floor.
+    radius = _base_height(skeleton.robot.with_settings(joint_positions=tuple(stance))) + skeleton.foot(legs[0])[2]
+    return find_stance(skeleton, legs, height - radius)
+
+
+def _base_height(robot: Robot) -> float:
+    description = robot.description
+    return float(description.start_qpos[description.model.jnt_qposadr[description.free_joint] + 2])
+
+
+def _cross(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
+    return [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
+
+
+def _rounded(value: float) -> float:
+    """To three digits, so that every kind of CPU builds the same robot."""
+    return float(f"{value:.3g}")
+
+
+def _for_joints(values: Array) -> tuple[float, ...]:
+    return tuple(map(_rounded, values))
+
+
+def _listed(values: Array | Gains | None) -> str:
+    """As an argument would give it."""
+    numbers = [f"{value:g}" for value in np.ravel(np.asarray(values))]
+    return numbers[0] if len(set(numbers)) == 1 else f"[{','.join(numbers)}]"

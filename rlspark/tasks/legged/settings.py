@@ -1,0 +1,51 @@
+"""The arguments of `Walk`."""
+
+from dataclasses import dataclass
+
+from rlspark.errors import InputError
+from rlspark.settings import Count, Finite, NonNegative, Positive, Share, setting
+from rlspark.tasks.legged.body import BodySettings
+
+Range = tuple[Finite, Finite]
+Amounts = tuple[NonNegative, NonNegative]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WalkSettings(BodySettings):
+    """None is a value that follows from the robot's size."""
+
+    mirror: tuple[str, ...] | None = setting(None, "Each joint's image, with a minus if it turns the other way.")
+    stride_seconds: Positive | None = setting(None, "The period of the gait.")
+    step_height: Positive | None = setting(None, "How high a foot is lifted, in metres.")
+    action_scale: Positive = setting(0.8, "How far an action of 1 moves a hip's or knee's target. Others move half.")
+
+    forward: Range | None = setting(None, "The range of commanded forward speed, in m/s.")
+    sideways: Range | None = setting(None, "The range of commanded speed to the left, in m/s.")
+    turn: Range = setting((-1.2, 1.2), "The range of commanded turn to the left, in rad/s.")
+    standing: Share = setting(0.15, "The share of commands that are zero.")
+
+    delay: Amounts = setting((0.0, 0.03), "The range of seconds that a target takes to reach the motors.")
+    payload: Amounts | None = setting(None, "The range of kilograms on the trunk.")
+    friction: Amounts = setting((0.3, 1.3), "The range of the floor's coefficient of friction.")
+    push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
+    noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
+    history: Count = setting(1, "How many of the latest readings and actions the actor sees.")
+
+    alive_weight: Finite = setting(1.0, "Pays each step without a fall.")
+    speed_weight: Finite = setting(2.0, "Pays for the commanded forward and sideways speed.")
+    turn_weight: Finite = setting(1.0, "Pays for the commanded rate of turn.")
+    gait_weight: Finite = setting(1.0, "Charges for feet that are up or down against the clock.")
+    lift_weight: Finite = setting(1.5, "Charges for feet that are off the height of their swing.")
+    slip_weight: Finite = setting(0.3, "Charges for feet that move while they are down.")
+    tilt_weight: Finite = setting(10.0, "Charges for a base that is not level.")
+    height_weight: Finite = setting(10.0, "Charges for a base that is off its standing height.")
+    bounce_weight: Finite = setting(2.0, "Charges for the base's vertical speed, roll and pitch.")
+    pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
+    effort_weight: Finite = setting(0.3, "Charges for torque.")
+    smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("forward", "sideways", "turn"):
+            if (bounds := getattr(self, name)) and bounds[0] > bounds[1]:
+                raise InputError(f"The range {name} is {bounds}. Give the lower bound first.")
