@@ -46,6 +46,9 @@ SPELLINGS = {
     "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r"),
     "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "unicode text with no mark": CLEAN.encode("utf-16-be"),
+    "code page": CLEAN.replace(",", ";").replace("86400", "86\u00a0400").encode("cp1252"),
+    "comma in a header": CLEAN.replace(",", ";").replace("memory", "Memory, MB"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2048", "2.048").replace("86400", "86 400"),
     "title and gaps": "sep=,\nJobs, café\n,,,\n".encode("cp1252") + CLEAN.replace("\n", "\n,,,\n\n").encode(),
@@ -66,6 +69,7 @@ SPELLINGS = {
     "day first": with_arrivals("12/01/2024 10:00", "12/01/2024 10:00", "13/01/2024 10:00"),
     "month first": with_arrivals("1/12/24 1:00 PM", "1/12/24 13:00:00", "1/13/24 1:00 PM"),
     "dotted": with_arrivals("01.02.2024", "01.02.2024 00:00", "02.02.2024"),
+    "year first": with_arrivals("2024/01/02 1:00 PM", "2024/1/2 13:00", "2024/01/03 13:00"),
     "offsets": with_arrivals("2024-01-01T12:00:00+02:00", "Jan 1, 2024 10:00", "2024-01-02T10:00:00Z"),
 }
 
@@ -80,6 +84,21 @@ def test_a_compressed_log_is_read_and_a_cut_one_refused(saved):
     assert table(saved(packed, "jobs.csv.gz")) == EXPECTED
     with pytest.raises(InputError, match="Cannot read"):
         table(saved(packed[:-12], "jobs.csv.gz"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_encoding_is_found_wherever_its_sample_cuts_a_character(saved, encoding):
+    for indent in range(4):
+        content = "arrival,duration,cpu,name\n" + " " * indent + f"0,1,2,{'😀' * 500}\n" * 40
+        assert table(saved(content.encode(encoding))) == [[0] * 40, [1] * 40, [2] * 40]
+
+
+def test_one_cell_settles_a_spelling_for_the_whole_log(saved):
+    trace = saved("submit;start;end;cpu;mem\n01/02/2024;02/02/2024;13/02/2024;1.024;0,5\n")
+    assert read_log(trace).arrival[0] == np.datetime64("2024-02-01", "s").astype(int)
+    assert table(trace)[1:] == [[11 * 86400], [1024], [0.5]]
+    with pytest.raises(InputError, match="'0,5' does not agree with --decimal point"):
+        table(replace(trace, decimal="point"))
 
 
 def test_columns_can_be_named(saved):
@@ -154,6 +173,9 @@ def test_what_is_ambiguous_needs_an_option(saved):
         ('arrival,duration,cpu,name\n1,1,1,"a\n2,1,1,b', "line 2: .*quotation marks"),
         (HEAD + "13/01/2024,1,1\n01/14/2024,1,1\n", "line 3.*not written like '13/01/2024' in line 2"),
         (HEAD + "2024-01-01,1,1\n17,1,1\n", "line 3.*is a number"),
+        ("arrival;duration;cpu\n0;1.5;1\n0;1,5;1\n", "line 3.*not written like '1.5' in line 2"),
+        (HEAD + '0,"12,34,567",1\n', "line 2, column 'duration'"),
+        (HEAD + "2024-13-01,1,1\n", "line 2, column 'arrival'"),
         (HEAD + "2024-02-30,1,1\n", "line 2, column 'arrival'"),
         ("arrival duration cpu user\n0 60 ann\n", "line 2: the row has 3 cells"),
         ("time len cpu\n---- --- ---\n 0 6000 1\n", "line 3: the cells do not line up"),

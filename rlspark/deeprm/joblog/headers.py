@@ -5,9 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import clevercsv
+
 from rlspark.errors import InputError, unknown_name
 
-SEPARATORS = ",;\t| "
+SEPARATORS = [",", ";", "\t", "|"]
+_SEPARATOR_SAMPLE = 1000  # characters
 _SECONDS = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
     **dict.fromkeys(("us", "microseconds"), 1e-6),
@@ -58,29 +61,30 @@ class Header(NamedTuple):
     times: tuple[str, ...]  # the roles that give the arrival and the duration
 
 
-def split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), [])
+def split(line: str) -> tuple[str, list[str]]:
+    """The line's separator and its cells. Spaces separate the cells of a line that has no other separator."""
+    dialect = clevercsv.Detector().detect(line[:_SEPARATOR_SAMPLE], SEPARATORS)
+    separator = dialect.delimiter if dialect and dialect.delimiter else " "
+    line = line.strip() if separator == " " else line
+    return separator, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), [])
 
 
 def header_in(line: str, named: Mapping[str, str]) -> Header | None:
     """The header, if `line` is one. `named` holds the column names that the user gave, by role."""
-    for separator in SEPARATORS:
-        cells = split(line.strip() if separator == " " else line, separator)
-        if len(cells) < 2 or (separator == " " and re.search(r"[,;:|]", line)):
-            continue
-        fields = {role: field for role in _NAMES if (field := _find(cells, role, named.get(role)))}
-        by_duration = "duration" in named or ("duration" in fields and not named.keys() & {"start", "end"})
-        # A log with no submit times is taken to have started each job at once.
-        first = "arrival" if "arrival" in fields else "start"
-        times = (first, "duration") if by_duration else (first, "start", "end")
-        if fields.keys() >= {*times, *named}:
-            return Header(separator, cells, fields, times)
-    return None
+    separator, cells = split(line)
+    if separator == " " and re.search("[,;:|]", line):  # a title, such as "Report: start and end of each job"
+        return None
+    fields = {role: field for role in _NAMES if (field := _find(cells, role, named.get(role)))}
+    by_duration = "duration" in named or ("duration" in fields and not named.keys() & {"start", "end"})
+    # A log with no submit times is taken to have started each job at once.
+    first = "arrival" if "arrival" in fields else "start"
+    times = (first, "duration") if by_duration else (first, "start", "end")
+    return Header(separator, cells, fields, times) if fields.keys() >= {*times, *named} else None
 
 
 def no_header(source: str, lines: Sequence[str], named: Mapping[str, str]) -> InputError:
-    cells = max((split(line, separator) for line in lines for separator in SEPARATORS[:-1]), key=len)
-    cells = cells if len(cells) > 1 else split(next(line for line in lines if line.strip()), " ")
+    # Spaces also separate the words of a title, so any other separator comes first.
+    _, cells = max(map(split, lines), key=lambda row: (row[0] != " ", len(row[1])))
     names = [cell.strip()[:40] for cell in cells if cell.strip()][:30]
     for role, name in named.items():
         if not _find(cells, role, name):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rlspark.deeprm.joblog.cells import Column
+from rlspark.deeprm.joblog.columns import Column, Parsed, parse_columns
 from rlspark.deeprm.joblog.headers import Field, Header, header_in, no_header, resources_in
 from rlspark.deeprm.joblog.rows import SWF_WIDTH, columns_of, lines_of, swf_rows, table_rows
 from rlspark.deeprm.joblog.trace import Trace
@@ -65,9 +65,8 @@ def _read_swf(trace: Trace, top: list[str], rest: Iterator[str]) -> Log:
     columns = [
         Column(trace.path, f"{at + 1} ({name})", "count", lines, text.pop(at)) for at, name in _SWF_FIELDS.items()
     ]
-    arrival, duration, given, asked, estimate, status = (
-        np.where(v < 0, np.nan, v) for v in _values(trace, columns, True)
-    )
+    known = (np.where(values < 0, np.nan, values) for values, _ in parse_columns(trace, columns, "point"))
+    arrival, duration, given, asked, estimate, status = known
     duration[np.isin(status, _SWF_PARTIAL_RUNS)] = np.nan
     stated = re.search(r"^\s*;\s*MaxProcs\s*:\s*([1-9]\d{0,15})", "".join(top), re.IGNORECASE | re.MULTILINE)
     demand, capacity = np.where(given > 0, given, asked)[None], (float(stated[1]),) if stated else None
@@ -104,59 +103,50 @@ def _read_table(trace: Trace, header: Header, header_line: int, rest: Iterator[s
         return Column(trace.path, field.name, role, lines, text[field.position])
 
     columns = {field: column(field, role) for field, role in roles.items()}
-    values = dict(zip(columns, _values(trace, list(columns.values()), header.separator == ","), strict=True))
-    for field in roles:
-        if roles[field] != "time" and np.any(values[field] < 0):
-            raise columns[field].error(np.argmax(values[field] < 0), "is negative. Leave it empty if it is unknown.")
+    usual_decimal = "point" if header.separator == "," else None
+    parsed = dict(zip(columns, parse_columns(trace, list(columns.values()), usual_decimal), strict=True))
+    for field, (values, kind) in parsed.items():
+        if roles[field] != "time" and np.any(values < 0):
+            raise columns[field].error(np.argmax(values < 0), "is negative. Leave it empty if it is unknown.")
         for suffix, role in (("c", "cpus"), ("n", "nodes")):  # Slurm's memory for each core, and for each node
-            if columns[field].kind == "size" and (each := np.strings.endswith(columns[field].cells, suffix)).any():
+            if kind == "size" and (each := np.strings.endswith(columns[field].cells, suffix)).any():
                 if role not in known:
                     raise columns[field].error(each.argmax(), f"needs the job's number of {role}. Add N{role.upper()}.")
-                values[field] = np.where(
-                    each, values[field] * column(known[role], "count").values(None, 0), values[field]
-                )
+                [counts] = parse_columns(trace, [column(known[role], "count")], "point")
+                values[each] *= counts.values[each]
 
-    stated = any(
-        times[role].seconds not in (None, 1) and columns[times[role]].kind == "number" for role in header.times
-    )
-    seconds = {role: _seconds(trace, field, columns[field], values[field], stated) for role, field in times.items()}
+    stated = any(times[role].seconds not in (None, 1) and parsed[times[role]].kind == "number" for role in header.times)
+    seconds = {role: _seconds(trace, field, columns[field], parsed[field], stated) for role, field in times.items()}
     if "duration" not in seconds:
-        seconds["duration"] = _elapsed(trace, seconds["start"], seconds["end"], columns[times["end"]], notes)
+        end = times["end"]
+        seconds["duration"] = _elapsed(trace, seconds["start"], seconds["end"], columns[end], parsed[end].kind, notes)
     names = [field.name for field in (times[header.times[0]], times[header.times[-1]], *resources)]
-    demand = np.stack([values[field] for field in resources])
+    demand = np.stack([parsed[field].values for field in resources])
     return Log(lines, seconds[header.times[0]], seconds["duration"], demand, seconds.get("estimate"), names, notes)
 
 
 def _job_steps(source: str, lines: Array, cells: Array) -> Array:
     """Which rows are Slurm's steps, such as 7.batch and 7.0 below job 7. PBS's 7.server is a job."""
     ids = pd.Series(cells.tolist(), dtype=str).str.strip(' "')
-    steps = ids.str.replace(r"\..*", "", regex=True).isin(ids[~(dotted := ids.str.contains(".", regex=False))]) & dotted
+    dotted = ids.str.contains(".", regex=False)
+    jobs, _ = ids.str.replace(r"\..*", "", regex=True).factorize()
+    steps = dotted & np.isin(jobs, jobs[~dotted])
     if (cut := ids.str.endswith("+") & ~dotted & ids.duplicated()).any():
         raise InputError(
             f"{source}, line {lines[cut.argmax()]}: the id {ids[cut.argmax()]!r} is cut short, so it may be a job or a "
             "step. Export with `sacct --allocations --parsable2`."
         )
-    return (steps | ids.str.endswith((".batch", ".extern"))).to_numpy()
+    return np.asarray(steps | ids.str.endswith((".batch", ".extern")))
 
 
-def _values(trace: Trace, columns: list[Column], point_is_likely: bool) -> list[Array]:
-    """Each column's values. Where a column can be read in two ways, another of its kind may show which."""
-    values = []
-    for column in columns:
-        is_date = column.kind == "date"
-        proven = {other.proven for other in columns if (other.kind == "date") == is_date} - {None}
-        likely = proven.pop() if len(proven) == 1 else 0 if point_is_likely and not is_date else None
-        values.append(column.values(trace.date_order if is_date else trace.decimal, likely))
-    return values
-
-
-def _seconds(trace: Trace, field: Field, column: Column, values: Array, others_have_units: bool) -> Array:
-    if column.kind == "date" and trace.timezone:  # of an hour that comes twice, the first is taken
+def _seconds(trace: Trace, field: Field, column: Column, parsed: Parsed, others_have_units: bool) -> Array:
+    values, kind = parsed
+    if kind == "date" and trace.timezone:  # of an hour that comes twice, the first is taken
         local = pd.to_datetime(values, unit="s")
         zoned = local.tz_localize(trace.timezone, ambiguous=np.ones(len(local), bool), nonexistent="shift_forward")
         has_offset = pd.Series(column.cells.tolist(), dtype=str).str.contains(r":\d\d.*(?:Z|UTC|GMT|[+-]\d\d:?\d*)$")
         return np.where(has_offset, values, values + (zoned.tz_convert(None) - local).total_seconds())
-    if column.kind != "number":
+    if kind != "number":
         return values
     if field.seconds is None:
         known = values[~np.isnan(values)]
@@ -170,13 +160,13 @@ def _seconds(trace: Trace, field: Field, column: Column, values: Array, others_h
     return values * (field.seconds or 1)
 
 
-def _elapsed(trace: Trace, start: Array, end: Array, column: Column, notes: list[str]) -> Array:
+def _elapsed(trace: Trace, start: Array, end: Array, column: Column, kind: str | None, notes: list[str]) -> Array:
     """In local time, a job seems to end before it starts if the clocks go back an hour while it runs."""
     duration = end - start
     if len(backwards := np.flatnonzero(duration < 0)):
         when = pd.to_datetime(end[backwards], unit="s", errors="coerce", utc=True).tz_convert(trace.timezone)
         autumn_night = when.month.isin([3, 4, 9, 10, 11]) & when.hour.isin([23, 0, 1, 2, 3])  # in either hemisphere
-        for row in backwards[~(autumn_night & (duration[backwards] > -HOUR) & (column.kind == "date"))]:
+        for row in backwards[~(autumn_night & (duration[backwards] > -HOUR) & (kind == "date"))]:
             raise column.error(row, "is before the job's start.")
         duration[backwards] += HOUR
         notes.append(f"{len(backwards):,} jobs that end before they start gained the hour by which clocks go back.")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import lzma
 import re
 import zipfile
@@ -12,6 +11,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Literal
 
+import chardet
 import fsspec
 import numpy as np
 
@@ -23,6 +23,9 @@ MAX_LINES = 50_000_000
 MAX_LINE_LENGTH = 100_000
 SWF_WIDTH = 18
 _ROWS_AT_ONCE = 500
+# Other code pages read as cp1252, which keeps all that matters here: digits, separators and headers in ASCII.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_ENCODING_SAMPLE = 65_536  # bytes
 _TOTALS = ("Total", "Totals", "TOTAL", "Grand Total")  # no job's name, even in a row that looks like a job
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -31,9 +34,9 @@ Rows = Iterator[tuple[int, list[str]]]
 def lines_of(path: str) -> Iterator[str]:
     try:
         with fsspec.filesystem("file").open(path, compression="infer") as stream:
-            encoding = json.detect_encoding(stream.read(4))
+            encoding = chardet.detect(stream.read(_ENCODING_SAMPLE), include_encodings=_ENCODINGS)["encoding"]
             stream.seek(0)
-            text = io.TextIOWrapper(stream, encoding, errors="replace")
+            text = io.TextIOWrapper(stream, encoding or "utf-8", errors="replace")
             for number, line in enumerate(iter(partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
                 if "\0" in line:
                     raise InputError(f"{path}, line {number}: this is not text. Save a workbook as CSV first.")
