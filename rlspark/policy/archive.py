@@ -3,23 +3,27 @@
 import io
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rlspark.policy.parameters import Array
 
 FORMAT = 2
-"""The newest. A file has the oldest format that holds it, so that robots with an earlier rlspark read what they can."""
+"""What is written. Format 1 has the same layout, with fewer kinds of network."""
+
+Header: TypeAlias = Mapping[str, Any]
+"""JSON data, whose entries depend on the `kind` of policy."""
 
 
-def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
+def pack(header: Header, arrays: Mapping[str, Array]) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, header=np.array(json.dumps({"format": 1, **header})), **arrays)
+    text = json.dumps({"format": FORMAT, **header})
+    np.savez(buffer, allow_pickle=False, header=np.array(text), **arrays)
     return buffer.getvalue()
 
 
-def unpack(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
+def unpack(data: bytes) -> tuple[Header, dict[str, Array]]:
     with np.lib.npyio.NpzFile(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     return json.loads(str(arrays.pop("header"))), arrays

@@ -1,9 +1,10 @@
 """Networks, each written once against an array namespace: NumPy on workers and robots, JAX in a learner."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, pairwise, takewhile
-from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, runtime_checkable
+from types import ModuleType
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from rlspark.policy.observations import is_image
 from rlspark.policy.parameters import Array, Parameters
 
 Activation: TypeAlias = Literal["relu", "tanh", "elu", "silu"]
+Inputs: TypeAlias = Array | Mapping[Any, "Inputs"]
+"""An observation as a network gets it. A Dict or a Tuple is a mapping from its keys or its positions."""
 
-_ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
+_ACTIVATIONS: dict[str, Callable[[ModuleType, Array], Array]] = {
     # JAX differentiates `where` faster, and NumPy computes `maximum` faster.
     "relu": lambda xp, x: xp.where(x <= 0, 0, x) if xp.__name__ == "jax.numpy" else xp.maximum(x, 0),
     "tanh": lambda xp, x: xp.tanh(x),
@@ -33,11 +36,11 @@ class Network(Protocol):
     NumPy multiplies each block apart, so no block changes another's rounding.
     """
 
-    def init(self, rng: "np.random.Generator", observation: Any, outputs: int, gain: float) -> Parameters:
+    def init(self, rng: "np.random.Generator", observation: Inputs, outputs: int, gain: float) -> Parameters:
         """Float32 parameters for observations like these, which are [rows, ...]. `gain` scales the last layer."""
         ...
 
-    def apply(self, parameters: Parameters, observation: Any, memory: Array) -> tuple[Array, Array]:
+    def apply(self, parameters: Parameters, observation: Inputs, memory: Array) -> tuple[Array, Array]:
         """The outputs, [..., outputs], and the next memory."""
         ...
 
@@ -62,10 +65,10 @@ class MLP:
         """The network that these parameters belong to."""
         return cls(tuple(biases.shape[-1] for _, biases in to_layers(parameters)[:-1]), activation)
 
-    def init(self, rng: "np.random.Generator", observation: Any, outputs: int, gain: float) -> Parameters:
+    def init(self, rng: "np.random.Generator", observation: Inputs, outputs: int, gain: float) -> Parameters:
         return new_layers(rng, [features(observation, 1).shape[-1], *self.hidden, outputs], gain)
 
-    def apply(self, parameters: Parameters, observation: Any, memory: Array) -> tuple[Array, Array]:
+    def apply(self, parameters: Parameters, observation: Inputs, memory: Array) -> tuple[Array, Array]:
         x = self._through(parameters, features(observation, memory.ndim - 1), len(self.hidden))
         return dense(parameters, len(self.hidden), x), memory
 
@@ -83,11 +86,11 @@ class CNN(MLP):
 
     kind = "cnn"
 
-    def init(self, rng: "np.random.Generator", observation: Any, outputs: int, gain: float) -> Parameters:
+    def init(self, rng: "np.random.Generator", observation: Inputs, outputs: int, gain: float) -> Parameters:
         convolutions = new_convolutions(rng, observation)
         return convolutions | super().init(rng, convolve(convolutions, observation, 1), outputs, gain)
 
-    def apply(self, parameters: Parameters, observation: Any, memory: Array) -> tuple[Array, Array]:
+    def apply(self, parameters: Parameters, observation: Inputs, memory: Array) -> tuple[Array, Array]:
         return super().apply(parameters, convolve(parameters, observation, memory.ndim - 1), memory)
 
 
@@ -100,7 +103,7 @@ class GRU(MLP):
     def of(cls, parameters: Parameters, activation: str) -> Self:
         return cls((*MLP.of(parameters, activation).hidden[:-1], len(parameters["weights_memory"])), activation)
 
-    def init(self, rng: "np.random.Generator", observation: Any, outputs: int, gain: float) -> Parameters:
+    def init(self, rng: "np.random.Generator", observation: Inputs, outputs: int, gain: float) -> Parameters:
         *before, width = self.hidden
         parameters = new_convolutions(rng, observation)
         parameters |= new_layers(rng, [convolve(parameters, observation, 1).shape[-1], *before, 3 * width], 1.0)
@@ -110,13 +113,15 @@ class GRU(MLP):
         parameters["biases_memory"][width : 2 * width] = np.log(np.linspace(1, 30, width))
         return parameters
 
-    def apply(self, parameters: Parameters, observation: Any, memory: Array) -> tuple[Array, Array]:
+    def apply(self, parameters: Parameters, observation: Inputs, memory: Array) -> tuple[Array, Array]:
         last, width = len(self.hidden) - 1, self.hidden[-1]
         x = self._through(parameters, convolve(parameters, observation, memory.ndim - 1), last)
-        news, recalled = dense(parameters, last, x), dense(parameters, "memory", memory)
+        news = dense(parameters, last, x)
+        recalled = dense(parameters, "memory", memory)
         gates = activate("sigmoid", news[..., : 2 * width] + recalled[..., : 2 * width])
-        candidate = activate("tanh", news[..., 2 * width :] + gates[..., :width] * recalled[..., 2 * width :])
-        memory = candidate + gates[..., width:] * (memory - candidate)
+        reset_gate, update_gate = gates[..., :width], gates[..., width:]
+        candidate = activate("tanh", news[..., 2 * width :] + reset_gate * recalled[..., 2 * width :])
+        memory = candidate + update_gate * (memory - candidate)
         return dense(parameters, last + 1, memory), memory
 
     def initial_memory(self) -> Array:
@@ -126,7 +131,7 @@ class GRU(MLP):
 NETWORKS: dict[str, type[MLP]] = {network.kind: network for network in (MLP, CNN, GRU)}
 
 
-def is_built_in(network: object) -> bool:
+def is_built_in(network: object) -> TypeGuard[MLP]:
     return type(network) in NETWORKS.values()
 
 
@@ -141,7 +146,7 @@ def new_layers(rng: "np.random.Generator", sizes: list[int], last_gain: float) -
     return parameters
 
 
-def new_convolutions(rng: "np.random.Generator", observation: Any) -> Parameters:
+def new_convolutions(rng: "np.random.Generator", observation: Inputs) -> Parameters:
     parameters: Parameters = {}
     for index, array in enumerate(leaves(observation)):
         if is_image(array.shape[1:], array.dtype):
@@ -152,7 +157,7 @@ def new_convolutions(rng: "np.random.Generator", observation: Any) -> Parameters
     return parameters
 
 
-def convolve(parameters: Parameters, observation: Any, axes: int) -> Array:
+def convolve(parameters: Parameters, observation: Inputs, axes: int) -> Array:
     """`features`, with each image replaced by the result of its convolutions."""
     results = {}
     for index, x in enumerate(leaves(observation)):
@@ -176,13 +181,13 @@ def activate(name: str, x: Array) -> Array:
     return _ACTIVATIONS[name](x.__array_namespace__(), x)
 
 
-def features(observation: Any, axes: int) -> Array:
+def features(observation: Inputs, axes: int) -> Array:
     """The arrays of an observation side by side, after so many leading axes."""
     flat = [array.reshape(*array.shape[:axes], -1) for array in leaves(observation)]
     return flat[0] if len(flat) == 1 else flat[0].__array_namespace__().concatenate(flat, axis=-1)
 
 
-def leaves(observation: Any) -> Iterator[Array]:
+def leaves(observation: Inputs) -> Iterator[Array]:
     if isinstance(observation, Mapping):
         for child in observation.values():
             yield from leaves(child)
@@ -200,7 +205,7 @@ def orthogonal(rng: "np.random.Generator", rows: int, columns: int, gain: float)
     return (gain * (vectors if rows < columns else vectors.T)).astype(np.float32, order="C")
 
 
-def from_layers(layers: Any) -> Parameters:
+def from_layers(layers: Iterable[tuple[Array, Array]]) -> Parameters:
     """An `MLP`'s parameters, from a list of (weights, biases)."""
     parameters = {}
     for index, (weights, biases) in enumerate(layers):

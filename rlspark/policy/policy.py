@@ -3,15 +3,15 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, get_args
 
 import numpy as np
 
 from rlspark.errors import InputError, unknown_name
-from rlspark.policy.actions import Actions, actions_from_description, is_squashed
-from rlspark.policy.archive import pack
-from rlspark.policy.network import MLP, NETWORKS, Activation, Network, from_layers, is_built_in, to_layers
+from rlspark.policy.actions import Actions, actions_from_description
+from rlspark.policy.archive import Header, pack
+from rlspark.policy.network import MLP, NETWORKS, Activation, Inputs, Network, from_layers, is_built_in, to_layers
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
@@ -20,7 +20,6 @@ from rlspark.storage.files import write_file
 _NORMALISER, _EXPORTED = "normaliser_", "exported_"
 
 
-@dataclass(init=False, eq=False, repr=False)
 class Policy:
     """Normalises an observation, applies a network and maps its outputs to an action.
 
@@ -31,11 +30,6 @@ class Policy:
         activation: "relu", "tanh", "elu" or "silu", applied between layers.
     """
 
-    layers: Sequence[tuple[Array, Array]]
-    activation: str
-    normaliser: Normaliser
-    observations: Observations
-    actions: Actions
     held_out_error = math.nan
     """Of a policy that `clone` has just returned. Its file does not hold this."""
 
@@ -87,31 +81,42 @@ class Policy:
             raise InputError(
                 f"The normaliser has shape {normaliser.mean.shape}, but observations have {observations.size}."
             )
-        self.network, self.parameters, self.normaliser = network, parameters, normaliser
-        self.observations, self.actions = observations, actions
-        self.layers = to_layers(parameters) if type(network) is MLP else []
-        self.activation = getattr(network, "activation", "")
+        self.network = network
+        self.parameters = parameters
+        self.normaliser = normaliser
+        self.observations = observations
+        self.actions = actions
         self.memory: Array | None = None
         """[episodes, 1, size], after the latest step. None as episodes start."""
 
     @property
     def kind(self) -> str:
         """One of "mlp", "cnn", "gru" and, for a user's own network, "exported"."""
-        return str(getattr(self.network, "kind", "")) if is_built_in(self.network) else "exported"
+        return self.network.kind if is_built_in(self.network) else "exported"
 
     @property
     def hidden(self) -> tuple[int, ...]:
         """The widths of the hidden layers."""
-        return tuple(getattr(self.network, "hidden", ()))
+        return self.network.hidden if isinstance(self.network, MLP) else ()
 
-    def __call__(self, observation: Any) -> Any:
+    @property
+    def activation(self) -> str:
+        """That of the hidden layers, or "" for a user's own network."""
+        return self.network.activation if isinstance(self.network, MLP) else ""
+
+    @property
+    def layers(self) -> list[tuple[Array, Array]]:
+        """The (weights, biases) of each layer, if the policy has only dense ones, and otherwise none."""
+        return to_layers(self.parameters) if type(self.network) is MLP else []
+
+    def __call__(self, observation: object) -> Any:
         """The action for one observation, or the actions for a batch in which every array has a leading axis."""
         records = self.observations.records(observation)
         for name, value in self.observations.not_finite(records).values():
             raise InputError(f"{name} is {value}, so there is no action for it.")
         return self.act(self.observations.encode(records), records)[()]
 
-    def act(self, rows: Array, records: Any = None) -> Array:
+    def act(self, rows: Array, records: Array | Mapping[str, Array] | None = None) -> Array:
         """The actions for observations that are already flat, [..., size]. `records` has the images, if any."""
         # Blocks of one row, so that an action is the same alone and in any batch.
         blocks = rows.reshape(math.prod(rows.shape[:-1]), 1, rows.shape[-1])
@@ -130,9 +135,11 @@ class Policy:
         """Forgets the memory, as an episode starts. It does no harm to a policy with none."""
         self.memory = None
 
-    def inputs(self, records: Array) -> Any:
+    def inputs(self, records: Array) -> Inputs:
         """What the network gets for a structured array of observations, which may have more parts than it reads."""
-        return self.observations.unflatten(self.normaliser(self.observations.encode(records)), records)
+        normalised = self.normaliser(self.observations.encode(records))
+        inputs: Inputs = self.observations.unflatten(normalised, records)
+        return inputs
 
     def check(self, observations: Observations, actions: Actions, env_name: str = "the environment") -> None:
         """Raises `InputError` unless the policy fits an environment with these observations and actions."""
@@ -147,9 +154,7 @@ class Policy:
 
     def to_bytes(self) -> bytes:
         """The content of policy.npz. Equal policies give equal bytes."""
-        is_plain = self.kind == "mlp" and self.activation in ("relu", "tanh") and self.normaliser.is_on
         header = {
-            "format": 1 if is_plain and not is_squashed(self.actions) else 2,
             "kind": self.kind,
             "activation": self.activation,
             "observations": self.observations.describe(),
@@ -159,11 +164,12 @@ class Policy:
         if not is_built_in(self.network):
             from rlspark.policy.own_networks import Exported
 
-            arrays |= prefixed(Exported.of(self.network, arrays, self.observations.example()).to_arrays(), _EXPORTED)
+            exported = Exported.of(self.network, arrays, self.observations.example())
+            arrays |= prefixed(exported.to_arrays(), _EXPORTED)
         return pack(header, arrays | prefixed(self.normaliser.to_arrays(), _NORMALISER))
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, Array], trust: bool = False) -> Self:
+    def from_archive(cls, header: Header, arrays: Mapping[str, Array], trust: bool = False) -> Self:
         parameters = {name: array for name, array in arrays.items() if not name.startswith((_NORMALISER, _EXPORTED))}
         rest = (
             Normaliser.from_arrays(unprefixed(arrays, _NORMALISER)),

@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import subprocess
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from rlspark import Policy, load_policy
 from rlspark.envs.spaces import actions_of, observations_of
 from rlspark.errors import InputError
-from rlspark.policy.archive import FORMAT
+from rlspark.policy.archive import FORMAT, pack, unpack
 from rlspark.policy.files import policy_from_bytes
 from rlspark.policy.network import MLP, orthogonal
 from rlspark.policy.normaliser import Normaliser
@@ -200,5 +199,8 @@ def test_a_policy_with_memory_keeps_it_until_it_is_reset():
     assert policy([0.25, 0, 0])[0] == pytest.approx(0.25)
 
 
-def test_a_policy_is_a_dataclass():
-    assert dataclasses.replace(random_policy(), activation="relu").network == MLP((16,), "relu")
+def test_a_file_of_format_1_loads_and_is_saved_in_the_current_format():
+    data = random_policy().to_bytes()
+    header, arrays = unpack(data)
+    assert header["format"] == FORMAT
+    assert policy_from_bytes(pack({**header, "format": 1}, arrays)).to_bytes() == data
