@@ -63,6 +63,13 @@ def test_a_grid_keeps_going_past_errors_and_crashes(rl):
     assert rows[4].error.startswith("TaskFailedError") and rows[6].error == "ValueError: target is out of reach"
 
 
+def test_an_inline_grid_uses_the_active_spark_and_leaves_it_running(rl):
+    arguments = "CartPole-v1", lambda _: 0, {"max_episode_steps": [0, 3]}
+    with rlspark.InlineContext() as inline:
+        table = rlspark.evaluate_grid(inline, *arguments, episodes=2)
+    assert table.collect() == rlspark.evaluate_grid(rl, *arguments, episodes=2).collect()
+
+
 def test_episodes_that_errors_cut_short_raise_no_mean():
     whole, cut = {"return": -9.0, "length": 9, "is_success": 1.0}, {"return": -1.0, "length": 1, "env_errors": 1}
     result = Evaluation([whole, cut])
