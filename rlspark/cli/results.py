@@ -5,22 +5,26 @@ import json
 import logging
 import math
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rlspark.cli import shared
 from rlspark.errors import InputError
 from rlspark.storage.files import inside
 from rlspark.storage.secrets import without_credentials
 
+if TYPE_CHECKING:
+    from rlspark.envs.simulator import Simulator
+    from rlspark.policy.policy import Policy
+
 log = logging.getLogger(__name__)
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     for add in (_add_eval, _add_plot, _add_video, _add_export):
         add(subparsers)
 
 
-def _add_eval(subparsers: Any) -> None:
+def _add_eval(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "eval",
         help="score a trained policy",
@@ -66,7 +70,7 @@ def _run_eval(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _add_plot(subparsers: Any) -> None:
+def _add_plot(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "plot", help="draw learning curves", description="Draws the mean and spread over the seeds of each setting."
     )
@@ -86,7 +90,7 @@ def _run_plot(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _add_video(subparsers: Any) -> None:
+def _add_video(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser("video", help="film a policy", description="Films a policy, with no display.")
     _add_playing_flags(parser)
     parser.add_argument("--out", metavar="FILE", help=".gif or .mp4 (default: video.gif inside RUN)")
@@ -107,7 +111,7 @@ def _run_video(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _add_export(subparsers: Any) -> None:
+def _add_export(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "export", help="write a policy as ONNX", description="Writes ONNX, with the normaliser and clipping inside."
     )
@@ -150,7 +154,7 @@ def _output_path(arguments: argparse.Namespace, default_name: str) -> str:
     return str(arguments.out or f"{_run_folder(arguments).rstrip('/')}/{default_name}")
 
 
-def _read_policy(arguments: argparse.Namespace, trust: bool = False) -> Any:
+def _read_policy(arguments: argparse.Namespace, trust: bool = False) -> "Policy":
     from rlspark.policy.files import load_policy
     from rlspark.runs.store.folder import BEST_POLICY, RunFolder
 
@@ -162,7 +166,7 @@ def _read_policy(arguments: argparse.Namespace, trust: bool = False) -> Any:
     return load_policy(inside(_run_folder(arguments), BEST_POLICY) if arguments.best else arguments.folder, trust=trust)
 
 
-def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple[Any, Any]:
+def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple["Policy", "Simulator"]:
     """A policy and a simulator that are known to fit each other."""
     from rlspark.runs.run import as_policy
 
@@ -175,7 +179,7 @@ def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple[Any, An
     return as_policy(policy, env), env
 
 
-def _read_environment(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
+def _read_environment(arguments: argparse.Namespace, overrides: dict[str, object]) -> "Simulator":
     from rlspark.envs.simulator import Simulator
     from rlspark.runs.store import environment
     from rlspark.runs.store.folder import MANIFEST, RunFolder

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,13 @@ _OVERSHOOT = 0.01
 _NO_RANGE = 1e30
 
 
+class _Vector(TypedDict):
+    type: int
+    size: int
+    indices: list[int]
+    values: list[float]
+
+
 class Fault(NamedTuple):
     """The first row of a column that is wrong."""
 
@@ -28,18 +35,19 @@ class Fault(NamedTuple):
     advice: str = "Mend or filter out such rows."
 
 
-def nested_lists(values: Array) -> Any:
+def nested_lists(values: Array) -> pa.Array:
     """A row for each element of the first axis. Spark has no unsigned or 16-bit numbers, so those are widened."""
-    kind = (
-        values.dtype if values.dtype in (np.float32, np.float64, bool) else "f4" if values.dtype.kind == "f" else "i8"
-    )
+    if values.dtype in (np.float32, np.float64, bool):
+        kind = values.dtype
+    else:
+        kind = np.dtype(np.float32 if values.dtype.kind == "f" else np.int64)
     array = pa.array(values.astype(kind, copy=False).ravel())
     for length in reversed(values.shape[1:]):
         array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, length, dtype=np.int32), array)
     return array
 
 
-def observation_column(parts: Sequence[Part], records: Array, depth: int = 0) -> Any:
+def observation_column(parts: Sequence[Part], records: Array, depth: int = 0) -> pa.Array:
     """A Dict or a Tuple becomes a struct, and a uint8 image its bytes."""
     if len(parts[0].path) > depth:
         groups = groupby(parts, lambda part: str(part.path[depth]))
@@ -51,7 +59,7 @@ def observation_column(parts: Sequence[Part], records: Array, depth: int = 0) ->
     return nested_lists(values)
 
 
-def numbers_of(column: Any, part: Part, bounds: tuple[Array, Array] | None = None) -> Array | Fault:
+def numbers_of(column: pa.Array, part: Part, bounds: tuple[Array, Array] | None = None) -> Array | Fault:
     """A column of flat lists or of bytes as [rows, *shape], if it fits the part's type and, for actions, the bounds."""
     size = math.prod(part.shape)
     column = _as_lists(column)
@@ -63,7 +71,10 @@ def numbers_of(column: Any, part: Part, bounds: tuple[Array, Array] | None = Non
     for row, place in np.argwhere(~np.isfinite(values)):
         found = flat[row * size + place].as_py()
         return Fault(row, f"holds {'a null' if found is None else found}")
-    return _misfit(values, part) or (bounds and _outside(values, *bounds)) or values.reshape(len(column), *part.shape)
+    fault = _misfit(values, part)
+    if fault is None and bounds is not None:
+        fault = _outside(values, *bounds)
+    return fault or values.reshape(len(column), *part.shape)
 
 
 def _misfit(values: Array, part: Part) -> Fault | None:
@@ -93,7 +104,7 @@ def _outside(actions: Array, low: Array, high: Array) -> Fault | None:
     return None
 
 
-def numbers_or_nan(observations: Any, part: Part) -> Array:
+def numbers_or_nan(observations: pa.Array, part: Part) -> Array:
     """A part of a column of observations as float32 [rows, its size]. A row with a null in it is all NaN."""
     column, count, size = observations, len(observations), math.prod(part.shape)
     for key in map(str, part.path):
@@ -101,13 +112,17 @@ def numbers_or_nan(observations: Any, part: Part) -> Array:
             raise InputError(f"The policy reads {part.name}, so the column must be a struct that has it.")
         column = fields[key]
     # Row i owns the elements of `column` from bounds[i] to bounds[i + 1], at each level of nested lists in turn.
-    column, bounds, is_whole = _as_lists(column), np.arange(count + 1), np.ones(count, bool)
+    column = _as_lists(column)
+    bounds = np.arange(count + 1)
+    is_whole = np.ones(count, bool)
     while True:
         nulls = np.flatnonzero(column.is_null())
         is_whole[np.searchsorted(bounds, nulls, "right") - 1] = False
         if not pa.types.is_list(column.type):
             break
-        bounds, column = np.append(0, np.cumsum(column.value_lengths().fill_null(0)))[bounds], column.flatten()
+        offsets = np.append(0, np.cumsum(column.value_lengths().fill_null(0)))
+        bounds = offsets[bounds]
+        column = column.flatten()
     try:
         flat = column.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowException:
@@ -120,14 +135,14 @@ def numbers_or_nan(observations: Any, part: Part) -> Array:
     return values
 
 
-def _fields(column: Any) -> dict[str, Any]:
+def _fields(column: pa.Array) -> dict[str, pa.Array]:
     if not pa.types.is_struct(column.type):
         return {}
     return {field.name: values for field, values in zip(column.type, column.flatten(), strict=True)}
 
 
-def _as_lists(column: Any) -> Any:
-    """Bytes and ML vectors as lists of numbers. Any other column stays as it is."""
+def _as_lists(column: pa.Array) -> pa.Array:
+    """Bytes and ML vectors as lists of numbers. pa.Array other column stays as it is."""
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
         images = (None if image is None else np.frombuffer(image, np.uint8) for image in column.to_pylist())
         return pa.array(images, pa.list_(pa.uint8()))
@@ -138,7 +153,7 @@ def _as_lists(column: Any) -> Any:
     return pa.array((vector and _dense(vector) for vector in column.to_pylist()), pa.list_(pa.float64()))
 
 
-def _dense(vector: dict[str, Any]) -> Any:
+def _dense(vector: _Vector) -> Array | list[float]:
     if vector["type"] != _SPARSE:
         return vector["values"]
     dense = np.zeros(int(vector["size"]))

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn.protocol import LoggedSteps
 from rlspark.policy.parameters import Array
+from rlspark.runtime.current import Tasks
 from rlspark.tasks.time_limit import time_limit
 
 log = logging.getLogger(__name__)
@@ -21,9 +21,10 @@ _MOST_GAPS, _MOST_LEFT_OUT = 0.1, 0.5
 _MOST_AT_ONE_LENGTH = 0.1
 
 
-def read_steps(rl: Any, source: Any, env: Simulator, most: int) -> LoggedSteps:
+def read_steps(rl: Tasks, source: object, env: Simulator, most: int) -> LoggedSteps:
     """From the columns that `rollouts` writes. A step counts if it is terminal, or the table has the one after it."""
-    rows = _read_rows(table := StepTable(rl, source), env, most)
+    table = StepTable(rl, source)
+    rows = _read_rows(table, env, most)
     terminated = rows["terminated"] > 0
     if not table.has("terminated"):  # LeRobot's next.done stands in, which also marks time limits
         terminated &= ~_is_truncated(rows, env)

@@ -4,13 +4,17 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from rlspark.errors import InputError
 from rlspark.jvm.gateway import reason_for
-from rlspark.storage.files import Location, as_location
+from rlspark.runtime.current import Tasks
+from rlspark.storage.files import as_location
 from rlspark.storage.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 FINISHED = "_SUCCESS"
 # It lies there while the files are part of a table or of two. It is no Parquet, so every reader fails and names it.
@@ -24,11 +28,12 @@ def step_file(table: str, index: int, count: int) -> str:
     return f"steps-{table}-{index:05}-of-{count:05}.parquet"
 
 
-def read_parquet(rl: Any, location: Location) -> Any:
+def read_parquet(rl: Tasks, location: object) -> "DataFrame":
     """The rows of all files below a folder, as they are now. Of a LeRobot dataset, those of its `data`."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"Expected a Spark DataFrame or a folder of Parquet files, not a {type(location).__name__}.")
-    url, spark = as_location(location), rl.spark_session
+    spark = rl.spark_session
+    url = as_location(location)
     url = url if "://" in url else f"file:{os.path.abspath(os.path.expanduser(url))}"
     # Only some platforms have s3://. Hadoop's own name for it is s3a://.
     for each in dict.fromkeys([url, re.sub(r"^s3://", "s3a://", url)]):
@@ -41,11 +46,12 @@ def read_parquet(rl: Any, location: Location) -> Any:
     raise InputError(without_credentials(f"Spark cannot read the Parquet files in {url}: {reason}", url))
 
 
-def _read(spark: Any, url: str) -> Any:
+def _read(spark: "SparkSession", url: str) -> "DataFrame":
     spark.catalog.refreshByPath(url)  # or a cached frame of the folder would stand in for its files
     files = _list(spark, url)
     if any(file.endswith("/meta/info.json") for file in files):
-        files = _list(spark, url := posixpath.join(url, "data"))
+        url = posixpath.join(url, "data")
+        files = _list(spark, url)
     if not files:
         raise InputError(f"{url} holds no Parquet files. If rollouts was writing there, it has not finished.")
     folders = defaultdict(list)
@@ -61,7 +67,7 @@ def _read(spark: Any, url: str) -> Any:
     return frame
 
 
-def _require_whole(spark: Any, folder: str, files: list[str]) -> None:
+def _require_whole(spark: "SparkSession", folder: str, files: list[str]) -> None:
     """Raises `InputError` if the files that rollouts wrote here are not exactly one table."""
     ours = [match for file in files if (match := STEP_FILE.fullmatch(posixpath.basename(file)))]
     if f"{folder}/{UNFINISHED}" in files:
@@ -81,7 +87,7 @@ def _require_whole(spark: Any, folder: str, files: list[str]) -> None:
         raise InputError(f"{folder} is unfinished, or was copied without its {FINISHED}. {advice}")
 
 
-def _is_marked(spark: Any, folder: str, any_file: str) -> bool:
+def _is_marked(spark: "SparkSession", folder: str, any_file: str) -> bool:
     """Spark never lists such a name, but fails if it is absent. Given no other path, it would log a warning."""
     # Escaped, because `_reader` does not check that a path with a glob's characters exists.
     paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", path) for path in (f"{folder}/{FINISHED}", any_file)]
@@ -94,11 +100,11 @@ def _is_marked(spark: Any, folder: str, any_file: str) -> bool:
     return True
 
 
-def _list(spark: Any, url: str) -> list[str]:
+def _list(spark: "SparkSession", url: str) -> list[str]:
     frame = _reader(spark).format("binaryFile").option("recursiveFileLookup", True).load(url)
     return [unquote(file) for file in frame.inputFiles()]
 
 
-def _reader(spark: Any) -> Any:
+def _reader(spark: "SparkSession") -> "DataFrameReader":
     """One that takes a path as it is. Escaping a glob's characters instead fails for a name that also has a colon."""
     return spark.read.option("__globPaths__", False)

@@ -1,9 +1,9 @@
 """Streams a DataFrame of steps to the driver, as records that the executors have checked and packed."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -14,9 +14,15 @@ from rlspark.errors import InputError, unknown_name
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.observations import Observations, Part
 from rlspark.policy.parameters import Array
+from rlspark.runtime.current import Tasks
 from rlspark.runtime.driver.spark.interpreter import drivers_python
 
-Columns: TypeAlias = str | Sequence[str] | Mapping[Any, str | Sequence[str]]
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import Column, DataFrame
+    from pyspark.sql.types import DataType, StructField, StructType
+
+Columns: TypeAlias = str | Sequence[str] | Mapping[str, str | Sequence[str]] | Mapping[int, str | Sequence[str]]
 
 _PARTITION_BYTES = 2**23
 # What a LeRobot dataset calls our columns.
@@ -31,11 +37,10 @@ _LEROBOT = {
 
 
 class Field(NamedTuple):
-    """`values` is a Spark column of flat lists or of bytes, and `title` is what the user calls it."""
+    """A part of each record. `title` is what the user calls its column."""
 
     name: str
     title: str
-    values: Any
     part: Part
     bounds: tuple[Array, Array] | None = None
 
@@ -43,12 +48,12 @@ class Field(NamedTuple):
 class StepTable:
     """Finds an environment's observations and actions in a DataFrame, or in the Parquet files of a folder."""
 
-    def __init__(self, rl: Any, steps: Any, episode: str = "episode") -> None:
+    def __init__(self, rl: Tasks, steps: object, episode: str = "episode") -> None:
         require_arrow()
-        self.frame = steps if hasattr(steps, "mapInArrow") else read_parquet(rl, steps)
+        self.frame = steps if _is_frame(steps) else read_parquet(rl, steps)
         if self.frame.isStreaming:
             raise InputError("Learning needs a batch DataFrame. Write the stream to a table first.")
-        self.fields: list[Field] = []
+        self._fields: list[tuple[Field, Column]] = []
         self.has_episodes = self.has(self.column_for(episode))
         self.keys = [name for name in map(self.column_for, (episode, "step")) if self.has(name)]
 
@@ -64,7 +69,8 @@ class StepTable:
         from pyspark.sql import functions
 
         for part in (each for each in layout.parts if each.dtype == "uint8"):
-            cells = self.frame.select(self._observation_field(part, columns).values.alias("values"))
+            _, values = self._observation_field(part, columns)
+            cells = self.frame.select(values.alias("values"))
             is_scaled = functions.exists("values", lambda x: (x % 1 != 0) | (x < 0) | (x > 255))
             if cells.dtypes[0][1] != "binary" and not cells.where(is_scaled).isEmpty():
                 return True
@@ -72,94 +78,112 @@ class StepTable:
 
     def add_observations(self, layout: Observations, columns: Columns) -> None:
         """`columns` is one column, several to lay side by side, or either for each key of a Dict."""
-        self.fields += [self._observation_field(part, columns) for part in layout.parts]
+        self._fields += [self._observation_field(part, columns) for part in layout.parts]
 
     def add_actions(self, env: Simulator, columns: str | Sequence[str]) -> None:
         actions = env.actions
         if isinstance(actions, DiscreteActions):
-            self.fields.append(self._field("action", columns, Part((), actions.shape, actions.counts, actions.starts)))
+            self._fields.append(self._field("action", columns, Part((), actions.shape, actions.counts, actions.starts)))
         else:
             bounds = np.array(actions.low), np.array(actions.high)
-            self.fields.append(self._field("action", columns, Part((), actions.shape))._replace(bounds=bounds))
+            field, values = self._field("action", columns, Part((), actions.shape))
+            self._fields.append((field._replace(bounds=bounds), values))
 
     def add_number(self, name: str, dtype: str = "float32") -> None:
-        self.fields.append(self._field(name, name, Part((), (), dtype=dtype)))
+        self._fields.append(self._field(name, name, Part((), (), dtype=dtype)))
 
     def records(self, in_order: bool = False) -> Iterator[Array]:
         """All rows, a few megabytes at a time. The field `episode` is a hash of the episode's name.
 
         They come by episode and step if `in_order`, and otherwise shuffled in a way that only their content decides.
         """
-        from pyspark.sql import Window, functions
-
-        columns = [field.values.alias(f"c{index}") for index, field in enumerate(self.fields)]
-        texts = [functions.col(f"`{key}`").cast("string") for key in self.keys]
-        place = functions.concat_ws(
-            ", ",
-            *(functions.concat(functions.lit(f"{key} "), text) for key, text in zip(self.keys, texts, strict=True)),
-        )
-        content = functions.xxhash64(*(field.values for field in self.fields))
-        extra = {
-            "episode": functions.xxhash64(texts[0]) if self.has_episodes else functions.lit(0),
-            "place": place,
-            "position": functions.monotonically_increasing_id(),
-            "content": content,
-            **{f"key{index}": functions.col(f"`{key}`") for index, key in enumerate(self.keys)},
-        }
-        rows = self.frame.select(*columns, *(column.alias(name) for name, column in extra.items()))
-        dtype = np.dtype([("episode", "i8"), *((each.name, each.part.dtype, each.part.shape) for each in self.fields)])
-        if not (count := self.frame.count()):
+        count = self.frame.count()
+        if not count:
             raise InputError("The table has no rows. Check its filter.")
+        fields = [field for field, _ in self._fields]
+        dtype = np.dtype([("episode", "i8"), *((each.name, each.part.dtype, each.part.shape) for each in fields)])
         partitions = math.ceil(count * dtype.itemsize / _PARTITION_BYTES)
+        rows = self._selected()
         if in_order:
             rows = rows.repartitionByRange(partitions, "key0", "key1").sortWithinPartitions("key0", "key1")
         else:
-            # Equal rows are numbered, or they would all lie together.
-            copy = functions.row_number().over(Window.partitionBy("content", "episode").orderBy("content"))
-            rows = rows.withColumn("order", functions.xxhash64("content", "episode", copy))
-            rows = rows if self.has_episodes else rows.withColumn("episode", functions.col("order"))
-            rows = rows.repartition(partitions, "order").sortWithinPartitions("order")
-        pack = partial(_pack, [field._replace(values=None) for field in self.fields], dtype)
+            rows = self._shuffled(rows, partitions)
         with drivers_python():
-            rows = rows.mapInArrow(pack, "packed binary, problem string")
+            rows = rows.mapInArrow(partial(_pack, fields, dtype), "packed binary, problem string")
         for packed, problem in rows.toLocalIterator():
             if problem:
                 raise InputError(problem)
             yield np.frombuffer(packed, dtype)
 
-    def _observation_field(self, part: Part, columns: Columns) -> Field:
+    def _selected(self) -> "DataFrame":
+        """The fields as c0, c1 and so on, beside what orders a row and what names it in an error."""
+        from pyspark.sql import functions
+
+        values = [column for _, column in self._fields]
+        keys = [functions.col(f"`{key}`") for key in self.keys]
+        texts = [key.cast("string") for key in keys]
+        named = (functions.concat(functions.lit(f"{name} "), text) for name, text in zip(self.keys, texts, strict=True))
+        columns = {
+            **{f"c{index}": column for index, column in enumerate(values)},
+            "episode": functions.xxhash64(texts[0]) if self.has_episodes else functions.lit(0),
+            "place": functions.concat_ws(", ", *named),
+            "position": functions.monotonically_increasing_id(),
+            "content": functions.xxhash64(*values),
+            **{f"key{index}": key for index, key in enumerate(keys)},
+        }
+        return self.frame.select(*(column.alias(name) for name, column in columns.items()))
+
+    def _shuffled(self, rows: "DataFrame", partitions: int) -> "DataFrame":
+        from pyspark.sql import Window, functions
+
+        # Equal rows are numbered, or they would all lie together.
+        copy = functions.row_number().over(Window.partitionBy("content", "episode").orderBy("content"))
+        rows = rows.withColumn("order", functions.xxhash64("content", "episode", copy))
+        if not self.has_episodes:
+            rows = rows.withColumn("episode", functions.col("order"))
+        return rows.repartition(partitions, "order").sortWithinPartitions("order")
+
+    def _observation_field(self, part: Part, columns: Columns) -> tuple[Field, "Column"]:
         path = part.path
         if isinstance(columns, Mapping):
-            if not path or path[0] not in columns:
+            by_key: dict[object, str | Sequence[str]] = dict(columns.items())
+            if not path or path[0] not in by_key:
                 raise InputError(f"observation= has no column for {part.name}.")
-            columns, path = columns[path[0]], path[1:]
+            columns, path = by_key[path[0]], path[1:]
         if path and not isinstance(columns, str):
             raise InputError(f"The observation has the key {path[0]!r}. Give a struct, or a dict of columns by key.")
         return self._field(part.name, columns, part, path)
 
-    def _field(self, name: str, columns: str | Sequence[str], part: Part, path: Sequence[Any] = ()) -> Field:
+    def _field(
+        self, name: str, columns: str | Sequence[str], part: Part, path: Sequence[object] = ()
+    ) -> tuple[Field, "Column"]:
+        """The field, and its values as a column of flat lists or of bytes."""
         from pyspark.sql import functions
 
         names = [self.column_for(columns)] if isinstance(columns, str) else list(columns)
         is_counter = part.dtype == "int64" and part.counts is None
         lists = [self._flat_list(each, path, is_counter) for each in names]
         title = " + ".join(".".join(map(str, (each, *path))) for each in names)
-        return Field(name, title, lists[0] if len(lists) == 1 else functions.concat(*lists), part)
+        values = lists[0] if len(lists) == 1 else functions.concat(*lists)
+        return Field(name, title, part), values
 
-    def _flat_list(self, name: str, path: Sequence[Any], is_counter: bool) -> Any:
+    def _find(self, name: str, path: Sequence[object]) -> tuple["Column", "DataType"]:
+        """The column `name`, which may be dotted, or the field at `path` within it."""
         from pyspark.sql import functions, types
 
         top, *inner = [name] if self.has(name) else name.split(".")
-        column: Any = None
-        kind = self.frame.schema
-        for key in map(str, (top, *inner, *path)):
-            known = {field.name.lower(): field for field in kind} if isinstance(kind, types.StructType) else {}
-            if key.lower() not in known:
-                raise unknown_name(
-                    "column" if column is None else f"field of {name}", key, [f.name for f in known.values()]
-                )
-            field = known[key.lower()]
-            column, kind = functions.col(f"`{field.name}`") if column is None else column[field.name], field.dataType
+        field = _field_named(self.frame.schema, top, "column")
+        column = functions.col(f"`{field.name}`")
+        for key in map(str, (*inner, *path)):
+            struct = field.dataType if isinstance(field.dataType, types.StructType) else types.StructType()
+            field = _field_named(struct, key, f"field of {name}")
+            column = column[field.name]
+        return column, field.dataType
+
+    def _flat_list(self, name: str, path: Sequence[object], is_counter: bool) -> "Column":
+        from pyspark.sql import functions, types
+
+        column, kind = self._find(name, path)
         if isinstance(kind, types.BinaryType):
             return column
         if type(kind).__name__ == "VectorUDT":
@@ -179,7 +203,22 @@ class StepTable:
         return column.cast("array<float>")
 
 
-def _pack(fields: list[Field], dtype: np.dtype[Any], batches: Iterator[Any]) -> Iterator[Any]:
+def _field_named(struct: "StructType", name: str, what: str) -> "StructField":
+    """As Spark finds it, without regard to case."""
+    known = {field.name.lower(): field for field in struct}
+    if name.lower() not in known:
+        raise unknown_name(what, name, [field.name for field in known.values()])
+    return known[name.lower()]
+
+
+def _is_frame(steps: object) -> TypeGuard["DataFrame"]:
+    """Before Spark 4, the DataFrames of Spark Connect share no class with the others."""
+    return hasattr(steps, "mapInArrow")
+
+
+def _pack(
+    fields: list[Field], dtype: np.dtype[np.void], batches: Iterable["pa.RecordBatch"]
+) -> Iterator["pa.RecordBatch"]:
     import pyarrow as pa
 
     from rlspark.data.arrow import Fault, numbers_of
@@ -189,7 +228,8 @@ def _pack(fields: list[Field], dtype: np.dtype[Any], batches: Iterator[Any]) -> 
         records["episode"] = batch["episode"].to_numpy()
         for index, field in enumerate(fields):
             values = numbers_of(batch[f"c{index}"], field.part, field.bounds)
-            if isinstance(fault := values, Fault):
+            if isinstance(values, Fault):
+                fault = values
                 partition, row = divmod(batch["position"][fault.row].as_py(), 2**33)
                 place = batch["place"][fault.row].as_py() or f"row {row} of partition {partition}"
                 problem = f"Column {field.title} {fault.what}, at {place}. {fault.advice}"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from rlspark.policy.files import load_policy, policy_from_bytes
 from rlspark.policy.policy import Policy
 from rlspark.runtime.driver.spark.interpreter import drivers_python
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import Column
 
-def policy_udf(policy: Any) -> Callable[..., Any]:
+
+def policy_udf(policy: object) -> Callable[..., "Column"]:
     """A Spark function from a column of observations to the policy's actions, in batch or in a stream.
 
     An observation is a number, an array, an ML vector or an image's bytes, and for a Dict a struct of those. One with a
@@ -47,7 +51,8 @@ def policy_udf(policy: Any) -> Callable[..., Any]:
         return act(pa.array(map(_without_vectors, cells), from_pandas=True)).to_pandas()
 
     maker, function = ("arrow_udf", act) if _has_arrow_udf() else ("pandas_udf", act_through_pandas)
-    return drivers_python()(getattr(functions, maker)(function, kind))  # type: ignore[no-any-return]
+    udf: Callable[..., Column] = getattr(functions, maker)(function, kind)
+    return drivers_python()(udf)
 
 
 def _has_arrow_udf() -> bool:
@@ -63,7 +68,7 @@ def _has_arrow_udf() -> bool:
     return all([int(number) for number in version.split(".")[:2]] >= [4, 1] for version in versions)
 
 
-def _act(policy: Policy, observations: Any) -> Any:
+def _act(policy: Policy, observations: "pa.Array") -> "pa.Array":
     import pyarrow as pa
 
     from rlspark.data.arrow import nested_lists, numbers_or_nan
@@ -79,7 +84,7 @@ def _act(policy: Policy, observations: Any) -> Any:
     return nested_lists(actions).take(pa.array(np.arange(count), mask=~is_whole))
 
 
-def _without_vectors(cell: Any) -> Any:
+def _without_vectors(cell: object) -> object:
     if isinstance(cell, dict):
         return {key: _without_vectors(value) for key, value in cell.items()}
     return cell.toArray() if hasattr(cell, "toArray") else cell

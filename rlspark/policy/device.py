@@ -23,7 +23,7 @@ def on_device(tree: Any, name: str = "", threads: int = 1) -> Any:
 
 
 @cache
-def _choose_device(name: str, threads: int) -> Any:
+def _choose_device(name: str, threads: int) -> object:
     # JAX otherwise takes three quarters of a GPU for networks that need a few megabytes.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if jax.default_backend() != "cpu":

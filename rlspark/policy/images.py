@@ -1,5 +1,6 @@
 """The geometry of the CNN. Its kernels are as wide as their strides, so a convolution is one matrix product."""
 
+import math
 from itertools import pairwise
 
 from rlspark.policy.parameters import Array
@@ -9,9 +10,12 @@ _LARGEST_RESULT = 6
 
 def strides_for(side: int) -> list[tuple[int, int]]:
     """Each layer's stride and channels, for an image whose longer side has so many pixels."""
-    layers, side = [(4, 32)], -(-side // 4)
+    layers = [(4, 32)]
+    side = math.ceil(side / 4)
     while side > _LARGEST_RESULT:
-        layers, side = [*layers, (2, 32 if len(layers) == 1 else 64)], -(-side // 2)
+        channels = 32 if len(layers) == 1 else 64
+        layers.append((2, channels))
+        side = math.ceil(side / 2)
     return layers
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ def shapes_of(parameters: Mapping[str, Array]) -> Shapes:
     return {name: array.shape for name, array in parameters.items()}
 
 
-def flatten(parameters: Mapping[str, Array], shapes: Shapes | None = None, xp: Any = np) -> Array:
+def flatten(parameters: Mapping[str, Array], shapes: Shapes | None = None, xp: ModuleType = np) -> Array:
     """One float32 vector, in the order of `shapes` or else of `parameters`. `xp` is NumPy or jax.numpy."""
     vector: Array = xp.concatenate([xp.ravel(parameters[name]) for name in shapes or parameters], dtype=xp.float32)
     return vector
@@ -28,7 +29,8 @@ def unflatten(vectors: Array, shapes: Shapes) -> Parameters:
     parameters, start = {}, 0
     for name, shape in shapes.items():
         stop = start + math.prod(shape)
-        parameters[name], start = vectors[..., start:stop].reshape(vectors.shape[:-1] + shape), stop
+        parameters[name] = vectors[..., start:stop].reshape(vectors.shape[:-1] + shape)
+        start = stop
     return parameters
 
 

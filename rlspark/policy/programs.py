@@ -5,7 +5,6 @@ operations below, each of which makes arrays from arrays and ends, unless whoeve
 """
 
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 import jax
 from jax.extend.mlir import ir
@@ -39,7 +38,8 @@ def beyond_arithmetic(program: bytes) -> list[str]:
                 if operation.name not in _ARITHMETIC:
                     found.add(_PLAIN_WORDS.get(operation.name, f"the operation {operation.name}"))
                 for name in {"callee", "decomposition"} & set(operation.attributes):
-                    calls.add(ir.StringAttr(function.attributes["sym_name"]).value, operation.attributes[name].value)
+                    caller = ir.StringAttr(function.attributes["sym_name"]).value
+                    calls.add(caller, ir.FlatSymbolRefAttr(operation.attributes[name]).value)
     try:
         calls.prepare()
     except CycleError:
@@ -47,10 +47,10 @@ def beyond_arithmetic(program: bytes) -> list[str]:
     return sorted(found)
 
 
-def _operations_in(outermost: Any) -> list[Any]:
+def _operations_in(outermost: ir.Operation) -> list[ir.Operation]:
     operations = []
 
-    def note(operation: Any) -> Any:
+    def note(operation: ir.Operation) -> ir.WalkResult:
         operations.append(operation)
         return ir.WalkResult.ADVANCE
 

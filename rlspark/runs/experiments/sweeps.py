@@ -28,7 +28,7 @@ from rlspark.runs.store.metrics import Record
 from rlspark.runs.store.migrations import current_format, require_readable
 from rlspark.runs.training import Training
 from rlspark.runtime.current import Tasks, require_context
-from rlspark.settings import Count, checked
+from rlspark.settings import Count, Whole, checked
 from rlspark.storage.files import inside
 from rlspark.storage.json_values import decode_each, encode
 from rlspark.storage.secrets import without_credentials
@@ -63,8 +63,8 @@ class Sweep(list[Run]):
 
 def sweep(
     rl: Tasks,
-    env: Any,
-    algorithm: Any = None,
+    env: object,
+    algorithm: object = None,
     settings: Grid | None = None,
     *,
     env_args: Grid | None = None,
@@ -117,7 +117,7 @@ class SweepPlan:
         arguments = points_of(stored.get("env_args", {}) if env_args is None else env_args, MAX_RUNS, "env_args")
         seeds = stored.get("seeds", DEFAULT_SEEDS) if seeds is None else seeds
         numbers = seeds if isinstance(seeds, Iterable) else range(checked("seeds", seeds, Count))
-        seed_list = [point["seed"] for point in points_of({"seed": numbers}, MAX_RUNS, "seeds")]
+        seed_list = [checked("seed", point["seed"], Whole) for point in points_of({"seed": numbers}, MAX_RUNS, "seeds")]
         if (size := len(changes) * len(arguments) * len(seed_list)) > MAX_RUNS:
             raise InputError(f"The sweep has {size:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
         self._grid = encode({"settings": changes, "env_args": arguments, "seeds": seed_list})
@@ -135,7 +135,7 @@ class SweepPlan:
         finished = [self._training(name).inspect() for name in self._runs]
         self.complete = all(finished)
 
-    def run(self, rl: Any) -> Sweep:
+    def run(self, rl: Tasks) -> Sweep:
         if self._folder is not None:
             with self._folder.reachable():
                 self._folder.write_if_changed(
@@ -232,7 +232,7 @@ def _failure_line(name: str, error: BaseException) -> str:
     return without_credentials(f"{name}: failed with {type(error).__name__}: {error}")
 
 
-def _folder_name(point: dict[str, Any]) -> str:
+def _folder_name(point: Point) -> str:
     """Readable where it can be, and different for different points. It ends in a slash unless it is empty."""
     exact = ",".join(f"{name}={value_text(name, value)}" for name, value in sorted(point.items()))
     exact = re.sub(r"\[([\d, ]+)\]", lambda sizes: sizes[1].replace(", ", "x"), exact)

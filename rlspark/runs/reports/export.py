@@ -1,5 +1,6 @@
 """Writes a policy as an ONNX model, from raw observation to bounded action."""
 
+from collections.abc import Callable
 from functools import reduce
 from operator import add
 from typing import Any
@@ -17,7 +18,7 @@ from rlspark.runs.run import as_policy
 from rlspark.storage.files import Location, write_file
 
 
-def export_onnx(policy: Any, out: Location) -> None:
+def export_onnx(policy: object, out: Location) -> None:
     """Writes an .onnx file with the normaliser and the clipping inside. Its first axis is the batch.
 
     The input is `observation`, or one input for each part of a Dict or Tuple, such as `observation.angle`: float32
@@ -33,17 +34,25 @@ def export_onnx(policy: Any, out: Location) -> None:
     if not (isinstance(policy, Policy) and is_built_in(policy.network)):
         other = "network of your own" if isinstance(policy, Policy) else type(policy).__name__
         raise InputError(f"Only the built-in networks of rlspark.Policy export to ONNX, not a {other}.")
-    graph, actions = Graph(), policy.actions
-    records, memory = _inputs(graph, policy), policy.network.initial_memory()
-    before: Any = graph.input("memory", "float32", memory.shape) if memory.size else memory[None]
-    results: Any = policy.network.apply(policy.parameters, _observation(graph, policy, records), before)
+    graph = Graph()
+    records = _inputs(graph, policy)
+    memory = policy.network.initial_memory()
+    before = graph.input("memory", "float32", memory.shape) if memory.size else memory[None]
+    # A `Tensor` stands in for an array there, which no type can say.
+    apply: Callable[..., tuple[Tensor, Tensor]] = policy.network.apply  # type: ignore[assignment]
+    outputs, next_memory = apply(policy.parameters, _observation(graph, policy, records), before)
     # Clipping and comparing can both lose a NaN, so it is looked for where it comes in.
     faults = [_fault(records[part.name], part) for part in policy.observations.parts]
-    fault = reduce(add, [*faults, _fault(results[0]), *([_fault(before)] if memory.size else [])])
-    action = _bounded(results[0], actions) if isinstance(actions, ContinuousActions) else _chosen(results[0], actions)
-    action = _spoiled(action.astype(actions.dtype), fault)
-    outputs = {"action": action.reshape(1, *actions.shape)}
-    write_file(out, graph.finish(outputs | ({"next_memory": results[1]} if memory.size else {})))
+    faults.append(_fault(outputs))
+    if isinstance(before, Tensor):
+        faults.append(_fault(before))
+    actions = policy.actions
+    action = _bounded(outputs, actions) if isinstance(actions, ContinuousActions) else _chosen(outputs, actions)
+    action = _spoiled(action.astype(actions.dtype), reduce(add, faults))
+    results = {"action": action.reshape(1, *actions.shape)}
+    if memory.size:
+        results["next_memory"] = next_memory
+    write_file(out, graph.finish(results))
 
 
 def _inputs(graph: Graph, policy: Policy) -> dict[str, Tensor]:
@@ -71,21 +80,19 @@ def _spoiled(action: Tensor, fault: Tensor) -> Tensor:
         return action.elementwise("Add", fault.astype(action.dtype))
     index = graph.cast(graph.apply("IsNaN", fault.name), "int64")
     zero = graph.apply("Gather", np.zeros(1, np.int64), index, name="refuse_a_NaN_or_invalid_observation")
-    return (
-        action.astype("int64").elementwise("Add", Tensor(graph, zero, np.zeros((1, 1), np.int64))).astype(action.dtype)
-    )
+    checked = action.astype("int64").elementwise("Add", Tensor(graph, zero, np.zeros((1, 1), np.int64)))
+    return checked.astype(action.dtype)
 
 
-def _observation(graph: Graph, policy: Policy, records: dict[str, Tensor]) -> Any:
+def _observation(graph: Graph, policy: Policy, records: dict[str, Tensor]) -> object:
     """`Policy.inputs`, from the model's inputs."""
     layout, normaliser = policy.observations, policy.normaliser
     rows: Any = np.zeros((1, 0))
     if layout.flat_parts:
         rows = graph.concatenate([_encoded(records[part.name].reshape(1, -1), part) for part in layout.flat_parts], 1)
     if layout.flat_parts and normaliser.is_on:
-        rows = graph.maximum(
-            graph.minimum((rows - normaliser.shift) * normaliser.scale, normaliser.clip), -normaliser.clip
-        )
+        scaled = (rows - normaliser.shift) * normaliser.scale
+        rows = graph.maximum(graph.minimum(scaled, normaliser.clip), -normaliser.clip)
     return layout.unflatten(rows, records)
 
 

@@ -11,7 +11,6 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from importlib import metadata, resources
 from pathlib import Path
-from typing import Any
 
 from rlspark.policy.archive import unpack
 from rlspark.policy.files import POLICY_FILE
@@ -69,7 +68,7 @@ def _with_digest(name: str) -> str:
     return f"{readable}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"
 
 
-def parameters_of(manifest: Manifest, algorithm: Any) -> dict[str, str]:
+def parameters_of(manifest: Manifest, algorithm: object) -> dict[str, str]:
     """The run's settings as text. A server has more readers than a run folder, and any text may hold a secret."""
     environment, settings = manifest["environment"], manifest["algorithm"]["settings"]
     values = {f"env.{name}": data for name, data in environment["kwargs"].items()}
@@ -93,7 +92,7 @@ def parameters_of(manifest: Manifest, algorithm: Any) -> dict[str, str]:
 def _choices_in(algorithms: list[type]) -> set[str]:
     """The words that code offers as the values of settings. These are no user's text."""
 
-    def literals(kinds: Iterable[Any]) -> Iterator[str]:
+    def literals(kinds: Iterable[object]) -> Iterator[str]:
         for kind in kinds:
             arguments = typing.get_args(kind)
             yield from map(str, arguments) if typing.get_origin(kind) is typing.Literal else literals(arguments)
@@ -102,7 +101,7 @@ def _choices_in(algorithms: list[type]) -> set[str]:
     return {*literals(field.type for field in fields), *NETWORKS, *(each.__name__ for each in algorithms)}
 
 
-def _without_text(data: Any, choices: set[str]) -> str:
+def _without_text(data: object, choices: set[str]) -> str:
     """`as_text` of an encoded value, with a placeholder for each text. A dict's keys are text too."""
     match data:
         case None | bool() | int() | float():

@@ -2,12 +2,17 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from rlspark.policy.observations import Part
+    from rlspark.policy.parameters import Array
+    from rlspark.policy.policy import Policy
 
 CODE_ARCHIVE = "rlspark.zip"
 """rlspark's source, beside this file in a model. It serves where rlspark is not installed."""
@@ -16,10 +21,10 @@ CODE_ARCHIVE = "rlspark.zip"
 class Model:
     """Keeps nothing between requests, which may come from any client, in any order and on any thread."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: "Policy") -> None:
         self._policy = policy
 
-    def predict(self, request: Any, params: Any = None) -> Any:
+    def predict(self, request: Any, params: object = None) -> object:
         """The actions. For a request that brings `memory`, the `action` and the `next_memory`."""
         policy = copy.copy(self._policy)
         if hasattr(policy, "reset"):
@@ -35,20 +40,21 @@ class Model:
             return policy(_observation(columns, parts, is_frame))
         policy.memory = _memory(columns.pop("memory"), size)
         action = policy(_observation(columns, parts, is_frame))
-        answer = {"action": action, "next_memory": policy.memory.reshape(*np.shape(_plain(request["memory"])))}
+        next_memory = policy.memory.reshape(np.shape(_plain(request["memory"])))
+        answer = {"action": action, "next_memory": next_memory}
         return type(request)({name: array.tolist() for name, array in answer.items()}) if is_frame else answer
 
-    def get_raw_model(self) -> Any:
+    def get_raw_model(self) -> "Policy":
         return self._policy
 
 
-def _observation(columns: dict[str, Any], parts: Any, is_frame: bool) -> Any:
+def _observation(columns: dict[str, Any], parts: Sequence["Part"], is_frame: bool) -> object:
     """A batch of raw observations, in dicts by the keys of each part's path."""
     if not parts[0].path:
         if "observation" in columns or len(columns) == 1:
             return _shaped(columns.get("observation", next(iter(columns.values()))), parts[0], is_frame)
         return _shaped(list(zip(*columns.values(), strict=True)), parts[0], is_frame)  # a column for each number
-    root: dict[Any, Any] = {}
+    root: dict[object, Any] = {}
     for part in parts:
         parent = root
         for key in part.path[:-1]:
@@ -58,7 +64,7 @@ def _observation(columns: dict[str, Any], parts: Any, is_frame: bool) -> Any:
     return root
 
 
-def _column_of(path: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
+def _column_of(path: tuple[str | int, ...], columns: Mapping[str, object]) -> object:
     """A part may be a column with a dotted name, or a field of a column of structs, with or without `observation`."""
     for keys in (path, ("observation", *path)):
         for cut in range(len(keys), 0, -1):
@@ -67,22 +73,22 @@ def _column_of(path: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
     return None
 
 
-def _field(values: Any, keys: tuple[Any, ...]) -> Any:
+def _field(values: Any, keys: tuple[str | int, ...]) -> object:
     if not keys or values is None:
         return values
     if isinstance(values, Mapping):
         return _field(values.get(keys[0], values.get(str(keys[0]))), keys[1:])
     if isinstance(values, tuple):
-        return _field(values[keys[0]], keys[1:])
+        return _field(values[int(keys[0])], keys[1:])
     return [_field(row, keys) for row in values]
 
 
-def _shaped(values: Any, part: Any, is_frame: bool) -> Any:
+def _shaped(values: object, part: "Part", is_frame: bool) -> object:
     """A frame's row may hold its part flat. What does not fit is left for the policy to refuse."""
-    values = _plain(values)
-    if is_frame and all(np.size(row) == np.prod(part.shape) for row in values):
-        return np.reshape(values, (len(values), *part.shape))
-    return values
+    rows = _plain(values)
+    if is_frame and all(np.size(row) == np.prod(part.shape) for row in rows):
+        return np.reshape(rows, (len(rows), *part.shape))
+    return rows
 
 
 def _plain(values: Any) -> Any:
@@ -94,7 +100,7 @@ def _plain(values: Any) -> Any:
     return values
 
 
-def _memory(values: Any, size: int) -> Any:
+def _memory(values: object, size: int) -> "Array":
     from rlspark import InputError
 
     memory = np.asarray(_plain(values), np.float32)

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from rlspark.errors import InputError, unknown_name
 from rlspark.runs.reports.curves import draw_curves
@@ -18,7 +17,7 @@ log = logging.getLogger(__name__)
 _DEPTHS = ("*", "*/*", "*/*/*")
 
 
-def plot(runs: Any, out: Location | None = None, *, x: str = "steps", y: str = "mean_return") -> Media:
+def plot(runs: object, out: Location | None = None, *, x: str = "steps", y: str = "mean_return") -> Media:
     """Draws one curve for each setting: the mean over its seeds, and one standard deviation around it.
 
     Args:
@@ -36,7 +35,8 @@ def plot(runs: Any, out: Location | None = None, *, x: str = "steps", y: str = "
             raise unknown_name("column", column, columns)
     groups = {label: [run.metrics for run in group] for label, group in group_by_setting(found).items()}
     environments = {identity(run.manifest)["environment"] for run in found}
-    picture = Media(draw_curves(groups, x=x, y=y, title=min(environments) * (len(environments) == 1), kind=kind), kind)
+    title = min(environments) if len(environments) == 1 else ""
+    picture = Media(draw_curves(groups, x=x, y=y, title=title, kind=kind), kind)
     if out is not None:
         picture.save(out)
     return picture
@@ -59,13 +59,13 @@ def group_by_setting(runs: list[Run]) -> dict[str, list[Run]]:
     several_environments = len({own["environment"] for own in identities}) > 1
     groups: dict[str, list[Run]] = {}
     for run, own in zip(runs, identities, strict=True):
-        words = [own["algorithm"], *[own["environment"]] * several_environments]
+        words = [own["algorithm"], own["environment"]] if several_environments else [own["algorithm"]]
         words += [f"{name}={own[name]}" for name in varied[own["algorithm"]] if name in own]
         groups.setdefault(" ".join(words), []).append(run)
-    return {label + f" ({len(group)} runs)" * (len(group) > 1): group for label, group in groups.items()}
+    return {f"{label} ({len(group)} runs)" if len(group) > 1 else label: group for label, group in groups.items()}
 
 
-def _runs_in(source: Any) -> Iterator[Run]:
+def _runs_in(source: object) -> Iterator[Run]:
     if isinstance(source, Run):
         yield source
     elif isinstance(source, str | os.PathLike):

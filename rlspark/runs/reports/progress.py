@@ -4,7 +4,7 @@ import html
 import math
 import sys
 import time
-from typing import Any
+from typing import Protocol
 
 from tqdm import tqdm
 
@@ -63,12 +63,17 @@ class Progress:
             sys.stderr.flush()
 
 
-def _notebook_cell() -> Any:
+class _Output(Protocol):
+    def update(self, content: dict[str, str], /, *, raw: bool) -> None: ...
+
+
+def _notebook_cell() -> _Output | None:
     """A handle on a new output of the running notebook cell, or None outside a notebook."""
     ipython = sys.modules.get("IPython")
     if ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
         return None
-    return ipython.display.display({"text/plain": "starting"}, raw=True, display_id=True)
+    output: _Output = ipython.display.display({"text/plain": "starting"}, raw=True, display_id=True)
+    return output
 
 
 class UsageMeter:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from rlspark.errors import InputError
 from rlspark.runs.reports import mlflow_model
@@ -22,6 +22,10 @@ from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record
 from rlspark.storage.files import LocalPath, RemotePath
 from rlspark.storage.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRun
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +42,19 @@ _creating: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 _load_pyfunc = mlflow_model._load_pyfunc
 
 
-def new_keys(experiment: str | bool, sweep: dict[str, Any] | None = None) -> dict[str, Any]:
+class _Ending(NamedTuple):
+    reason: str | None
+    policy: bytes | None
+    curve: bytes
+
+
+def new_keys(experiment: str | bool, sweep: dict[str, str | bool] | None = None) -> dict[str, str | bool]:
     """What run.json keeps to find its MLflow run again. Keys are our own, since the server may be down at the start."""
     if find_spec("mlflow") is None:
         raise InputError("Logging to MLflow needs an extra package: pip install 'rlspark[mlflow]'")
     active = sys.modules["mlflow"].active_run() if "mlflow" in sys.modules else None
     parent = sweep or ({"parent_id": active.info.run_id} if active else {})
-    return {"experiment": experiment} | parent | {"key": uuid.uuid4().hex}
+    return {"experiment": experiment, **parent, "key": uuid.uuid4().hex}
 
 
 class MlflowLog:
@@ -53,28 +63,34 @@ class MlflowLog:
     def __init__(
         self,
         manifest: Manifest,
-        algorithm: Any,
+        algorithm: object,
         records: list[Record],
         folder: LocalPath | RemotePath | None,
         label: str,
     ) -> None:
         """`label` is the run's name in its sweep, if it has one."""
-        self._keys, self._records, self._metric_names = manifest["mlflow"], records, Names()
+        self._keys = manifest["mlflow"]
+        self._records = records
+        self._metric_names = Names()
         self._parameters = parameters_of(manifest, algorithm)
         self._name = label or (folder.name if folder else "{algorithm} on {environment}".format_map(self._parameters))
         self._public_name = _point_name(label, self._parameters) if label else _last_part(self._name)
         location = folder.path.resolve() if isinstance(folder, LocalPath) else folder and folder.name.rstrip("/")
         self._folder_digest = hashlib.sha256(f"{self._keys['key']} {str(location)!a}".encode()).hexdigest()[:32]
-        self._run_id, self._sent, self._progress_at, self._has_warned = "", 0, time.monotonic(), False
+        self._run_id = ""
+        self._sent = 0
+        self._progress_at = time.monotonic()
+        self._has_warned = False
         self._patience = _LOCAL_PATIENCE_SECONDS
-        self._ending: tuple[str | None, bytes | None, bytes] | None = None
-        self._wake, self._is_done = threading.Event(), False
+        self._ending: _Ending | None = None
+        self._wake = threading.Event()
+        self._is_done = False
         self._thread = threading.Thread(target=self._serve, name="rlspark-mlflow", daemon=True)
         self._thread.start()
 
     def finish(self, reason: str | None, policy: bytes | None, curve: bytes) -> None:
         """Waits for the rest to be sent, for as long as the server keeps answering."""
-        self._ending = reason, policy, curve
+        self._ending = _Ending(reason, policy, curve)
         self._wake.set()
         while self._thread.is_alive() and time.monotonic() - self._progress_at < self._patience:
             self._thread.join(0.2)
@@ -97,15 +113,16 @@ class MlflowLog:
             self._wake.wait(_SEND_SECONDS)
 
     @cached_property
-    def _client(self) -> Any:
+    def _client(self) -> "MlflowClient":
         """Made once, so that a late retry goes to the run's server even if the program has since named another."""
         from mlflow import MlflowClient, get_tracking_uri
 
         if not re.match(r"sqlite:|file:|[./]", get_tracking_uri()):
-            self._progress_at, self._patience = time.monotonic(), PATIENCE_SECONDS
+            self._progress_at = time.monotonic()
+            self._patience = PATIENCE_SECONDS
         return MlflowClient()
 
-    def _send(self, ending: tuple[str | None, bytes | None, bytes] | None) -> None:
+    def _send(self, ending: _Ending | None) -> None:
         from mlflow.entities import Metric
 
         client = self._client
@@ -117,11 +134,12 @@ class MlflowLog:
         for start in range(0, len(metrics), _BATCH):
             client.log_batch(self._run_id, metrics[start : start + _BATCH])
             self._progress_at = time.monotonic()
-        self._sent, self._progress_at = self._sent + len(records), time.monotonic()
+        self._sent += len(records)
+        self._progress_at = time.monotonic()
         if ending is not None:
             self._close(client, *ending)
 
-    def _open(self, client: Any) -> str:
+    def _open(self, client: "MlflowClient") -> str:
         from mlflow.entities import Param
 
         with _creating[client.tracking_uri]:
@@ -137,14 +155,14 @@ class MlflowLog:
             self._metric_names.reserve(record)
         return str(run.info.run_id)
 
-    def _find_or_create(self, client: Any) -> Any:
+    def _find_or_create(self, client: "MlflowClient") -> "MlflowRun":
         keys, parent = self._keys, self._keys.get("parent_id")
         experiment = _experiment_id(client, keys["experiment"], parent)
 
-        def find(key: str) -> list[Any]:
+        def find(key: str) -> list["MlflowRun"]:
             return list(client.search_runs([experiment], f"tags.`{_KEY}` = '{uuid.UUID(key).hex}'"))
 
-        def create(name: str, tags: dict[str, str]) -> Any:
+        def create(name: str, tags: dict[str, str]) -> "MlflowRun":
             tags |= {"mlflow.parentRunId": parent} if parent else {}
             return client.create_run(experiment, run_name=name[:MAX_NAME_LENGTH], tags=tags)
 
@@ -155,7 +173,7 @@ class MlflowLog:
         own = next(filter(self._is_own, find(keys["key"])), None)
         return own or create(self._public_name, {_KEY: keys["key"], _FOLDER: self._folder_digest})
 
-    def _is_own(self, run: Any) -> bool:
+    def _is_own(self, run: "MlflowRun") -> bool:
         """A copy of a run folder has the same key. It lies elsewhere or, on another machine, has another history."""
         tags = run.data.tags
         if _FOLDER not in tags:  # the first release named a run after its folder, and set no such tag
@@ -163,7 +181,7 @@ class MlflowLog:
         has_history = _ENDED_AT not in tags or tags[_ENDED_AT] in map(_moment, self._records[:])
         return tags[_FOLDER] == self._folder_digest and has_history
 
-    def _close(self, client: Any, reason: str | None, policy: bytes | None, curve: bytes) -> None:
+    def _close(self, client: "MlflowClient", reason: str | None, policy: bytes | None, curve: bytes) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "curve.png").write_bytes(curve)
             if policy is not None:
@@ -177,10 +195,10 @@ class MlflowLog:
         self._is_done = True
 
 
-def _experiment_id(client: Any, name: str | bool, parent: str | None) -> str:
+def _experiment_id(client: "MlflowClient", name: str | bool, parent: str | None) -> str:
     from mlflow.tracking.fluent import _get_experiment_id
 
-    if name is True:
+    if not isinstance(name, str):
         current = client.get_run(parent).info.experiment_id if parent else _get_experiment_id()
         if current not in (None, "0"):
             return str(current)
