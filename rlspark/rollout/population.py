@@ -51,7 +51,7 @@ class Population:
         sizes = task_sizes(count, len(workers_of(rl)), min(block, largest), largest)
         jobs = [range(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
         parts = run_jobs(rl, Population._play_some, self, jobs)
-        return Played.join(list(parts))
+        return Played.join(parts)
 
     def _play_some(self, indices: range) -> Played:
         vectors, seeds = self.candidates(indices)
