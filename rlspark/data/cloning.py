@@ -6,26 +6,33 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Annotated, Any, NamedTuple
+from typing import IO, Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 from tqdm.auto import tqdm
 
+from rlspark.data.losses import Batch, CloningLoss, Rates
 from rlspark.data.reading import Columns, StepTable
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, unknown_name
-from rlspark.learn.actors import ActorSettings, layouts
-from rlspark.learn.optimisers import Learner, annealed, no_moments
+from rlspark.learn.actors import ActorSettings
+from rlspark.learn.arrays import one_hot
+from rlspark.learn.backends import backend_for
+from rlspark.learn.forward import Forward
+from rlspark.learn.networks import new_actor, observe, optimiser_for, policy_of
+from rlspark.learn.optimisers import Adam, Learner, annealed
 from rlspark.learn.protocol import require_finite
+from rlspark.learn.update import Update, descend
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.normaliser import Normaliser
-from rlspark.policy.parameters import Array, flatten
+from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.settings import Count, Positive, Whole, checked, setting
 
 _BLOCK_BYTES = 2**22
 _USUAL_UPDATES, _MOST_EPOCHS = 30_000, 300
+_ADAM, _MAX_NORM = Adam(epsilon=1e-5), 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +43,6 @@ class Cloning(ActorSettings):
     minibatch: Annotated[int, Meta(ge=1, le=65_536)] = setting(256, "Rows in each gradient step.")
     learning_rate: Positive = setting(2e-3, "Adam's step size at the start. It falls to nearly 0.")
     holdout: Annotated[float, Meta(ge=0, le=0.9)] = setting(0.1, "The share of the episodes that only test the policy.")
-
-
-class _Rates(NamedTuple):
-    learning_rate: float
-    max_grad_norm: float = 1.0
 
 
 class _Spool:
@@ -92,14 +94,14 @@ def clone(
     table = StepTable(rl, steps, episode)
     if episode != "episode" and not table.has_episodes:
         raise unknown_name("column", episode, table.frame.columns)
-    if table.has_scaled_pixels(layouts({"env": env, "actor_obs": cloning.actor_obs})[0], observation):
+    seen = env.observations.select(cloning.actor_obs) if cloning.actor_obs else env.observations
+    if table.has_scaled_pixels(seen, observation):
         env.check()  # only an observation shows whether the environment's own are scaled too
     cloning = cloning.resolve(env)
-    entries, parameters = cloning.new_actor(env, rng)
-    state = entries | {"env": env}
-    if cloning.actor(state, parameters).network.initial_memory().size:
+    architecture, (normaliser, _), parameters = new_actor(cloning, env, rng)
+    if policy_of(cloning, env, architecture, normaliser, parameters).network.initial_memory().size:
         raise InputError("clone learns from single steps, so it cannot train a network with memory.")
-    table.add_observations(layout := layouts(state)[0], observation)
+    table.add_observations(layout := architecture.layouts(env).actor, observation)
     table.add_actions(env, action)
     with ExitStack() as files:
         training, held_out = (_Spool(files.enter_context(tempfile.TemporaryFile())) for _ in range(2))
@@ -109,12 +111,9 @@ def clone(
             held_out.write(records[is_held])
         if not training.count:  # of very few episodes, all may have been drawn
             training, held_out = held_out, training
-        normaliser = Normaliser.from_arrays(state["normaliser"])
         for records in training.blocks():
             normaliser = normaliser.merge(Normaliser.of(layout.encode(records)))
-        policy = _fit(
-            cloning, cloning.actor(state | {"normaliser": normaliser.to_arrays()}, parameters), training, rng, progress
-        )
+        policy = _fit(cloning, policy_of(cloning, env, architecture, normaliser, parameters), training, rng, progress)
         policy.held_out_error = _error(policy, held_out)
     unit = "episodes" if table.has_episodes else "rows"
     report = f"Cloned from {training.count:,} steps. On {held_out.count:,} steps of held-out {unit}, the error is"
@@ -124,24 +123,27 @@ def clone(
 
 
 def _fit(cloning: Cloning, policy: Policy, spool: _Spool, rng: np.random.Generator, progress: bool) -> Policy:
-    # Imported here, so that only a process that computes gradients loads JAX.
-    from rlspark.data.losses import CloningLoss
-    from rlspark.learn.gradients import descend
-
     size, actions = min(cloning.minibatch, spool.count), policy.actions
     epochs = cloning.epochs or min(math.ceil(_USUAL_UPDATES * size / spool.count), _MOST_EPOCHS)
-    learner, done = Learner(policy.parameters, no_moments(flatten(policy.parameters).size)), 0
+    optimiser = optimiser_for(cloning, policy.parameters, actions.size, cloning.learning_rate, _ADAM, _MAX_NORM)
+    update = Update((CloningLoss(Forward(policy.network), actions),), optimiser)
+    backend, learner, done = backend_for(policy.network), Learner.new(policy.parameters), 0
     for epoch in tqdm(range(epochs), "Cloning", unit="epoch", leave=False, disable=None if progress else True):
         for records in spool.blocks(size, rng):
-            taken = records["action"].reshape(len(records), -1)
-            targets = taken - actions.starts if isinstance(actions, DiscreteActions) else actions.encode(taken)
             order = np.resize(rng.permutation(len(records)), (math.ceil(len(records) / size), size))
-            rates = _Rates(annealed(cloning.learning_rate, 0.0, done, epochs * spool.count))
-            data = policy.inputs(records), targets.astype(np.float32)
-            learner, losses = descend(CloningLoss(policy.network, actions), data, learner, order, rates)
+            rates = Rates(annealed(cloning.learning_rate, 0.0, done, epochs * spool.count))
+            learner, losses = descend(backend, update, learner, _batch(policy, records), order.astype(np.int32), rates)
             require_finite(losses, epoch)
             done += len(records)
     return Policy.of(policy.network, learner.parameters, policy.normaliser, policy.observations, actions)
+
+
+def _batch(policy: Policy, records: Array) -> Batch:
+    taken, actions = records["action"].reshape(len(records), -1), policy.actions
+    targets = (
+        one_hot(taken - actions.starts, actions) if isinstance(actions, DiscreteActions) else actions.encode(taken)
+    )
+    return Batch(observe(policy.observations, policy.normaliser, records), targets)
 
 
 def _error(policy: Policy, spool: _Spool) -> float:

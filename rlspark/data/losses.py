@@ -1,32 +1,38 @@
-"""The loss of behaviour cloning. Importing this module loads JAX."""
+"""The loss of behaviour cloning."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
-from rlspark.learn.gradients import forward
+from rlspark.learn.arrays import Figures, log_probabilities
+from rlspark.learn.forward import Forward
 from rlspark.policy.actions import Actions, DiscreteActions
-from rlspark.policy.network import Network
-from rlspark.policy.parameters import Parameters
+from rlspark.policy.parameters import Array, Parameters
+
+
+class Batch(NamedTuple):
+    """`targets` are the outputs that give the logged actions or, for discrete actions, the choices one-hot."""
+
+    observations: object
+    targets: Array
+
+
+class Rates(NamedTuple):
+    learning_rate: float
 
 
 @dataclass(frozen=True)
 class CloningLoss:
-    network: Network
+    actor: Forward
     actions: Actions
 
-    def __call__(self, parameters: Parameters, batch: Any, rates: Any) -> tuple[Any, dict[str, Any]]:
-        outputs, targets, actions = forward(self.network, parameters, batch[0]), batch[1], self.actions
-        if isinstance(actions, DiscreteActions):
-            targets = targets.astype(int)
-            chosen = [jax.nn.one_hot(targets[:, index], count) for index, count in enumerate(actions.counts)]
-            logs = [jax.nn.log_softmax(outputs[:, group]) for group in actions.groups]
-            loss = -(jnp.hstack(chosen) * jnp.hstack(logs)).sum(axis=1).mean()
+    def __call__(self, parameters: Parameters, batch: Batch, rates: Rates) -> tuple[Array, Figures]:
+        outputs, targets = self.actor(parameters, batch.observations), batch.targets
+        xp = outputs.__array_namespace__()
+        if isinstance(self.actions, DiscreteActions):
+            loss = -xp.sum(targets * log_probabilities(outputs, self.actions), axis=-1)
         else:
             # An output past the bound that the teacher was at gives the teacher's action too.
-            low, high = (actions.encode(bound[None]) for bound in actions.mapping[2:])
+            low, high = (self.actions.encode(bound[None])[0] for bound in self.actions.mapping[2:])
             is_right = ((targets <= low) & (outputs < low)) | ((targets >= high) & (outputs > high))
-            loss = jnp.where(is_right, 0, jnp.square(outputs - targets)).mean()
+            loss = xp.mean(xp.where(is_right, 0.0, xp.square(outputs - targets)), axis=-1)
         return loss, {"loss": loss}

@@ -1,8 +1,39 @@
 """Discounted returns and advantages, over arrays shaped [time, worlds]."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array
+from rlspark.storage.states import stored_as
+
+
+@stored_as("return statistics")
+class ReturnStatistics(NamedTuple):
+    """Rewards are divided by the deviation of the discounted return, so that one learning rate suits any scale.
+
+    Attributes:
+        running: Each world's discounted return so far.
+        largest: The largest magnitude of any.
+    """
+
+    discounted: Normaliser
+    running: Array
+    largest: float = 0.0
+
+    @classmethod
+    def empty(cls, worlds: int) -> "ReturnStatistics":
+        return cls(Normaliser.empty(1), np.zeros(worlds))
+
+    @property
+    def reward_scale(self) -> float:
+        return self.discounted.reward_scale
+
+    def after(self, rewards: Array, ended: Array, gamma: float) -> "ReturnStatistics":
+        returns, running = running_returns(rewards, ended, self.running, gamma)
+        discounted = self.discounted.merge(Normaliser.of(returns.reshape(-1, 1)))
+        return ReturnStatistics(discounted, running, max(self.largest, float(np.abs(returns).max())))
 
 
 def running_returns(rewards: Array, ended: Array, before: Array, gamma: float) -> tuple[Array, Array]:

@@ -65,7 +65,7 @@ def on_runtime(scale: float, runtime: str) -> Samples:
         short_seconds = short.mean_seconds(scaled(_SHORT_GENERATIONS, scale))
         whole = Evolution(rl, ES())
         seconds = whole.mean_seconds(scaled(_GENERATIONS, scale))
-    weights = b"".join(array.tobytes() for array in whole.state["model"].values())
+    weights = b"".join(array.tobytes() for array in whole.state.learner.parameters.values())
     return {"generation": [seconds], "short generation": [short_seconds], "checksum": [zlib.crc32(weights)]}
 
 

@@ -41,13 +41,13 @@ def _checkpoint_seconds() -> Samples:
     env, samples = rlspark.Simulator(Instant), {}
     for steps in (100_000, 1_000_000):
         state = rlspark.SAC().init(env, 0)
-        ring, seconds = state["replay"], []
+        ring, seconds = state.replay, []
         with tempfile.TemporaryDirectory() as out:
             folder = RunFolder(out)
             for count in (steps, *[2000] * 10):
                 ring = ring.appended(np.zeros(count, ring.storage.dtype))
                 seconds.append(
-                    seconds_of(partial(folder.save, Checkpoint(state | {"replay": ring}, b"", None), None, env))
+                    seconds_of(partial(folder.save, Checkpoint(state._replace(replay=ring), b"", None), None, env))
                 )
         samples[f"checkpoint at {steps}"] = [float(np.mean(seconds[1:]))]
     return samples

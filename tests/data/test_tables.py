@@ -203,7 +203,7 @@ def test_the_udf_gives_the_policys_actions_in_batch_and_in_a_stream(rl, teacher,
 def test_sac_starts_with_a_table_in_its_buffer(rl, steps):
     small = SAC(num_envs=3, horizon=8, rounds=1, hidden=(8,), minibatch=8, buffer_size=2000)
     table = steps.where("step != 50")
-    ring = rlspark.train(rl, "Pendulum-v1", small, iterations=1, buffer_from=table, progress=False)._state["replay"]
+    ring = rlspark.train(rl, "Pendulum-v1", small, iterations=1, buffer_from=table, progress=False)._state.replay
     logged = ring.take(np.arange(ring.stop - 24)).reshape(-1, 3).T.ravel()
     assert len(logged) == 12 * 97 and len(set(logged["episode"])) == 24 and np.abs(logged["action"]).max() <= 1
     goes_on = np.flatnonzero(np.diff(logged["episode"]) == 0)

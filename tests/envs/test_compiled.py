@@ -53,7 +53,7 @@ def test_worlds_move_between_workers_by_snapshot_with_no_effect(compiled):
 
 def test_the_policy_inside_the_kernel_plays_as_it_does_outside(compiled):
     policy = ES().policy(ES().init(compiled, 0))
-    vectors, seeds = Generation(flatten(policy.parameters), 0.1, 1, 0, 0).candidates(range(10))
+    vectors, seeds = Generation(flatten(policy.parameters), 5, 0.1, 0, 0).players(1, range(10))
     with closing(engine_for(compiled).open(compiled)) as worlds:
         match = policy, vectors, np.arange(10), seeds.ravel(), 100
         inside, outside = (
@@ -66,7 +66,8 @@ def test_the_policy_inside_the_kernel_plays_as_it_does_outside(compiled):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=["ppo", "es"])
 def test_a_state_that_is_not_finite_is_reported_with_its_seed(compiled, algorithm):
     state = algorithm.init(compiled, 0)
-    state["model"] = {name: array * np.nan for name, array in state["model"].items()}
+    for array in state.learner.parameters.values():
+        array[:] = np.nan
     with pytest.raises(NotFiniteError, match=r"Walker2DBulletEnv-v0 returned nan.*reset\(seed=\d+\)"):
         algorithm.step(InlineContext(), state)
 

@@ -1,5 +1,5 @@
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import pytest
 import rlspark
 from rlspark import ARS, ES, PPO, LocalAveraging, Simulator
 from rlspark.errors import InputError, NotFiniteError
+from rlspark.learn.averaging.sharing import model_of
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import flatten
 from rlspark.runtime.inline import InlineContext
@@ -46,7 +47,7 @@ def rounds(algorithm, count, rl=None):
 
 
 def exact(state):
-    return flatten(state["inner"]["model"])
+    return flatten(model_of(state.inner))
 
 
 def trained(rl, algorithm, **options):
@@ -57,17 +58,17 @@ def test_the_model_is_the_mean_of_the_replicas_and_the_normaliser_their_union():
     added = []
     state, metrics = rounds(LocalAveraging(Drift(added), replicas=3, iterations=2, prune=0), 2)
     assert len({noise.tobytes() for noise in added}) == 12
-    assert state["inner"]["model"]["weights"] == pytest.approx(np.sum(added, axis=0) / 3, abs=1e-5)
+    assert state.inner["model"]["weights"] == pytest.approx(np.sum(added, axis=0) / 3, abs=1e-5)
     expected = Normaliser.of(np.reshape(added, (-1, 1))).to_arrays()
-    assert state["inner"]["normaliser"] == {name: pytest.approx(value) for name, value in expected.items()}
-    assert (state["inner"]["iteration"], metrics["steps"]) == (4, 60)
+    assert state.inner["normaliser"] == {name: pytest.approx(value) for name, value in expected.items()}
+    assert (state.inner["iteration"], metrics["steps"]) == (4, 60)
     assert np.isnan(metrics["mean_return"])
 
 
 def test_rounding_error_is_carried_and_does_not_pile_up():
     algorithm = LocalAveraging(Drift([]), replicas=1, iterations=1, prune=0, bits=4)
     early, late = (rounds(algorithm, count)[0] for count in (1, 100))
-    errors = [np.std(exact(state) - state["sent"]["vector"]) for state in (early, late)]
+    errors = [np.std(exact(state) - state.sent.vector) for state in (early, late)]
     assert 0 < errors[1] < 0.2  # a level is about 0.4, and 100 lost errors would come to about 1.2
     assert errors[0] < 0.2
 
@@ -85,7 +86,7 @@ def test_pruning_stops_where_the_return_falls(monkeypatch, breaks_at, pruned):
     monkeypatch.setattr(rlspark.Collector, "play", play_or_judge)
     algorithm = LocalAveraging(ES(pairs=2, hidden=(25,)), replicas=2, iterations=1, prune=0.08)
     state, metrics = rounds(algorithm, 2)
-    assert (state["sent"]["vector"][:100] == 0).sum() == pruned  # the first layer has 100 weights
+    assert (state.sent.vector[:100] == 0).sum() == pruned  # the first layer has 100 weights
     assert (metrics["pruned"] > 0) == (pruned > 0)
     assert algorithm.policy(state).layers[0][0].all()
 
@@ -96,7 +97,7 @@ def test_by_default_nothing_is_pruned_and_the_policy_is_the_exact_average(bits):
     state, metrics = rounds(algorithm, 2)
     assert metrics["pruned"] == 0
     assert flatten(algorithm.policy(state).parameters).tobytes() == exact(state).tobytes()
-    assert (exact(state) == state["sent"]["vector"]).all() == (bits == 32)
+    assert (exact(state) == state.sent.vector).all() == (bits == 32)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,7 @@ def test_pruning_saves_bytes_in_both_directions(bits):
 def test_a_pruned_weight_is_trained_again():
     algorithm = LocalAveraging(ES(pairs=2, horizon=5), replicas=1, iterations=1, prune=0.08, prune_tolerance=1e9)
     first, held, later = (rounds(algorithm, count)[0] for count in (1, 10, 11))
-    pruned = ~first["sent"]["kept"]
+    pruned = ~first.sent.kept
     assert pruned.any() and (exact(held) == exact(first))[pruned].all()
     assert (exact(later) != exact(first))[pruned].all()
 
@@ -172,6 +173,14 @@ def test_starts_from_a_policy_with_other_layers():
     first = trained(InlineContext(), ARS(pairs=2), iterations=1).policy
     algorithm = LocalAveraging(SMALL_PPO, replicas=2, iterations=1, prune=0)
     assert trained(InlineContext(), algorithm, iterations=1, init_from=first).policy.hidden == ()
+
+
+def test_a_replica_keeps_the_critic_of_a_run_that_began_with_other_layers():
+    inner = replace(SMALL_PPO, learning_rate=1e-6)
+    algorithm, env = LocalAveraging(inner, replicas=1, iterations=1), Simulator(CARTPOLE)
+    first = algorithm.init_from(algorithm.init(env, 0), ARS().policy(ARS().init(env, 0)))
+    after, _ = algorithm.step(InlineContext(), first)
+    np.testing.assert_allclose(exact(after), exact(first), atol=1e-4)
 
 
 def test_a_replica_that_diverges_is_named():

@@ -23,7 +23,7 @@ def rounded(values, bits, rng=None):
 
 
 def size_of(encoded):
-    return sum(len(part) for part in encoded.values() if isinstance(part, bytes))
+    return sum(len(part) for part in encoded if isinstance(part, bytes))
 
 
 @quick

@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 
 import gymnasium
@@ -8,9 +7,9 @@ from gymnasium import spaces
 
 from rlspark import PPO, Collector, RLContext, Simulator, evaluate
 from rlspark.errors import InputError, NotFiniteError
-from rlspark.learn.ppo.losses import clipped_loss
-from rlspark.learn.ppo.objective import Objective
+from rlspark.learn.ppo.algorithm import clipped_loss
 from rlspark.learn.returns import generalised_advantages, running_returns
+from rlspark.runs.store.checkpoint import pack, unpack
 from rlspark.runtime.inline import InlineContext
 from tests.own_process import in_own_process
 
@@ -25,8 +24,8 @@ def trained(rl, algorithm, env, iterations, state=None):
 
 
 def assert_same(state, other):
-    np.testing.assert_equal(state["model"], other["model"])
-    np.testing.assert_equal(state["normaliser"], other["normaliser"])
+    np.testing.assert_equal([state.actor, state.critic], [other.actor, other.critic])
+    np.testing.assert_equal(state.normalisers.actor.to_arrays(), other.normalisers.actor.to_arrays())
 
 
 @pytest.fixture(scope="module")
@@ -78,16 +77,16 @@ def test_seven_worlds_with_long_episodes_give_the_same_weights_on_one_two_and_th
             rl.worker_ids = lambda count=count: workers[:count]
             states.append(trained(rl, algorithm, env, 16))
     one, two, three = states
-    assert one["collector"].recent.lengths.tolist() == [30_000] * 7
-    assert [len(state["collector"].shards) for state in (one, two, three)] == [1, 2, 3]
+    assert one.collector.recent.lengths.tolist() == [30_000] * 7
+    assert [len(state.collector.shards) for state in (one, two, three)] == [1, 2, 3]
     assert_same(one, two)
     assert_same(one, three)
 
 
 def test_a_step_leaves_its_state_alone_and_can_be_taken_twice(unbroken):
-    rl, before = InlineContext(), copy.deepcopy(unbroken)
+    rl, before = InlineContext(), pack({"state": unbroken}, unbroken.env)
     assert_same(trained(rl, SMALL, None, 1, unbroken), trained(rl, SMALL, None, 1, unbroken))
-    np.testing.assert_equal(unbroken, before)
+    np.testing.assert_equal(unpack(pack({"state": unbroken}, unbroken.env), None), unpack(before, None))
 
 
 def test_cartpole_is_solved_with_the_defaults():
@@ -137,11 +136,12 @@ def test_a_time_limit_is_bootstrapped_from_the_last_observation_and_an_ending_is
             self.count += 1
             return np.full(1, self.count), 1.0, self.count == 4, False, {}
 
-    algorithm, env = PPO(num_envs=1), Simulator(Counting, max_episode_steps=limit)
+    algorithm, env = PPO(num_envs=1, gamma=0.5, gae_lambda=0.0), Simulator(Counting, max_episode_steps=limit)
     state = algorithm.init(env, 0)
-    _, experience = Collector(env).collect(InlineContext(), state["collector"], algorithm.policy(state), 4)
+    _, experience = Collector(env).collect(InlineContext(), state.collector, algorithm.policy(state), 4)
     values = env.observations.encode(np.append(experience.observations, experience.final_observations))[:, 0]
-    assert (Objective(None, None, 1.0, 0.5, 0.0).advantages(experience, values)[:, 0] + values[:4]).tolist() == expected
+    advantages = algorithm.resolve(env).batch_maker(state)
+    assert (advantages.estimate(experience, values)[:, 0] + values[:4]).tolist() == expected
 
 
 def test_returns_advantages_and_loss_on_fixed_numbers():
@@ -150,7 +150,7 @@ def test_returns_advantages_and_loss_on_fixed_numbers():
     assert (returns.ravel().tolist(), carried.tolist()) == ([2, 3, 3], [3])
     assert generalised_advantages(rewards, ended, 0.25).ravel().tolist() == [1.5, 2, 3]
     loss = clipped_loss(np.float32([2, 2, 0.5, 0.5]), np.float32([1, -1, 1, -1]), 0.2)
-    assert loss == pytest.approx(-(1.2 - 2 + 0.5 - 0.8) / 4)
+    assert loss == pytest.approx([-1.2, 2, -0.5, 0.8])
 
 
 def test_a_loss_that_is_not_finite_is_named(walker):

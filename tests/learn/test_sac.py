@@ -51,7 +51,7 @@ def test_n_steps_stop_where_an_episode_or_the_buffer_does(endings, steps, capaci
 
 
 def test_the_buffer_holds_each_episodes_own_last_observation_and_time_limits_bootstrap():
-    ring = train(iterations=1)._state["replay"]
+    ring = train(iterations=1)._state.replay
     rows = ring.take(np.arange(ring.stop))
     times = [rows[side]["observation['secret']"][:, 1] for side in ("observation", "following")]
     assert (times[1] == times[0] + 1).all() and times[1].max() == 5 and not rows["terminated"].any()
@@ -61,7 +61,7 @@ def test_the_buffer_holds_each_episodes_own_last_observation_and_time_limits_boo
 
 def test_hindsight_takes_goals_from_later_in_the_same_episode():
     run = train(Point, replace(SMALL, her=True), iterations=2)
-    ring, numbers = run._state["replay"], np.arange(96).repeat(5)
+    ring, numbers = run._state.replay, np.arange(96).repeat(5)
     steps = hindsight.relabel(run.env, ring, numbers, 3, 0.9, np.random.default_rng(0))
     rows, goals = ring.take(np.arange(96)), steps.following[hindsight.DESIRED]
     changed = (goals != rows["following"][hindsight.DESIRED][numbers]).any(axis=1)
@@ -87,9 +87,7 @@ def test_workers_and_resumes_change_no_weight_and_old_pieces_go(tmp_path):
     (tmp_path / "replay/0-000000000288.npz").unlink()
     with pytest.raises(InputError, match="no replay/0-000000000288"):
         train(iterations=8, out=tmp_path, resume=True)
-    steps = [
-        each._state["learned"]["critic_moments"]["count"] for each in (run, train(init_from=tmp_path, init_critic=True))
-    ]
+    steps = [each._state.learned.critic.moments.steps for each in (run, train(init_from=tmp_path, init_critic=True))]
     assert steps[1] > steps[0]
 
 
@@ -157,7 +155,7 @@ def camera(size=8):
 
 def test_images_stay_uint8():
     run = train(camera, iterations=1)
-    assert run.policy.kind == "cnn" and run._state["replay"].storage["following"]["observation"].dtype == np.uint8
+    assert run.policy.kind == "cnn" and run._state.replay.storage["following"]["observation"].dtype == np.uint8
 
 
 class Unbounded(Goal):

@@ -98,7 +98,7 @@ def test_an_overlapped_batch_is_exactly_one_iteration_stale_and_survives_a_resum
 def test_the_workers_gradient_is_the_drivers():
     def model(learner):
         algorithm = PPO(num_envs=1, horizon=64, minibatch=64, epochs=3, hidden=(8,), learner=learner)
-        return algorithm.step(SimulatedCluster(1), algorithm.init(Simulator("Pendulum-v1"), 0))[0]["model"]
+        return algorithm.step(SimulatedCluster(1), algorithm.init(Simulator("Pendulum-v1"), 0))[0].learner.parameters
 
     for ours, theirs in zip(model("workers").values(), model("driver").values(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 from itertools import pairwise
 
 import gymnasium
@@ -18,7 +19,6 @@ from rlspark.errors import InputError
 from rlspark.learn.evolution.ars import top_weights
 from rlspark.learn.evolution.es import centred_ranks
 from rlspark.learn.evolution.noise import Generation, pair_seeds
-from rlspark.learn.optimisers import adam, no_moments
 from rlspark.policy.parameters import flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout import population
@@ -44,18 +44,6 @@ def test_ranks_are_centred_and_ties_share_one():
     assert not centred_ranks(np.full((3, 2), 500.0)).any()
 
 
-def test_adam_agrees_with_optax():
-    import optax
-
-    reference = optax.scale_by_adam()
-    theirs, ours = reference.init(np.zeros(5, np.float32)), no_moments(5)
-    for gradient in np.random.default_rng(0).standard_normal((4, 5), np.float32):
-        expected, theirs = reference.update(gradient, theirs)
-        step, ours = adam(gradient, ours)
-        assert step.dtype == np.float32
-        assert step == pytest.approx(np.asarray(expected), rel=1e-4)
-
-
 def test_ars_weighs_only_the_top_directions():
     scores = np.array([[1.0, 2.0], [9.0, 3.0], [3.0, 9.0]])
     assert top_weights(scores, 2).tolist() == [0, 1, -1]
@@ -68,7 +56,7 @@ def test_ars_learns_from_the_one_pair_that_misses_a_capped_score():
 
 def test_noise_depends_on_each_of_seed_generation_and_pair():
     def generation(seed, number):
-        return Generation(np.zeros(8, np.float32), 1.0, 1, seed, number)
+        return Generation(np.zeros(8, np.float32), 8, 1.0, seed, number)
 
     keys = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)]
     assert len({generation(seed, number).direction(pair).tobytes() for seed, number, pair in keys}) == len(keys)
@@ -91,8 +79,8 @@ def test_tasks_cover_the_candidates_and_shrink(count, workers):
 def test_a_candidate_scores_what_its_policy_scores_on_the_stock_environment(inline, name):
     env = Simulator(name)
     centre = ES().policy(ES().init(env, 0))
-    generation = Generation(flatten(centre.parameters), 0.25, 2, 7, 2)
-    played = Collector(env).play(inline, centre, generation.candidates, 12, 1000, observed=8)
+    generation = Generation(flatten(centre.parameters), 6, 0.25, 7, 2)
+    played = Collector(env).play(inline, centre, partial(generation.players, 2), 12, 1000, observed=8)
     for index, sign in [(10, 1), (11, -1)]:
         parameters = unflatten(generation.centre + sign * 0.25 * generation.direction(5), shapes_of(centre.parameters))
         policy = Policy.of(centre.network, parameters, centre.normaliser, env.observations, env.actions)
@@ -124,7 +112,7 @@ def test_bytes_up_do_not_grow_with_the_model(rl):
     def bytes_up(hidden, parameters):
         algorithm = ES(pairs=8, hidden=hidden, horizon=5)
         state = algorithm.init(Simulator(CARTPOLE), 0)
-        assert sum(array.size for array in state["model"].values()) == pytest.approx(parameters, rel=0.01)
+        assert sum(array.size for array in state.learner.parameters.values()) == pytest.approx(parameters, rel=0.01)
         before = rl.status().bytes_up
         algorithm.step(rl, state)
         return rl.status().bytes_up - before
@@ -139,8 +127,10 @@ def test_results_are_the_same_size_for_any_model(inline):
     env, sizes = Simulator(CARTPOLE), set()
     for algorithm in (ES(hidden=()), ES(hidden=(200, 200))):
         policy = algorithm.policy(algorithm.init(env, 0))
-        generation = Generation(flatten(policy.parameters), 0.1, 1, 0, 0)
-        sizes.add(len(pickle.dumps(Collector(env).play(inline, policy, generation.candidates, 10, 5, observed=8))))
+        generation = Generation(flatten(policy.parameters), 5, 0.1, 0, 0)
+        sizes.add(
+            len(pickle.dumps(Collector(env).play(inline, policy, partial(generation.players, 1), 10, 5, observed=8)))
+        )
     assert len(sizes) == 1
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import flax.linen as nn
 import gymnasium
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -14,7 +15,8 @@ from gymnasium import spaces
 
 import rlspark
 from rlspark import PPO, Collector, InputError, Simulator
-from rlspark.learn.gradients import in_sequences, unroll
+from rlspark.learn.forward import Forward, History
+from rlspark.learn.reducers import Minibatches
 from rlspark.policy.files import policy_from_bytes
 from rlspark.runtime.inline import InlineContext
 from tests.envs.toys import Goal, Recall, Sight
@@ -118,10 +120,10 @@ def test_the_learner_unrolls_the_memory_as_the_workers_did():
         experience.ended.ravel(),
         experience.outputs.reshape(16, -1),
     )
-    inputs, memories, ended, outputs = in_sequences(rows, 2, 4)
-    np.testing.assert_allclose(
-        unroll(policy.network, policy.parameters, inputs, memories[:, 0], ended), outputs, atol=1e-5
-    )
+    [order] = Minibatches((0,), steps=16, size=16, epochs=1, sequence=4).order(horizon=8, worlds=2)
+    inputs, memories, ended, outputs = jax.tree.map(lambda array: jax.numpy.asarray(array[order]), rows)
+    unrolled = Forward(policy.network, 4)(policy.parameters, inputs, History(memories, ended))
+    np.testing.assert_allclose(unrolled, outputs, atol=1e-5)
 
 
 @pytest.mark.parametrize("settings", [{"overlap": True, "learn_std": True}, {"learner": "workers"}], ids=str)
@@ -156,7 +158,7 @@ def test_init_from_takes_the_network_and_the_keys():
 
 def test_noise_is_learned_and_normalising_can_be_off():
     run = train(Senses, learn_std=True, normalise=False)
-    assert (run._state["model"]["actor_log_std"] != np.float32(-0.7)).all()
+    assert (run._state.actor.log_std != np.float32(-0.7)).all()
     assert run.policy.normaliser(np.full((1, 6), 50, np.float32)).tolist() == [[50] * 6]
 
 

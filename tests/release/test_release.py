@@ -13,7 +13,6 @@ import rlspark
 from rlspark.cli import shared
 from rlspark.cli.main import main
 from rlspark.data.folders import read_parquet
-from rlspark.learn.sac.ring import Ring
 from rlspark.runtime.inline import InlineContext
 
 HERE = Path(__file__).parent
@@ -114,7 +113,7 @@ def test_the_best_policy_is_kept(folder):
 def test_a_replay_buffer_comes_back_whole_from_its_pieces(runs):
     stored = np.load(runs / "sac/replay/0-000000000256.npz")["0"]
     run = rlspark.train(InlineContext(), "Pendulum-v1", iterations=2, out=runs / "sac", resume=True)
-    [ring] = [each for each in run._state.values() if isinstance(each, Ring)]
+    ring = run._state.replay
     assert (ring.start, ring.stop) == (0, run.metrics[-1]["steps"])
     assert ring.take(np.arange(256)).tobytes() == stored.tobytes()
 

@@ -102,7 +102,7 @@ def test_a_resume_without_the_curriculum_is_refused_unless_the_run_is_complete(f
 def test_a_new_run_can_keep_the_critic_and_the_optimiser(tmp_path):
     first = train(out=tmp_path)
     steps = [
-        train(init_from=source, init_critic=keep, iterations=1)._state["adam"]["critic"]["count"]
+        train(init_from=source, init_critic=keep, iterations=1)._state.critic.moments.steps
         for source, keep in [(first, False), (first, True), (tmp_path, True)]
     ]
     assert steps == [2, 8, 8]

@@ -10,6 +10,7 @@ from msgspec import Meta
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.joblog.jobs import JobLog, load_jobs
 from rlspark.deeprm.joblog.ticks import LogWorkload
+from rlspark.deeprm.learning.optimisers import adam, no_moments
 from rlspark.deeprm.learning.reinforce import rate_share
 from rlspark.deeprm.policies.backfill import BackfillPolicy, job_features
 from rlspark.deeprm.simulation.replay import Window, baseline_plan, bounded_slowdowns
@@ -17,7 +18,6 @@ from rlspark.deeprm.simulation.workload import TRAINING, WEIGHTS
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn import sizing
-from rlspark.learn.optimisers import adam, no_moments
 from rlspark.learn.protocol import Metrics, State
 from rlspark.policy.parameters import Array, flatten, shapes_of, unflatten
 from rlspark.runtime.current import Tasks

@@ -13,6 +13,7 @@ from rlspark import settings as validation
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
+from rlspark.deeprm.learning.optimisers import Moments, adam, no_moments, rmsprop
 from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.simulation.heuristics import Heuristic
@@ -22,7 +23,6 @@ from rlspark.deeprm.simulation.workload import ACTIONS, TEACHING, TRAINING, WEIG
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, NotFiniteError, unknown_name
 from rlspark.learn import sizing
-from rlspark.learn.optimisers import Moments, adam, no_moments, rmsprop
 from rlspark.learn.protocol import Metrics, State
 from rlspark.policy.parameters import Shapes, flatten, shapes_of, unflatten
 from rlspark.runtime.current import Tasks

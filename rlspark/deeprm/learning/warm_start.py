@@ -9,10 +9,10 @@ import numpy as np
 from rlspark.deeprm.learning.config import RolloutConfig
 from rlspark.deeprm.learning.gradients import views_at
 from rlspark.deeprm.learning.networks import NETWORKS
+from rlspark.deeprm.learning.optimisers import Moments, rmsprop
 from rlspark.deeprm.learning.rollouts import simulate
 from rlspark.deeprm.policies.cluster import Cluster, View
 from rlspark.deeprm.simulation.jobs import JobSets
-from rlspark.learn.optimisers import Moments, rmsprop
 from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
 
 BATCH = 10

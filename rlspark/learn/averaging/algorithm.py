@@ -3,9 +3,9 @@
 import math
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cache, reduce
+from functools import cache
 from numbers import Real
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
@@ -23,11 +23,11 @@ from rlspark.learn.averaging.compression import (
     pack_mask,
     prunable_percent,
 )
-from rlspark.learn.averaging.replica import NORMALISERS, Report, Round, SharedModel, shared_part, train_replica
+from rlspark.learn.averaging.replica import Change, Report, Round, SharedModel, train_replica
+from rlspark.learn.averaging.sharing import S, merged, model_of, shared_part, with_entries, with_model
 from rlspark.learn.evolution.noise import pair_seeds
 from rlspark.learn.ppo.algorithm import PPO
-from rlspark.learn.protocol import Algorithm, Metrics, State, has_method
-from rlspark.policy.normaliser import Normaliser
+from rlspark.learn.protocol import Algorithm, Metrics, has_method
 from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collector import Collector
@@ -36,11 +36,38 @@ from rlspark.runtime.current import Tasks
 from rlspark.runtime.inline import InlineContext
 from rlspark.runtime.options import remote
 from rlspark.settings import Count, NonNegative, Settings, setting
+from rlspark.storage.states import stored_as
 
 _USUAL_ITERATIONS, _USUAL_EPISODE, _LONGEST_EPISODE = 4, 1000, 10_000
 # A mask costs about as much as it saves in one round, so it lasts for several. The first of so many rounds sends
 # everything, which lets a pruned weight grow back.
 _ROUNDS_OF_A_MASK = 10
+
+
+@stored_as("sent model")
+class Sent(NamedTuple):
+    """What the replicas are to hold, and the change to it for those that hold the model before, if that is smaller."""
+
+    vector: Array
+    kept: Array
+    change: Change | None = None
+
+
+@stored_as("averaging")
+class AveragingState(NamedTuple):
+    """Everything that changes in a run.
+
+    Attributes:
+        inner: The algorithm's state, with the exact average as its model.
+        percent: The share to prune that was last chosen.
+    """
+
+    env: Simulator
+    seed: int
+    round: int
+    inner: Any
+    percent: int = 0
+    sent: Sent | None = None
 
 
 @dataclass(frozen=True)
@@ -96,103 +123,96 @@ class LocalAveraging(Settings):
             self.algorithm.check(env)
         self.init(env, 0)
 
-    def init(self, env: Simulator, seed: int) -> State:
-        return self._around(self.algorithm.init(env, seed), env, seed)
+    def init(self, env: Simulator, seed: int) -> AveragingState:
+        return self._checked(AveragingState(env, seed, 0, self.algorithm.init(env, seed)))
 
-    def init_from(self, state: State, policy: Policy) -> State:
+    def init_from(self, state: AveragingState, policy: Policy) -> AveragingState:
         if not has_method(self.algorithm, "init_from"):
             raise InputError(f"{type(self.algorithm).__name__} has no init_from(state, policy) method.")
-        return self._around(self.algorithm.init_from(state["inner"], policy), state["env"], state["seed"])
+        return self._checked(AveragingState(state.env, state.seed, 0, self.algorithm.init_from(state.inner, policy)))
 
-    def policy(self, state: State) -> Policy:
-        """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state["sent"]`."""
-        return self.algorithm.policy(state["inner"])
+    def policy(self, state: AveragingState) -> Policy:
+        """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state.sent`."""
+        return self.algorithm.policy(state.inner)
 
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        inner, exact = state["inner"], flatten(state["inner"]["model"])
-        sent = state.get("sent") or {"vector": exact, "kept": np.ones(exact.size, bool), "change": {}}
-        held = SharedModel(sent["vector"], sent["kept"])
-        reports = self._train_replicas(rl, state, held, sent["change"])
+    def step(self, rl: Tasks, state: AveragingState) -> tuple[AveragingState, Metrics]:
+        exact = flatten(model_of(state.inner))
+        sent = state.sent or Sent(exact, np.ones(exact.size, bool))
+        held = SharedModel(sent.vector, sent.kept)
+        reports = self._train_replicas(rl, state, held, sent.change)
 
         # What pruning and rounding keep from the replicas stays in `exact`, and so is carried into the next round.
         exact = exact + sum(decode(report.update, held.kept) for report in reports) / np.float32(self.replicas)
-        inner = inner | reports[0].shared | _merged_normalisers(inner, reports)
-        state = state | {"inner": _with_model(inner, exact)}
+        shared = merged(shared_part(state.inner), [report.shared for report in reports])
+        state = state._replace(inner=_with_vector(with_entries(state.inner, shared), exact))
         percent, kept, judging_steps = self._next_mask(state, held.kept)
 
         metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean())}
         metrics["steps"] = sum(report.metrics["steps"] for report in reports) + judging_steps
         texts = (report.metrics["env_error"] for report in reports if report.metrics.get("env_errors"))
         errors = sum(int(report.metrics.get("env_errors", 0)) for report in reports)
-        metrics |= error_metrics(state["env"], errors, next(map(str, texts), None))
-        return state | {
-            "sent": self._to_send(held, exact, kept),
-            "percent": percent,
-            "round": state["round"] + 1,
-        }, metrics
+        metrics |= error_metrics(state.env, errors, next(map(str, texts), None))
+        return state._replace(sent=self._to_send(held, exact, kept), percent=percent, round=state.round + 1), metrics
 
-    def _around(self, inner: State, env: Simulator, seed: int) -> State:
-        name = type(self.algorithm).__name__
-        model = inner.get("model") if isinstance(inner, dict) else None
-        if not (isinstance(model, dict) and model and all(hasattr(array, "shape") for array in model.values())):
+    def _checked(self, state: AveragingState) -> AveragingState:
+        name, model = type(self.algorithm).__name__, model_of(state.inner)
+        if not (model and all(hasattr(array, "shape") for array in model.values())):
             raise InputError(f'To be averaged, {name} must keep its trainable arrays in a flat dict, state["model"].')
-        if self.prune and not isinstance(self.algorithm.policy(inner), Policy):
+        if self.prune and not isinstance(self.policy(state), Policy):
             raise InputError(f"Pruning needs an rlspark.Policy to judge, and {name} gives another kind. Set prune=0.")
-        return {"env": env, "seed": seed, "round": 0, "inner": inner, "percent": 0}
+        return state
 
-    def _train_replicas(self, rl: Tasks, state: State, model: SharedModel, change: State) -> list[Report]:
+    def _train_replicas(
+        self, rl: Tasks, state: AveragingState, model: SharedModel, change: Change | None
+    ) -> list[Report]:
         whole = Round(
             algorithm=self.algorithm,
-            env=state["env"],
-            seed=state["seed"],
-            number=state["round"],
-            iterations=self.iterations or _iterations_for(self.algorithm, state["env"]),
+            env=state.env,
+            seed=state.seed,
+            number=state.round,
+            iterations=self.iterations or _iterations_for(self.algorithm, state.env),
             bits=self.bits,
-            shared=shared_part(state["inner"]),
-            shapes=shapes_of(state["inner"]["model"]),
+            shared=shared_part(state.inner),
+            shapes=shapes_of(model_of(state.inner)),
             fingerprint=model.fingerprint,
-            model=encode(model.vector, FULL_PRECISION, model.kept),
-            mask=pack_mask(model.kept),
-            base=None,
+            change=Change(encode(model.vector, FULL_PRECISION, model.kept), pack_mask(model.kept), base=None),
         )
 
         # The whole model goes only to workers that turn out to lack the one before it.
-        rounds = cache(lambda cold: rl.put(whole if cold else replace(whole, **change)))
+        rounds = cache(lambda cold: rl.put(whole if cold or change is None else replace(whole, change=change)))
 
-        def submit(index: int, cold: bool) -> Any:
+        def submit(index: int, cold: bool) -> object:
             return rl.submit(remote(train_replica, affinity=(whole.env.key, whole.seed, index)), rounds(cold), index)
 
         return WarmTasks(rl, submit, [False] * self.replicas).results()
 
-    def _to_send(self, held: SharedModel, exact: Array, kept: Array) -> State:
-        """What the replicas are to hold next, and as `change` the fields of a `Round` for those that have `held`."""
+    def _to_send(self, held: SharedModel, exact: Array, kept: Array) -> Sent:
         if self.bits == FULL_PRECISION:
-            return {"vector": np.where(kept, exact, np.float32(0)), "kept": kept, "change": {}}
+            return Sent(np.where(kept, exact, np.float32(0)), kept)
         encoded = encode(exact - held.vector, self.bits, kept)
         mask = None if np.array_equal(kept, held.kept) else pack_mask(kept)
-        change = {"model": encoded, "mask": mask, "base": held.fingerprint}
-        return {"vector": decode(encoded, kept, held.vector), "kept": kept, "change": change}
+        return Sent(decode(encoded, kept, held.vector), kept, Change(encoded, mask, held.fingerprint))
 
-    def _next_mask(self, state: State, kept: Array) -> tuple[int, Array, int]:
+    def _next_mask(self, state: AveragingState, kept: Array) -> tuple[int, Array, int]:
         """The percentage last chosen, the weights that the next round keeps, and the steps spent on choosing them."""
-        turn = state["round"] % _ROUNDS_OF_A_MASK
+        turn = state.round % _ROUNDS_OF_A_MASK
         if turn == _ROUNDS_OF_A_MASK - 1 or not self.prune:
-            return state["percent"], np.ones_like(kept), 0
+            return state.percent, np.ones_like(kept), 0
         if turn:
-            return state["percent"], kept, 0
+            return state.percent, kept, 0
         percent, steps = self._choose_pruning(state)
-        return percent, self._kept(state["inner"]["model"], percent), steps
+        return percent, self._kept(model_of(state.inner), percent), steps
 
-    def _choose_pruning(self, state: State) -> tuple[int, int]:
+    def _choose_pruning(self, state: AveragingState) -> tuple[int, int]:
         """Plays on the driver, because sending the candidates to workers would cost more than pruning saves."""
-        seeds = pair_seeds(state["seed"], state["round"], 0, self.prune_episodes)
-        local, steps, model = InlineContext(), [], state["inner"]["model"]
+        seeds = pair_seeds(state.seed, state.round, 0, self.prune_episodes)
+        local, steps, model = InlineContext(), [], model_of(state.inner)
 
         @cache
         def quality(percent: int) -> float:
-            policy = self.algorithm.policy(_with_model(state["inner"], flatten(model) * self._kept(model, percent)))
+            policy = self.algorithm.policy(_with_vector(state.inner, flatten(model) * self._kept(model, percent)))
             player = flatten(policy.parameters)[None], seeds.reshape(1, -1)
-            played = Collector(state["env"]).play(local, policy, lambda _: player, 1, _LONGEST_EPISODE)
+            played = Collector(state.env).play(local, policy, lambda _: player, 1, _LONGEST_EPISODE)
             steps.append(int(played.lengths.sum()))
             return float(played.returns.mean())
 
@@ -200,35 +220,23 @@ class LocalAveraging(Settings):
             return quality(percent) >= quality(0) - self.prune_tolerance * abs(quality(0))
 
         with closing(world_pool(local.cache)):
-            return prunable_percent(holds, state["percent"], math.ceil(round(100 * self.prune, 6))), sum(steps)
+            return prunable_percent(holds, state.percent, math.ceil(round(100 * self.prune, 6))), sum(steps)
 
     def _kept(self, model: Parameters, percent: int) -> Array:
         share = min(percent / 100, self.prune)
         return np.concatenate([largest(array, share).ravel() for array in model.values()])
 
 
-def _with_model(inner: State, vector: Array) -> State:
-    return inner | {"model": unflatten(vector, shapes_of(inner["model"]))}
+def _with_vector(inner: S, vector: Array) -> S:
+    return with_model(inner, unflatten(vector, shapes_of(model_of(inner))))
 
 
 def _iterations_for(algorithm: Algorithm, env: Simulator) -> int:
     """Episodes start afresh in each round, so a round that is shorter would never train on their later steps."""
     if not isinstance(algorithm, PPO):
         return _USUAL_ITERATIONS
-    with closing(env.make()) as live:
-        limit = getattr(getattr(live.unwrapped, "task", None), "max_episode_steps", _USUAL_EPISODE)
-        limit = live.get_wrapper_attr("_max_episode_steps") if live.has_wrapper_attr("_max_episode_steps") else limit
+    limit = env.time_limit if math.isfinite(env.time_limit) else _USUAL_EPISODE
     return max(math.ceil(min(limit, _LONGEST_EPISODE) / algorithm.horizon), _USUAL_ITERATIONS)
-
-
-def _merged_normalisers(inner: State, reports: list[Report]) -> State:
-    """Every replica's observations counted once, and those from before the round once too."""
-    merged = {}
-    for name in inner.keys() & NORMALISERS:
-        before = Normaliser.from_arrays(inner[name])
-        news = (Normaliser.from_arrays(report.shared[name]).without(before) for report in reports)
-        merged[name] = reduce(Normaliser.merge, news, before).to_arrays()
-    return merged
 
 
 def _mean_metrics(reports: list[Report]) -> Metrics:

@@ -2,17 +2,23 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from rlspark.policy.parameters import Array
+from rlspark.storage.states import stored_as
 
 FULL_PRECISION = 32
 BLOCK = 256
 
-# Plain values only, so that a checkpoint can hold one.
-Encoded: TypeAlias = dict[str, Any]
+
+@stored_as("encoded")
+class Encoded(NamedTuple):
+    """`scales` is None at full precision."""
+
+    scales: bytes | None
+    values: bytes
 
 
 def largest(weights: Array, share: float) -> Array:
@@ -50,21 +56,21 @@ def encode(values: Array, bits: int, kept: Array, rng: np.random.Generator | Non
     """
     values = values[kept]
     if bits == FULL_PRECISION:
-        return {"scales": None, "values": values.astype("<f4").tobytes()}
+        return Encoded(None, values.astype("<f4").tobytes())
     top = 2 ** (bits - 1) - 1
     scales = (np.maximum.reduceat(np.abs(values), range(0, values.size, BLOCK)) / top).astype("<f4")
     exact = values / np.repeat(np.where(scales > 0, scales, 1), BLOCK)[: values.size]
     levels = np.rint(exact) if rng is None else np.floor(exact + rng.random(values.size))
-    return {"scales": scales.tobytes(), "values": _deflate(levels.clip(-top, top).astype(np.int8))}
+    return Encoded(scales.tobytes(), _deflate(levels.clip(-top, top).astype(np.int8)))
 
 
 def decode(encoded: Encoded, kept: Array, base: Array | None = None) -> Array:
     """The float32 vector, added to `base` if there is one. What the mask leaves out is zero."""
-    if encoded["scales"] is None:
-        values = np.frombuffer(encoded["values"], "<f4")
+    if encoded.scales is None:
+        values = np.frombuffer(encoded.values, "<f4")
     else:
-        levels = np.frombuffer(zlib.decompress(encoded["values"]), np.int8)
-        values = levels * np.repeat(np.frombuffer(encoded["scales"], "<f4"), BLOCK)[: levels.size]
+        levels = np.frombuffer(zlib.decompress(encoded.values), np.int8)
+        values = levels * np.repeat(np.frombuffer(encoded.scales, "<f4"), BLOCK)[: levels.size]
     vector = np.zeros(kept.size, np.float32)
     vector[kept] = values if base is None else base[kept] + values
     return vector

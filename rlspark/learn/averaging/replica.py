@@ -4,19 +4,20 @@ import hashlib
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import NotFiniteError
 from rlspark.learn.averaging.compression import FULL_PRECISION, Encoded, decode, encode, unpack_mask
-from rlspark.learn.protocol import Metrics, State, has_method
+from rlspark.learn.averaging.sharing import model_of, shared_part, with_entries, with_model
+from rlspark.learn.protocol import Algorithm, Metrics, has_method
 from rlspark.policy.parameters import Array, Shapes, flatten, shapes_of, unflatten
 from rlspark.runtime.current import current
 from rlspark.runtime.inline import InlineContext
+from rlspark.storage.states import stored_as
 
-NORMALISERS = {"normaliser", "critic_normaliser"}
 _CACHE_KEY = "rlspark.shared_model"
 
 
@@ -31,35 +32,41 @@ class SharedModel(NamedTuple):
         return hashlib.blake2b(self.vector.tobytes() + self.kept.tobytes(), digest_size=16).digest()
 
 
-@dataclass(frozen=True)
-class Round:
-    """What all replicas start from.
+@stored_as("model change")
+class Change(NamedTuple):
+    """How a worker comes by the model.
 
     Attributes:
-        shared: The normaliser and the top-level plain values of the algorithm's state.
         model: The model or, if `base` is set, its change from the model with that fingerprint.
         mask: Which weights are kept, or None for the same as in `base`.
     """
 
-    algorithm: Any
+    model: Encoded
+    mask: bytes | None
+    base: bytes | None
+
+
+@dataclass(frozen=True)
+class Round:
+    """What all replicas start from. `shared` is the `shared_part` of the algorithm's state."""
+
+    algorithm: Algorithm
     env: Simulator
     seed: int
     number: int
     iterations: int
     bits: int
-    shared: State
+    shared: dict[str, object]
     shapes: Shapes
     fingerprint: bytes
-    model: Encoded
-    mask: bytes | None
-    base: bytes | None
+    change: Change
 
 
 class Report(NamedTuple):
     """The change to the model, what else is shared, and the last iteration's metrics with all steps and errors."""
 
     update: Encoded
-    shared: State
+    shared: dict[str, object]
     metrics: Metrics
 
 
@@ -70,9 +77,11 @@ def train_replica(start: Round, index: int) -> Report | None:
     algorithm, vector = start.algorithm, model.vector
     rng = np.random.default_rng([start.seed, start.number, index])
     fresh = algorithm.init(start.env, int(rng.integers(2**32)))
-    state = fresh | start.shared | {"model": unflatten(vector.copy(), start.shapes)}
-    if shapes_of(fresh["model"]) != start.shapes:  # the run began from a policy with other layers
-        state = algorithm.init_from(state, algorithm.policy(state))
+    parameters = unflatten(vector.copy(), start.shapes)
+    state = with_model(with_entries(fresh, start.shared), parameters)
+    if shapes_of(model_of(fresh)) != start.shapes:  # the run began from a policy with other layers
+        assert has_method(algorithm, "init_from")
+        state = with_model(algorithm.init_from(state, algorithm.policy(state)), parameters)
 
     local, totals = InlineContext(current().cache), Counter[str]()
     for _ in range(start.iterations):
@@ -80,7 +89,7 @@ def train_replica(start: Round, index: int) -> Report | None:
         totals.update({name: metrics[name] for name in metrics.keys() & {"steps", "env_errors"}})
     if has_method(algorithm, "release"):
         algorithm.release(local, state)
-    update = flatten(state["model"], start.shapes) - vector
+    update = flatten(model_of(state), start.shapes) - vector
     if not np.isfinite(update).all():
         raise NotFiniteError(f"The model of replica {index} became NaN or infinite in round {start.number + 1}.")
     return Report(encode(update, start.bits, model.kept, rng), shared_part(state), {**metrics, **totals})
@@ -88,23 +97,15 @@ def train_replica(start: Round, index: int) -> Report | None:
 
 def _shared_model(start: Round) -> SharedModel | None:
     cache, size = current().cache, sum(map(math.prod, start.shapes.values()))
+    change = start.change
     if (_CACHE_KEY, start.fingerprint) not in cache:
-        vector, kept = cache.pop((_CACHE_KEY, start.base), (None, None))
-        if start.base is not None and vector is None:
+        vector, kept = cache.pop((_CACHE_KEY, change.base), (None, None))
+        if change.base is not None and vector is None:
             return None
-        kept = kept if start.mask is None else unpack_mask(start.mask, size)
-        model = SharedModel(decode(start.model, kept, vector), kept)
+        kept = kept if change.mask is None else unpack_mask(change.mask, size)
+        model = SharedModel(decode(change.model, kept, vector), kept)
         if start.bits == FULL_PRECISION:  # every round brings the whole model
             return model
         cache[_CACHE_KEY, start.fingerprint] = model
     cached: SharedModel = cache[_CACHE_KEY, start.fingerprint]
     return cached
-
-
-def shared_part(state: State) -> State:
-    """What outlives a round besides the model: the normaliser, and plain values such as a schedule's counter."""
-    return {
-        name: value
-        for name, value in state.items()
-        if name in (*NORMALISERS, "actor_obs") or (name != "seed" and isinstance(value, int | float | str | np.generic))
-    }

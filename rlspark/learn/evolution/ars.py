@@ -6,7 +6,8 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.learn.evolution.search import Pairs, Search
-from rlspark.learn.protocol import State, Widths
+from rlspark.learn.optimisers import Optimiser, Plain
+from rlspark.learn.protocol import Widths
 from rlspark.policy.parameters import Array
 from rlspark.settings import Count, Positive, setting
 
@@ -33,8 +34,11 @@ class ARS(Search):
     def _weigh(self, scores: Array) -> Array:
         return top_weights(scores, self.top or (len(scores) + 1) // 2)
 
-    def _move(self, state: State, vector: Array, gradient: Array) -> tuple[Array, State]:
-        return vector + self.learning_rate * gradient, {}
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(Plain())
+
+    def _learning_rate(self, steps: int) -> float:
+        return self.learning_rate
 
 
 def top_weights(scores: Array, top: int) -> Array:

@@ -6,8 +6,7 @@ from typing import cast
 import numpy as np
 
 from rlspark.learn.evolution.search import Search
-from rlspark.learn.optimisers import adam, annealed, no_moments
-from rlspark.learn.protocol import State
+from rlspark.learn.optimisers import Adam, Optimiser, annealed
 from rlspark.policy.parameters import Array
 from rlspark.settings import Count, Positive, Share, setting
 
@@ -25,12 +24,11 @@ class ES(Search):
         along, against = centred_ranks(scores).T
         return np.asarray((along - against) / scores.size)
 
-    def _move(self, state: State, vector: Array, gradient: Array) -> tuple[Array, State]:
-        ascent, moments = adam(gradient, state.get("adam") or no_moments(gradient.size))
-        # The decay stays outside Adam, which would blow it up to a full step once all candidates tie.
-        step = ascent - self.weight_decay * vector
-        share = annealed(1.0, self.final_learning_share, state["steps"], self.anneal_steps)
-        return vector + share * cast(float, self.learning_rate) * step, {"adam": moments}
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(Adam(), weight_decay=self.weight_decay)
+
+    def _learning_rate(self, steps: int) -> float:
+        return annealed(1.0, self.final_learning_share, steps, self.anneal_steps) * cast(float, self.learning_rate)
 
 
 def centred_ranks(scores: Array) -> Array:

@@ -19,19 +19,23 @@ class Generation:
     """Candidate `2 * pair` is `centre` plus `sigma` times the pair's direction, and the next is `centre` minus it."""
 
     centre: Array
+    pairs: int
     sigma: float
-    episodes: int
     seed: int
     number: int
 
-    def candidates(self, indices: range) -> tuple[Array, Array]:
-        """Their parameters and reset seeds. A pair shares its seeds, so that luck cancels out of its difference."""
+    def vectors(self, indices: range) -> Array:
+        """The parameters of these candidates, [indices, size]."""
         pairs = range(indices.start // 2, (indices.stop + 1) // 2)
         offsets = np.float32(self.sigma) * np.array([self.direction(pair) for pair in pairs])
         vectors = np.stack([self.centre + offsets, self.centre - offsets], axis=1).reshape(-1, self.centre.size)
-        seeds = np.repeat([pair_seeds(self.seed, self.number, pair, self.episodes) for pair in pairs], 2, axis=0)
-        wanted = slice(indices.start % 2, indices.start % 2 + len(indices))
-        return vectors[wanted], seeds[wanted]
+        return vectors[indices.start % 2 :][: len(indices)]
+
+    def players(self, episodes: int, indices: range) -> tuple[Array, Array]:
+        """Their parameters and reset seeds. A pair shares its seeds, so that luck cancels out of its difference."""
+        pairs = range(indices.start // 2, (indices.stop + 1) // 2)
+        seeds = np.repeat([pair_seeds(self.seed, self.number, pair, episodes) for pair in pairs], 2, axis=0)
+        return self.vectors(indices), seeds[indices.start % 2 :][: len(indices)]
 
     def direction(self, pair: int) -> Array:
         rng = np.random.default_rng([self.seed, _DIRECTIONS, self.number, pair])

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, cast
+from functools import partial
+from typing import Annotated, Literal, NamedTuple, Self, cast
 
 import numpy as np
 from msgspec import Meta
@@ -13,22 +14,39 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn import sizing
 from rlspark.learn.evolution.noise import Generation
+from rlspark.learn.evolution.strategy import Strategy
+from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.presets import PresetSettings
-from rlspark.learn.protocol import Metrics, State, Widths, check_first_policy, require_finite
+from rlspark.learn.protocol import Metrics, Widths, check_first_policy, require_finite
 from rlspark.policy.actions import is_squashed, with_squashing
 from rlspark.policy.network import MLP, Activation
 from rlspark.policy.normaliser import Normaliser
-from rlspark.policy.parameters import Array, flatten, shapes_of, unflatten
+from rlspark.policy.parameters import Array, flatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collector import Collector
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, Finite, Positive, replace, setting
+from rlspark.storage.states import stored_as
 from rlspark.tasks.batch import Played
 from rlspark.tasks.scoring import RETURN
 
 Pairs = Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"]
 # Candidates are drawn alike, so the first few are a fair sample, and the rest need send no statistics.
 OBSERVED_CANDIDATES = 8
+
+
+@stored_as("search")
+class SearchState(NamedTuple):
+    """Everything that changes in a run. A policy to start from decides `activation` and `squashed`."""
+
+    env: Simulator
+    seed: int
+    iteration: int
+    steps: int
+    activation: str
+    squashed: bool
+    normaliser: Normaliser
+    learner: Learner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,56 +68,66 @@ class Search(PresetSettings):
         if self.fitness != "auto":
             env.scoring.fitness(self.fitness, env.name)
 
-    def init(self, env: Simulator, seed: int) -> State:
+    def init(self, env: Simulator, seed: int) -> SearchState:
         self = self.resolve(env)
         network, rng = MLP(self.hidden, self.activation), np.random.default_rng(seed)
-        return {
-            "env": env,
-            "seed": seed,
-            "iteration": 0,
-            "steps": 0,
-            "activation": self.activation,
-            "model": network.init(rng, env.observations.example(), env.actions.size, 0.01),
-            "normaliser": Normaliser.empty(env.observations.size).to_arrays(),
-        }
+        return SearchState(
+            env=env,
+            seed=seed,
+            iteration=0,
+            steps=0,
+            activation=self.activation,
+            squashed=False,
+            normaliser=Normaliser.empty(env.observations.size),
+            learner=Learner.new(network.init(rng, env.observations.example(), env.actions.size, 0.01)),
+        )
 
-    def init_from(self, state: State, policy: Policy) -> State:
+    def init_from(self, state: SearchState, policy: Policy) -> SearchState:
         """Starts from a policy's normaliser and network, whatever its layers."""
-        check_first_policy(policy, state["env"])
-        if policy.kind != "mlp" or policy.observations != state["env"].observations:
+        check_first_policy(policy, state.env)
+        if policy.kind != "mlp" or policy.observations != state.env.observations:
             raise InputError(
                 f"{type(self).__name__} trains only an MLP that sees the whole observation, not {policy!r}."
             )
-        taken = {"model": policy.parameters, "normaliser": policy.normaliser.to_arrays()}
-        return state | taken | {"activation": policy.activation, "squashed": is_squashed(policy.actions)}
+        return state._replace(
+            activation=policy.activation,
+            squashed=is_squashed(policy.actions),
+            normaliser=policy.normaliser,
+            learner=Learner.new(policy.parameters),
+        )
 
-    def policy(self, state: State) -> Policy:
-        network, normaliser = MLP.of(state["model"], state["activation"]), Normaliser.from_arrays(state["normaliser"])
-        actions = with_squashing(state["env"].actions, state.get("squashed", False))
-        return Policy.of(network, state["model"], normaliser, state["env"].observations, actions)
+    def policy(self, state: SearchState) -> Policy:
+        env, parameters = state.env, state.learner.parameters
+        actions = with_squashing(env.actions, state.squashed)
+        return Policy.of(MLP.of(parameters, state.activation), parameters, state.normaliser, env.observations, actions)
 
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        self = self.resolve(state["env"])
-        if state["steps"] >= (self.shaped_steps or math.inf):
+    def step(self, rl: Tasks, state: SearchState) -> tuple[SearchState, Metrics]:
+        self = self.resolve(state.env)
+        if state.steps >= (self.shaped_steps or math.inf):
             self = replace(self, fitness="return", step_bonus=0, horizon=RETURN.horizon)
-        policy, iteration = self.policy(state), state["iteration"]
-        generation = Generation(
-            flatten(policy.parameters), cast(float, self.sigma), self.episodes, state["seed"], iteration
+        strategy = Strategy(self._pairs, cast(float, self.sigma), self._weigh, self._optimiser())
+        fitness = partial(self._play, rl, state)
+        rate = self._learning_rate(state.steps)
+        learner, played = strategy.step(rl, state.learner, fitness, state.seed, state.iteration, rate)
+        require_finite({"weights": flatten(learner.parameters)}, state.iteration)
+        after = state._replace(
+            iteration=state.iteration + 1,
+            steps=state.steps + int(played.lengths.sum()),
+            normaliser=state.normaliser.merge(played.observed),
+            learner=learner,
         )
-        played = Collector(state["env"]).play(
-            rl, policy, generation.candidates, 2 * self._pairs, cast(int, self.horizon), OBSERVED_CANDIDATES
+        errors = error_metrics(state.env, len(played.errors), next(iter(played.errors), None))
+        return after, self._metrics(played) | errors
+
+    def _play(self, rl: Tasks, state: SearchState, generation: Generation) -> tuple[Array, Played]:
+        """The candidates' scores, and their episodes."""
+        players, count = partial(generation.players, self.episodes), 2 * generation.pairs
+        played = Collector(state.env).play(
+            rl, self.policy(state), players, count, cast(int, self.horizon), OBSERVED_CANDIDATES
         )
-        earned = state["env"].scoring.fitnesses[self.fitness].score(played)
+        earned = state.env.scoring.fitnesses[self.fitness].score(played)
         earned = failures_last(earned + self.step_bonus * played.lengths, played.failed)
-        scores = earned.reshape(self._pairs, 2, self.episodes).mean(axis=2)
-        vector, changes = self._move(state, generation.centre, generation.weighted_directions(rl, self._weigh(scores)))
-        require_finite({"weights": vector}, iteration)
-        return state | changes | {
-            "iteration": iteration + 1,
-            "steps": state["steps"] + int(played.lengths.sum()),
-            "model": unflatten(vector, shapes_of(policy.parameters)),
-            "normaliser": policy.normaliser.merge(played.observed).to_arrays(),
-        }, self._metrics(played) | error_metrics(state["env"], len(played.errors), next(iter(played.errors), None))
+        return earned.reshape(generation.pairs, 2, self.episodes).mean(axis=2), played
 
     def for_workers(self, env: Simulator, workers: int) -> Self:
         # Several episodes for each worker even out their lengths.
@@ -115,8 +143,10 @@ class Search(PresetSettings):
         """Each direction's weight in the gradient. `scores` is [pairs, 2]: along, then against."""
         raise NotImplementedError
 
-    def _move(self, state: State, vector: Array, gradient: Array) -> tuple[Array, State]:
-        """The next parameters, and other changes to the state."""
+    def _optimiser(self) -> Optimiser:
+        raise NotImplementedError
+
+    def _learning_rate(self, steps: int) -> float:
         raise NotImplementedError
 
     @property

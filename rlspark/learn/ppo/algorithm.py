@@ -1,144 +1,314 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""Proximal policy optimisation (Schulman et al., 2017): collect, estimate advantages, and descend two losses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn.actors import critic_kind, critic_view, with_observed
-from rlspark.learn.descent import Descent, Learners
-from rlspark.learn.optimisers import Learner, no_moments
-from rlspark.learn.ppo.objective import LEARNED_STD, Critic, Hyperparameters, Objective
+from rlspark.learn.arrays import Figures, log_probabilities, one_hot
+from rlspark.learn.backends import backend_for
+from rlspark.learn.forward import Forward, History
+from rlspark.learn.networks import (
+    Groups,
+    Observer,
+    first_rows,
+    new_actor,
+    optimiser_for,
+    policy_of,
+    trained_actor,
+    with_earlier_critic,
+)
+from rlspark.learn.optimisers import Adam, steered
 from rlspark.learn.ppo.settings import PPOSettings
-from rlspark.learn.protocol import Metrics, State, require_finite
-from rlspark.learn.returns import running_returns
-from rlspark.policy.actions import DiscreteActions
-from rlspark.policy.normaliser import Normaliser
-from rlspark.policy.parameters import Array, Parameters, flatten, prefixed, shapes_of, unprefixed
+from rlspark.learn.ppo.state import LOG_STD, Actor, PPOState, Rollout, first_state, with_memory
+from rlspark.learn.protocol import Metrics, require_finite
+from rlspark.learn.reducers import Descent, Minibatches, OnDriver, OnWorkers, Reducer
+from rlspark.learn.returns import generalised_advantages
+from rlspark.learn.update import Backend, Term, Update
+from rlspark.policy.actions import Actions, DiscreteActions
+from rlspark.policy.network import Network
+from rlspark.policy.normaliser import CLIP
+from rlspark.policy.parameters import Array, Parameters, shapes_of
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collection import Collection
 from rlspark.rollout.collector import Collector
 from rlspark.rollout.experience import Experience
-from rlspark.rollout.state import CollectorState
 from rlspark.runtime.current import Tasks
+
+_ADAM = Adam(epsilon=1e-5)
+# Far past the clip range, a ratio adds nothing but the risk of overflow.
+_LARGEST_LOG_RATIO = 20.0
+
+
+class Batch(NamedTuple):
+    """A row for each step, by time and then by world.
+
+    Attributes:
+        history: None for a policy with no memory.
+        outputs: Those of the policy that collected.
+        actions: The outputs plus noise or, for discrete actions, the choices one-hot.
+        targets: What the critic should have estimated.
+        extras: Whatever a subclass adds for loss terms of its own.
+    """
+
+    observations: Groups[object]
+    history: History | None
+    outputs: Array
+    actions: Array
+    advantages: Array
+    targets: Array
+    extras: dict[str, Array]
+
+
+class Rates(NamedTuple):
+    """`old_log_std` is that of the policy that collected."""
+
+    learning_rate: float
+    log_std: float | Array
+    old_log_std: float | Array
+    clip: float
+    entropy: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class PPO(PPOSettings):
     """PPO with separate policy and value networks."""
 
-    def init(self, env: Simulator, seed: int) -> State:
-        self, rng = self.resolve(env), np.random.default_rng(seed)
-        entries, actor = self.new_actor(env, rng)
-        state = entries | {
-            "env": env,
-            "seed": seed,
-            "iteration": 0,
-            "discounted": Normaliser.empty(1).to_arrays(),
-            "running": np.zeros(self._worlds),
-            "collector": Collector(env).init(self._worlds, seed),
-        }
-        return state | self._new_model(state, actor, rng)
+    def init(self, env: Simulator, seed: int) -> PPOState:
+        self = self.resolve(env)
+        rng = np.random.default_rng(seed)
+        collector = Collector(env).init(self._worlds, seed, self.stagger)
+        return first_state(self, env, seed, new_actor(self, env, rng), collector, rng)
 
-    def init_from(self, state: State, policy: Policy) -> State:
-        """Starts from a policy's normaliser and network, whatever its layers. The value network starts untrained."""
-        self = self.resolve(state["env"])
-        state = state | self.actor_from(state, policy, self.policy(state).parameters)
-        return state | self._new_model(state, policy.parameters, np.random.default_rng(state["seed"]))
+    def step(self, rl: Tasks, state: PPOState) -> tuple[PPOState, Metrics]:
+        self = self.resolve(state.env)
 
-    def init_critic(self, state: State, earlier: State) -> State:
-        """After `init_from`, takes the rest of what the same run had learned: critic, noise, moments and scales."""
-        if "discounted" not in earlier or shapes_of(earlier["model"]) != shapes_of(state["model"]):
-            raise InputError("init_critic needs a run of PPO with the same hidden, learn_std and observations.")
-        return state | {
-            name: earlier[name] for name in earlier.keys() & {"model", "adam", "discounted", "critic_normaliser"}
-        }
-
-    def policy(self, state: State) -> Policy:
-        parameters = unprefixed(state["model"], "actor_")
-        return self.actor(state, {name: array for name, array in parameters.items() if name != LEARNED_STD})
-
-    def warm_up(self, state: State) -> None:
-        """Loads JAX and compiles the update, if that is the driver's."""
-        self = self.resolve(state["env"])
-        if self.learner == "driver":
-            experience = Experience.blank(state["env"].observations, self.policy(state), self.horizon, self._worlds)
-            self._descent(state, 1.0).on_driver(self._learners(state), experience)
-
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        self = self.resolve(state["env"])
-        worlds, experience = state["collector"], state.get("ahead")
-        if not experience:
-            collection = self._start(rl, state, worlds)
-            experience, worlds = collection.result(), collection.state
+        # Collect. With `overlap`, the workers go on to the next rollout while this one is learned from.
+        collector, rollout = state.collector, state.ahead
+        if rollout is None:
+            collection = self._collect(rl, state)
+            rollout = Rollout(collection.result(), self._log_std(state))
+            collector = collection.state
         if self.overlap:
-            collection = self._start(rl, state, worlds)
+            collection = self._collect(rl, state._replace(collector=collector))
+        experience = rollout.experience
+        state = state._replace(returns=state.returns.after(experience.rewards, experience.ended, self.gamma))
 
-        # Rewards are divided by the deviation of the discounted return, so that one learning rate suits any scale.
-        returns, running = running_returns(experience.rewards, experience.ended, state["running"], self._gamma)
-        discounted = Normaliser.from_arrays(state["discounted"]).merge(Normaliser.of(returns.reshape(-1, 1)))
-        descent = self._descent(state, discounted.reward_scale)
+        # Learn. The reducer makes the experience a batch, and takes the gradient steps on it.
         with collection.cancelled_on_error():
-            if self.learner == "workers":
-                learners, losses = descent.on_workers(rl, self._learners(state), collection)
-            else:
-                learners, losses = descent.on_driver(self._learners(state), experience)
-            require_finite(
-                {name: value for name, value in losses.items() if name != "kl"} | _model(learners)["model"],
-                state["iteration"],
-            )
-        changes = (
-            _model(learners)
-            | with_observed(state, experience.observed)
-            | {
-                "iteration": state["iteration"] + 1,
-                "discounted": discounted.to_arrays(),
-                "running": running,
-                "ahead": collection.result() if self.overlap else None,
-                "ahead_log_std": self._noise(state),
-                "collector": collection.state,
-            }
+            reducer = self.reducer(rl, collection, experience)
+            (actor, critic), losses = reducer(self._descent(state, rollout.log_std), [state.actor, state.critic])
+            named_losses = {name: value for name, value in losses.items() if name != "kl"}
+            for results in (named_losses, actor.parameters, critic.parameters):
+                require_finite(results, state.iteration)
+
+        ahead = Rollout(collection.result(), self._log_std(state)) if self.overlap else None
+        after = state._replace(
+            iteration=state.iteration + 1,
+            actor=Actor(*actor),
+            critic=critic,
+            normalisers=state.observer.updated(experience.observed),
+            steering=self._steering(state, losses["kl"]),
+            ahead=ahead,
+            collector=collection.state,
         )
-        return state | changes, Collector(state["env"]).metrics(collection.state, since=state["collector"]) | losses
+        return after, Collector(state.env).metrics(after.collector, since=state.collector) | losses
 
-    def release(self, rl: Tasks, state: State) -> None:
-        Collector(state["env"]).release(rl, state["collector"])
+    def reducer(self, rl: Tasks, collection: Collection, experience: Experience) -> Reducer:
+        return OnWorkers(rl, collection) if self.learner == "workers" else OnDriver(experience)
 
-    def _new_model(self, state: State, actor: Parameters, rng: np.random.Generator) -> State:
-        network, env = critic_kind(state)(self.hidden, state["activation"]), state["env"]
-        example = np.zeros(1, env.observations.dtype), self.actor(state, actor).network.initial_memory()[None]
-        critic = network.init(rng, Critic(network, {}, *critic_view(state)).inputs(*example), 1, 1.0)
-        if self.learn_std and not isinstance(env.actions, DiscreteActions):
-            actor = actor | {LEARNED_STD: np.full(env.actions.size, self.log_std, np.float32)}
-        networks = {"actor": actor, "critic": critic}
-        return _model({name: Learner(each, no_moments(flatten(each).size)) for name, each in networks.items()})
+    def batch_maker(self, state: PPOState) -> Callable[[Experience], Batch]:
+        """It may run on the workers, so it should hold no more of the state than it needs."""
+        return Advantages(
+            backend=self._backend(state),
+            observer=state.observer,
+            actions=state.env.actions,
+            critic=state.critic_network,
+            critic_parameters=state.critic.parameters,
+            reward_scale=state.returns.reward_scale,
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+        )
 
-    def _start(self, rl: Tasks, state: State, worlds: CollectorState) -> Collection:
-        collector, policy = Collector(state["env"]), self.policy(state)
-        std = 1.0 if isinstance(policy.actions, DiscreteActions) else np.exp(self._noise(state))
-        return collector.start(rl, worlds, policy, self.horizon, std, keep=self._group(state["env"]))
+    def actor_terms(self, state: PPOState, actor: Forward) -> tuple[Term[Batch, Rates], ...]:
+        return (PolicyLoss(actor, state.env.actions),)
 
-    def _noise(self, state: State) -> float | Array:
-        scheduled = self._annealed(state["iteration"], self.log_std, self.final_log_std)
-        return cast(float | Array, state["model"].get(f"actor_{LEARNED_STD}", scheduled))
+    def critic_terms(self, state: PPOState, critic: Forward) -> tuple[Term[Batch, Rates], ...]:
+        return (ValueLoss(critic),)
 
-    def _descent(self, state: State, reward_scale: float) -> Descent:
-        policy, values, iteration = self.policy(state), unprefixed(state["model"], "critic_"), state["iteration"]
-        critic = Critic(critic_kind(state).of(values, state["activation"]), values, *critic_view(state))
-        sequence = self._sequence if policy.network.initial_memory().size else 1
-        objective = Objective(policy, critic, reward_scale, self._gamma, cast(float, self.gae_lambda), sequence)
-        learning_rate = self.learning_rate * self._annealed(iteration, 1.0, self.final_learning_share)
-        noise = self._noise(state), state["ahead_log_std"] if state.get("ahead") else self._noise(state)
-        rates = Hyperparameters(learning_rate, self.max_grad_norm, *noise, self.clip, self.entropy)
-        key = state["seed"], iteration, self._worlds
-        return Descent(objective, rates, key, self._batch, self.minibatch, self.epochs, sequence)
+    def policy(self, state: PPOState) -> Policy:
+        return policy_of(self, state.env, state.architecture, state.normalisers.actor, state.actor.weights)
 
-    def _learners(self, state: State) -> Learners:
-        return {name: Learner(unprefixed(state["model"], f"{name}_"), each) for name, each in state["adam"].items()}
+    def init_from(self, state: PPOState, policy: Policy) -> PPOState:
+        """Starts from a policy's normaliser and network, whatever its layers. The value network starts untrained."""
+        self = self.resolve(state.env)
+        actor = trained_actor(self, state.env, policy, state.actor.weights)
+        first = first_state(self, state.env, state.seed, actor, state.collector, np.random.default_rng(state.seed))
+        return first._replace(iteration=state.iteration, steering=state.steering)
+
+    def init_critic(self, state: PPOState, earlier: object) -> PPOState:
+        """After `init_from`, takes the rest of what the same run had learned: critic, noise, moments and scales."""
+        if not isinstance(earlier, PPOState) or _shapes(earlier) != _shapes(state):
+            raise InputError("init_critic needs a run of PPO with the same hidden, learn_std and observations.")
+        return state._replace(
+            actor=earlier.actor,
+            critic=earlier.critic,
+            normalisers=with_earlier_critic(state.architecture, state.normalisers, earlier.normalisers),
+            returns=state.returns._replace(discounted=earlier.returns.discounted),
+        )
+
+    def warm_up(self, state: PPOState) -> None:
+        """Compiles the update, if that is the driver's."""
+        self = self.resolve(state.env)
+        if self.learner == "driver":
+            experience = Experience.blank(state.env.observations, self.policy(state), self.horizon, self._worlds)
+            OnDriver(experience)(self._descent(state, self._log_std(state)), [state.actor, state.critic])
+
+    def release(self, rl: Tasks, state: PPOState) -> None:
+        Collector(state.env).release(rl, state.collector)
+
+    def _collect(self, rl: Tasks, state: PPOState) -> Collection:
+        std = 1.0 if isinstance(state.env.actions, DiscreteActions) else np.exp(self._log_std(state))
+        keep = self._group(state.env)
+        return Collector(state.env).start(rl, state.collector, self.policy(state), self.horizon, std, keep=keep)
+
+    def _descent(self, state: PPOState, old_log_std: float | Array) -> Descent[Batch, Rates]:
+        network = self.policy(state).network
+        sequence = self._sequence if network.initial_memory().size else 1
+
+        def update(terms: tuple[Term[Batch, Rates], ...], parameters: Parameters, outputs: int) -> Update[Batch, Rates]:
+            optimiser = optimiser_for(self, parameters, outputs, self.learning_rate, _ADAM, self.max_grad_norm)
+            return Update(terms, optimiser)
+
+        actor_terms = self.actor_terms(state, Forward(network, sequence))
+        critic_terms = self.critic_terms(state, Forward(state.critic_network))
+        learning_rate = self.learning_rate * self._rate_share(state)
+        rates = Rates(learning_rate, self._log_std(state), old_log_std, self.clip, self.entropy)
+        seed = state.seed, state.iteration, self._worlds
+        return Descent(
+            backend=self._backend(state),
+            batch_of=self.batch_maker(state),
+            minibatches=Minibatches(seed, self._batch, self.minibatch, self.epochs, sequence),
+            updates=(
+                update(actor_terms, state.actor.parameters, state.env.actions.size),
+                update(critic_terms, state.critic.parameters, 1),
+            ),
+            rates=(rates._replace(learning_rate=learning_rate * state.steering), rates),
+        )
+
+    def _backend(self, state: PPOState) -> Backend:
+        return backend_for(self.policy(state).network, state.critic_network)
+
+    def _log_std(self, state: PPOState) -> float | Array:
+        scheduled = self._annealed(state.iteration, self.log_std, self.final_log_std)
+        return scheduled if state.actor.log_std is None else state.actor.log_std
+
+    def _rate_share(self, state: PPOState) -> float:
+        return self._annealed(state.iteration, 1.0, self.final_learning_share)
+
+    def _steering(self, state: PPOState, kl: float) -> float:
+        # The target falls with the learning rate's schedule, which steering would otherwise undo.
+        return steered(state.steering, kl, self.target_kl * self._rate_share(state)) if self.target_kl else 1.0
 
 
-def _model(learners: Learners) -> State:
-    model = prefixed(learners["actor"].parameters, "actor_") | prefixed(learners["critic"].parameters, "critic_")
-    return {"model": model, "adam": {name: learner.moments for name, learner in learners.items()}}
+@dataclass(frozen=True)
+class Advantages:
+    """Makes experience a batch, by generalised advantage estimation."""
+
+    backend: Backend
+    observer: Observer
+    actions: Actions
+    critic: Network
+    critic_parameters: Parameters
+    reward_scale: float
+    gamma: float
+    gae_lambda: float
+
+    def __call__(self, experience: Experience) -> Batch:
+        steps = experience.rewards.size
+        records = np.concatenate([experience.observations.ravel(), experience.final_observations])
+        memories = np.concatenate([*experience.memories, experience.final_memories])
+        observations = self.observer.inputs(records)
+        observations = observations._replace(critic=with_memory(observations.critic, memories))
+        values = self.backend.outputs(self.critic, self.critic_parameters, observations.critic)[:, 0]
+        advantages = self.estimate(experience, values).ravel()
+        return Batch(
+            observations=first_rows(observations, steps),
+            history=History(memories[:steps], experience.ended.ravel()) if memories.size else None,
+            outputs=experience.outputs.reshape(steps, -1),
+            actions=self._taken(experience.samples.reshape(steps, -1)),
+            advantages=(advantages - advantages.mean()) / (advantages.std() + 1e-8),
+            targets=advantages + values[:steps],
+            extras={},
+        )
+
+    def estimate(self, experience: Experience, values: Array) -> Array:
+        """`values` are those of the observations and then of the final observations, flat."""
+        values, final_values = np.split(values, [experience.observations.size])
+        values = values.reshape(experience.observations.shape)
+        following = values[1:].copy()
+        # An episode that was only cut off goes on being worth what its last observation is.
+        following[experience.ends] = final_values * ~experience.terminated[experience.ends]
+        rewards = np.clip(experience.rewards * self.reward_scale, -CLIP, CLIP).astype(np.float32)
+        errors = rewards + self.gamma * following - values[:-1]
+        errors[experience.dropped] = 0
+        return generalised_advantages(errors, experience.ended, self.gamma * self.gae_lambda)
+
+    def _taken(self, samples: Array) -> Array:
+        if not isinstance(self.actions, DiscreteActions):
+            return samples
+        choices = [samples[:, group].argmax(axis=-1) for group in self.actions.groups]
+        return one_hot(np.stack(choices, axis=-1), self.actions)
+
+
+@dataclass(frozen=True)
+class PolicyLoss:
+    """The negative of the clipped surrogate objective (equation 7), less the entropy bonus."""
+
+    actor: Forward
+    actions: Actions
+
+    def __call__(self, parameters: Parameters, batch: Batch, rates: Rates) -> tuple[Array, Figures]:
+        outputs = self.actor(parameters, batch.observations.actor, batch.history)
+        xp = outputs.__array_namespace__()
+        if isinstance(self.actions, DiscreteActions):
+            logs = log_probabilities(outputs, self.actions)
+            log_ratio = xp.sum((logs - log_probabilities(batch.outputs, self.actions)) * batch.actions, axis=-1)
+            entropy = -xp.sum(xp.exp(logs) * logs, axis=-1)
+        else:
+            now = log_density(batch.actions, outputs, parameters.get(LOG_STD, rates.log_std))
+            log_ratio = now - log_density(batch.actions, batch.outputs, rates.old_log_std)
+            entropy = xp.sum(parameters[LOG_STD]) if LOG_STD in parameters else 0.0
+        log_ratio = xp.minimum(log_ratio, _LARGEST_LOG_RATIO)
+        loss = clipped_loss(xp.exp(log_ratio), batch.advantages, rates.clip) - rates.entropy * entropy
+        return loss, {"policy_loss": loss, "kl": xp.expm1(log_ratio) - log_ratio}
+
+
+@dataclass(frozen=True)
+class ValueLoss:
+    critic: Forward
+
+    def __call__(self, parameters: Parameters, batch: Batch, rates: Rates) -> tuple[Array, Figures]:
+        errors = self.critic(parameters, batch.observations.critic)[:, 0] - batch.targets
+        loss = 0.5 * errors * errors
+        return loss, {"value_loss": loss}
+
+
+def clipped_loss(ratios: Array, advantages: Array, clip: float) -> Array:
+    xp = ratios.__array_namespace__()
+    loss: Array = -xp.minimum(ratios * advantages, xp.clip(ratios, 1 - clip, 1 + clip) * advantages)
+    return loss
+
+
+def log_density(samples: Array, means: Array, log_std: float | Array) -> Array:
+    """Of each row under a Gaussian, without the constant term."""
+    xp = means.__array_namespace__()
+    logs: Array = -xp.sum(0.5 * xp.square((samples - means) * xp.exp(-log_std)) + log_std, axis=-1)
+    return logs
+
+
+def _shapes(state: PPOState) -> tuple[object, object]:
+    return shapes_of(state.actor.parameters), shapes_of(state.critic.parameters)

@@ -4,7 +4,7 @@ Row `time * worlds + world` holds one step, so a world's next step is always `wo
 """
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,15 +22,15 @@ class Transitions(NamedTuple):
     A transition whose step was dropped has a weight of 0.
     """
 
-    observations: Any
+    observations: Array
     actions: Array
     rewards: Array
     discounts: Array
-    following: Any
+    following: Array
     weights: Array
 
 
-def row_type(env: Simulator) -> np.dtype[Any]:
+def row_type(env: Simulator) -> np.dtype[np.void]:
     """`action` is from -1 to 1. `episode` is equal along an episode, and differs from that of the world's others."""
     seen = env.observations.dtype
     numbers = [("action", "f4", (env.actions.size,)), ("reward", "f4"), ("episode", "u4")]

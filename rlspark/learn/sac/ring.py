@@ -2,10 +2,11 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rlspark.policy.parameters import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,20 +20,20 @@ class Ring:
         checksums: One for each row of `storage`, so that a checkpoint need not read the rows to vouch for them.
     """
 
-    storage: NDArray[Any]
+    storage: Array
     checksums: NDArray[np.uint32]
     capacity: int
     stop: int = 0
 
     @classmethod
-    def empty(cls, dtype: np.dtype[Any], capacity: int, spare: int) -> "Ring":
+    def empty(cls, dtype: np.dtype[np.void], capacity: int, spare: int) -> "Ring":
         return cls(np.zeros(capacity + spare, dtype), np.zeros(capacity + spare, "<u4"), capacity)
 
     @property
     def start(self) -> int:
         return max(self.stop - self.capacity, 0)
 
-    def appended(self, rows: NDArray[Any]) -> "Ring":
+    def appended(self, rows: Array) -> "Ring":
         stop = self.stop + len(rows)
         kept = np.ascontiguousarray(rows[-self.capacity :], self.storage.dtype)
         places = np.arange(stop - len(kept), stop) % len(self.storage)
@@ -43,8 +44,8 @@ class Ring:
     def checksum(self, rows: range) -> int:
         return zlib.crc32(self.checksums[np.arange(rows.start, rows.stop) % len(self.storage)].tobytes())
 
-    def take(self, numbers: NDArray[Any]) -> NDArray[Any]:
+    def take(self, numbers: Array) -> Array:
         return np.asarray(self.storage.take(numbers % len(self.storage)))
 
-    def column(self, field: str, numbers: NDArray[Any]) -> NDArray[Any]:
+    def column(self, field: str, numbers: Array) -> Array:
         return np.asarray(self.storage[field][numbers % len(self.storage)])

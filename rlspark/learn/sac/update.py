@@ -1,30 +1,84 @@
-"""SAC's networks, losses and gradient steps. Importing this module loads JAX."""
+"""SAC's networks, its two losses, and the steps that the update loop takes in turn."""
 
+import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from rlspark.learn.gradients import forward, take
-from rlspark.learn.optimisers import adam
-from rlspark.learn.sac.replay import Transitions
-from rlspark.policy.device import on_device
-from rlspark.policy.network import MLP, Network, activate, convolve, dense
-from rlspark.policy.parameters import Parameters, unprefixed
+from rlspark.learn.arrays import Figures, stop_gradient
+from rlspark.learn.forward import Forward
+from rlspark.learn.optimisers import Learner, Optimiser
+from rlspark.learn.update import Update
+from rlspark.policy.network import MLP, activate, convolve, dense, new_convolutions, new_layers
+from rlspark.policy.observations import Observations
+from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
+from rlspark.storage.states import stored_as
 
+_FIRST_TEMPERATURE = 0.01
 _LOG_STD_RANGE = -5.0, 1.0
-# Below so many of the critics' parameters times rows, a second thread gains little and takes a core from the workers.
-_WORK_FOR_TWO_THREADS = 2**24
+_SPREAD_WIDTH = 32
+_SPREAD = Forward(MLP((_SPREAD_WIDTH,), "relu"))
+_CRITICS = "first_", "second_"
+_LOG = "log"
+
+
+@stored_as("sac learned")
+class Learned(NamedTuple):
+    """What gradient steps change.
+
+    Attributes:
+        actor: The policy's network, and a small one for the spread of its noise.
+        critic: Two critics, which share any convolutions.
+        target: The critics' parameters, followed slowly.
+        temperature: Its log.
+    """
+
+    actor: Learner
+    critic: Learner
+    target: Parameters
+    temperature: Learner
+
+    @classmethod
+    def new(
+        cls, policy: Parameters, layout: Observations, actions: int, hidden: tuple[int, ...], rng: np.random.Generator
+    ) -> "Learned":
+        critic = new_convolutions(rng, layout.example()) if layout.raw_images else {}
+        sizes = [convolve(critic, layout.example(), 1).shape[-1] + actions, *hidden, 1]
+        for prefix in _CRITICS:
+            critic |= prefixed(new_layers(rng, sizes, 0.1), prefix)
+        spread = new_layers(rng, [layout.size + 1, _SPREAD_WIDTH, actions], 0.01)
+        return cls(
+            actor=Learner.new(prefixed(policy, "mean_") | prefixed(spread, "spread_")),
+            critic=Learner.new(critic),
+            target=critic,
+            temperature=Learner.new({_LOG: np.array(math.log(_FIRST_TEMPERATURE), np.float32)}),
+        )
+
+    @property
+    def policy_parameters(self) -> Parameters:
+        return unprefixed(self.actor.parameters, "mean_")
+
+
+class Seen(NamedTuple):
+    """An observation as each network gets it. `spread` is the critic's flat row and a 1, since that may be empty."""
+
+    actor: object
+    critic: object
+    spread: Array
 
 
 class Batch(NamedTuple):
-    """Shaped [actor steps, critic steps for each, minibatch, ...]. An observation is the actor's and the critic's."""
+    """Transitions, with unit normal noise for the action in `following` and for the actor's own in `observations`."""
 
-    transitions: Transitions
-    noise: Any
-    actor_noise: Any
+    observations: Seen
+    actions: Array
+    rewards: Array
+    discounts: Array
+    following: Seen
+    weights: Array
+    following_noise: Array
+    noise: Array
 
 
 class Rates(NamedTuple):
@@ -34,97 +88,116 @@ class Rates(NamedTuple):
     target_entropy: float
 
 
+class Given(NamedTuple):
+    """What a loss takes as constant: the critics that judge actions, the actor that chooses them, and the rates."""
+
+    learning_rate: float
+    temperature: Array
+    actor: Parameters
+    critic: Parameters
+
+
+class Sample(NamedTuple):
+    """Actions from -1 to 1, their log-probabilities and the logs of their deviations."""
+
+    actions: Array
+    log_probabilities: Array
+    log_std: Array
+
+
 @dataclass(frozen=True)
 class Networks:
-    """What is `learned` is the parameters of "actor", "critic", "target" and "temperature", and their moments."""
+    """The actor's network, and critics of so many hidden `layers`."""
 
-    actor: Network
+    actor: Forward
     layers: int
     activation: str
     squashed: bool
 
-    def sample(self, parameters: Parameters, seen: Any, noise: Any) -> tuple[Any, Any, Any]:
-        """Actions from -1 to 1, their log-probabilities and the logs of their deviations."""
-        low, high = _LOG_STD_RANGE
-        spread = forward(MLP((1,), "relu"), unprefixed(parameters, "spread_"), seen[2])
-        log_std = low + (high - low) * jax.nn.sigmoid(spread + 1.5)
-        raw = forward(self.actor, unprefixed(parameters, "mean_"), seen[0]) + jnp.exp(log_std) * noise
-        actions = jnp.tanh(raw)
-        densities = -0.5 * noise**2 - log_std - 0.5 * jnp.log(2 * jnp.pi) - jnp.log(1 - actions**2 + 1e-6)
+    def sample(self, parameters: Parameters, seen: Seen, noise: Array) -> Sample:
+        xp, (low, high) = noise.__array_namespace__(), _LOG_STD_RANGE
+        spread = _SPREAD(unprefixed(parameters, "spread_"), seen.spread)
+        log_std = low + (high - low) * activate("sigmoid", spread + 1.5)
+        raw = self.actor(unprefixed(parameters, "mean_"), seen.actor) + xp.exp(log_std) * noise
+        actions = xp.tanh(raw)
+        gaussian = -0.5 * noise * noise - log_std - 0.5 * math.log(2 * math.pi)
+        logs = xp.sum(gaussian - xp.log(1 - actions * actions + 1e-6), axis=-1)
         if not self.squashed:  # a first policy that clips keeps its actions, and learns by the slope of tanh
-            actions += jax.lax.stop_gradient(raw.clip(-1, 1) - actions)
-        return actions, densities.sum(axis=-1), log_std
+            actions = actions + stop_gradient(xp.clip(raw, -1, 1) - actions)
+        return Sample(actions, logs, log_std)
 
-    def values(self, parameters: Parameters, seen: Any, actions: Any) -> Any:
-        """Each critic's estimates, [2, rows]."""
-        inputs, estimates = jnp.concatenate([convolve(parameters, seen[1], 1), actions], axis=-1), []
-        for critic in (unprefixed(parameters, "first_"), unprefixed(parameters, "second_")):
-            x: Any = inputs
+    def values(self, parameters: Parameters, seen: Seen, actions: Array) -> list[Array]:
+        """Each critic's estimates."""
+        xp = actions.__array_namespace__()
+        inputs = xp.concat([convolve(parameters, seen.critic, 1), actions], axis=-1)
+        estimates = []
+        for prefix in _CRITICS:
+            critic, x = unprefixed(parameters, prefix), inputs
             for layer in range(self.layers):
                 x = dense(critic, layer, x)
                 # Normalised layers keep values bounded away from the data (Ball et al., 2023).
-                x *= jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + 1e-5)
+                x = x * (1 / xp.sqrt(xp.mean(x * x, axis=-1, keepdims=True) + 1e-5))
                 x = activate(self.activation, x)
             estimates.append(dense(critic, self.layers, x)[:, 0])
-        return jnp.stack(estimates)
+        return estimates
 
-    def critic_step(self, learned: Any, steps: Transitions, noise: Any, rates: Rates) -> tuple[Any, Any]:
-        actions, densities, _ = self.sample(learned["actor"], steps.following, noise)
+    def soft_value(self, actor: Parameters, given: Given, seen: Seen, noise: Array) -> tuple[Array, Sample]:
+        """What an observation is worth under this actor, with its entropy."""
+        sample = self.sample(actor, seen, noise)
+        first, second = self.values(given.critic, seen, sample.actions)
         # The mean and not the least of the two, whose pessimism keeps a walker standing still (Nauman et al., 2024).
-        following = self.values(learned["target"], steps.following, actions).mean(axis=0)
-        targets = steps.rewards + steps.discounts * (following - jnp.exp(learned["temperature"]["log"]) * densities)
-
-        def loss(parameters: Parameters) -> Any:
-            errors = self.values(parameters, steps.observations, steps.actions) - targets
-            return 0.5 * (steps.weights * errors**2).mean()
-
-        value, gradient = jax.value_and_grad(loss)(learned["critic"])
-        learned = _descend(learned, "critic", gradient, rates.critic)
-        target = jax.tree.map(lambda old, new: old + rates.tau * (new - old), learned["target"], learned["critic"])
-        return learned | {"target": target}, value
-
-    def actor_step(self, learned: Any, seen: Any, noise: Any, rates: Rates) -> tuple[Any, dict[str, Any]]:
-        temperature = jnp.exp(learned["temperature"]["log"])
-
-        def loss(parameters: Parameters) -> tuple[Any, Any]:
-            actions, densities, log_std = self.sample(parameters, seen, noise)
-            values = self.values(learned["critic"], seen, actions).mean(axis=0)
-            return (temperature * densities - values).mean(), (-densities.mean(), log_std.mean(axis=0))
-
-        (value, (entropy, log_std)), gradient = jax.value_and_grad(loss, has_aux=True)(learned["actor"])
-        learned = _descend(learned, "actor", gradient, rates.actor)
-        learned = _descend(learned, "temperature", {"log": entropy - rates.target_entropy}, rates.actor)
-        return learned, {"policy_loss": value, "entropy": entropy, "temperature": temperature, "log_std": log_std}
+        return 0.5 * (first + second) - given.temperature * sample.log_probabilities, sample
 
 
-def update(networks: Networks, learned: Any, batch: Batch, rates: Rates) -> tuple[Any, dict[str, Any]]:
-    """What is learned after all of the batch's steps, and their mean metrics."""
-    work = batch.noise.shape[2] * sum(array.size for array in learned["critic"].values())
-    placed = on_device((learned, batch, rates), threads=2 if work >= _WORK_FOR_TWO_THREADS else 1)
-    result: tuple[Any, dict[str, Any]] = jax.device_get(_update(networks, *placed))
-    return result
+@dataclass(frozen=True)
+class CriticLoss:
+    networks: Networks
+
+    def __call__(self, parameters: Parameters, batch: Batch, given: Given) -> tuple[Array, Figures]:
+        following, _ = self.networks.soft_value(given.actor, given, batch.following, batch.following_noise)
+        targets = batch.rewards + batch.discounts * following
+        first, second = (each - targets for each in self.networks.values(parameters, batch.observations, batch.actions))
+        loss = 0.25 * batch.weights * (first * first + second * second)
+        return loss, {"value_loss": loss}
 
 
-@partial(jax.jit, static_argnums=0)
-def _update(networks: Networks, learned: Any, batch: Batch, rates: Rates) -> tuple[Any, dict[str, Any]]:
-    def steps(learned: Any, group: Batch) -> tuple[Any, dict[str, Any]]:
-        learned, losses = jax.lax.scan(lambda now, each: networks.critic_step(now, *each, rates), learned, group[:2])
-        learned, metrics = networks.actor_step(
-            learned, take(group.transitions.observations, 0), group.actor_noise, rates
-        )
-        return learned, metrics | {"value_loss": losses.mean()}
+@dataclass(frozen=True)
+class ActorLoss:
+    networks: Networks
 
-    learned, metrics = jax.lax.scan(steps, learned, batch)
-    return learned, jax.tree.map(lambda each: each.mean(axis=0), metrics)
+    def __call__(self, parameters: Parameters, batch: Batch, given: Given) -> tuple[Array, Figures]:
+        value, sample = self.networks.soft_value(parameters, given, batch.observations, batch.noise)
+        return -value, {"policy_loss": -value, "entropy": -sample.log_probabilities, "log_std": sample.log_std}
 
 
-def _descend(learned: Any, name: str, gradient: Any, rate: float) -> Any:
-    """One step of Adam, array by array."""
-    before, (slopes, structure) = learned[f"{name}_moments"], jax.tree.flatten(gradient)
-    moments = zip(slopes, *(jax.tree.leaves(before[key]) for key in ("mu", "nu")), strict=True)
-    steps, after = zip(
-        *(adam(each, {"count": before["count"], "mu": mu, "nu": nu}) for each, mu, nu in moments), strict=True
-    )
-    parameters = jax.tree.map(lambda old, step: old - rate * step, learned[name], jax.tree.unflatten(structure, steps))
-    kept = {key: jax.tree.unflatten(structure, [each[key] for each in after]) for key in ("mu", "nu")}
-    return learned | {name: parameters, f"{name}_moments": kept | {"count": after[0]["count"]}}
+@dataclass(frozen=True)
+class CriticStep:
+    """Updates the critics, and lets the target follow them."""
+
+    update: Update[Batch, Given]
+
+    def __call__(self, learned: Learned, batch: Batch, rates: Rates) -> tuple[Learned, Figures]:
+        given = Given(rates.critic, _temperature(learned), learned.actor.parameters, learned.target)
+        critic, metrics = self.update(learned.critic, batch, given)
+        target = {name: old + rates.tau * (critic.parameters[name] - old) for name, old in learned.target.items()}
+        return learned._replace(critic=critic, target=target), metrics
+
+
+@dataclass(frozen=True)
+class ActorStep:
+    """Updates the actor, and steers the temperature towards the target entropy."""
+
+    update: Update[Batch, Given]
+
+    def __call__(self, learned: Learned, batch: Batch, rates: Rates) -> tuple[Learned, Figures]:
+        given = Given(rates.actor, _temperature(learned), learned.actor.parameters, learned.critic.parameters)
+        actor, metrics = self.update(learned.actor, batch, given)
+        excess = metrics["entropy"] - rates.target_entropy
+        temperature = Optimiser()(learned.temperature, {_LOG: excess}, rates.actor)
+        return learned._replace(actor=actor, temperature=temperature), metrics | {"temperature": given.temperature}
+
+
+def _temperature(learned: Learned) -> Array:
+    log = learned.temperature.parameters[_LOG]
+    temperature: Array = log.__array_namespace__().exp(log)
+    return temperature

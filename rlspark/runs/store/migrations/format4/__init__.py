@@ -1,7 +1,7 @@
 """From format 3 to format 4."""
 
 from rlspark.envs.simulator import Simulator
-from rlspark.runs.store.migrations.format4 import episodes
+from rlspark.runs.store.migrations.format4 import episodes, learners
 from rlspark.runs.store.migrations.step import Manifest
 
 
@@ -10,4 +10,4 @@ def manifest(manifest: Manifest) -> Manifest:
 
 
 def state(state: object, manifest: Manifest, env: Simulator) -> object:
-    return episodes.type_collectors(state, manifest, env)
+    return learners.type_learners(episodes.type_collectors(state, manifest, env))

@@ -1,0 +1,47 @@
+"""Which backend computes an update, and JAX as one of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlspark.learn.arrays import Figures
+from rlspark.learn.optimisers import Learner, Optimiser
+from rlspark.learn.update import B, Backend, R, T, Term, Turn
+from rlspark.policy.network import Network
+from rlspark.policy.parameters import Array, Parameters
+
+
+def backend_for(*networks: Network, threads: int = 1) -> Backend:
+    """The backend for an update that runs these networks, and is worth so many threads."""
+    return JaxBackend(threads)
+
+
+@dataclass(frozen=True)
+class JaxBackend:
+    """Takes any network, on a CPU or a GPU. It loads JAX only in a process that computes gradients or outputs."""
+
+    threads: int = 1
+
+    def scan(self, turns: Sequence[Turn[T, B, R]], learned: T, rates: R, name: str = "") -> tuple[T, Figures]:
+        from rlspark.learn import gradients
+
+        return gradients.scan(turns, learned, rates, name, self.threads)
+
+    def gradient(
+        self, terms: tuple[Term[B, R], ...], parameters: Parameters, batch: B, rows: Array, rates: R
+    ) -> tuple[Parameters, Figures]:
+        from rlspark.learn import gradients
+
+        return gradients.gradient(terms, self.place(parameters), batch, rows, rates)
+
+    def optimise(self, optimiser: Optimiser, learner: Learner, gradients: Parameters, learning_rate: float) -> Learner:
+        return optimiser(learner, gradients, learning_rate)
+
+    def outputs(self, network: Network, parameters: Parameters, inputs: object) -> Array:
+        from rlspark.learn import gradients
+
+        return gradients.outputs(network, parameters, inputs)
+
+    def place(self, tree: T) -> T:
+        from rlspark.learn import gradients
+
+        return gradients.place(tree, "", self.threads)
