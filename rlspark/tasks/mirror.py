@@ -55,6 +55,10 @@ class Mirror:
             )
         return mirror
 
+    def names(self, joints: Sequence[str]) -> list[str]:
+        """What `named` takes."""
+        return ["-" * (sign < 0) + joints[place] for place, sign in zip(self.order, self.signs, strict=True)]
+
     @property
     def undoes_itself(self) -> bool:
         row = np.arange(1, len(self.order) + 1)

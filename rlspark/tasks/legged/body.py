@@ -4,9 +4,11 @@ Robots of different sizes move alike if lengths go with the legs, times with a p
 with the weight on such a lever (Alexander and Jayes, 1983). The constants here are in those units.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -19,6 +21,10 @@ from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
 from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs, gait_signs
 from rlspark.tasks.legged.stance import find_stance
+from rlspark.tasks.mirror import Mirror, find_mirror
+from rlspark.tasks.randomness import trunk_of
+
+_say_once = cache(logging.getLogger(__name__).info)
 
 _STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.12, 4.5
 # A servo reaches its motor's limit no sooner than at this error, in radians.
@@ -36,6 +42,7 @@ class BodySettings(Settings):
     feet: tuple[str, ...] | None = setting(None, "The links that it walks on, in which `*` stands for any text.")
     pose: tuple[Finite, ...] | None = setting(None, "Each joint's position when it stands.")
     height: Positive | None = setting(None, "The base's height when it stands, for which a pose is then found.")
+    mirror: tuple[str, ...] | None = setting(None, "Each joint's image, with a minus if it turns the other way.")
     kp: Gains | None = setting(None, "The servos' stiffness: one number, or one for each joint.")
     kd: Gains | None = setting(None, "The servos' damping.")
     speed_limit: Positive | tuple[Positive, ...] | None = setting(None, "The motors' top speed.")
@@ -56,8 +63,9 @@ class LeggedBody:
 
     Attributes:
         robot: Starts in its stance. Its sliding friction is 1, so that a factor on it is the coefficient itself.
-        length, seconds, torque: Its units: the hips' height, a pendulum's time, and its weight on that lever.
-        feet: Their links.
+        length, seconds, speed, torque: Its units: the hips' height, a pendulum's time, their ratio, and a moment.
+        feet, trunk: Their links.
+        driven: For each action, its joint.
         gait: For each foot, 1 or -1 for the half of a stride in which it swings.
         strides: For each joint, whether it swings a leg forward.
         knows_joints: Whether the file states the joints' damping, as an MJCF file does.
@@ -83,9 +91,15 @@ class LeggedBody:
         gravity = float(np.linalg.norm(skeleton.model.opt.gravity))
         self.weight, self.seconds = robot.mass * gravity, math.sqrt(self.length / gravity)
         self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
+        self.speed, self.pose, self.trunk = self.length / self.seconds, pose.astype(np.float32), trunk_of(robot)
         self.robot = self._fitted(robot, pose, settings)
-        self.height = _base_height(self.robot)
+        self.height, self.mirror = _base_height(self.robot), settings.mirror
+        self.driven = _driven(self.robot)
         self._standing_feet = np.float32([self.height + skeleton.foot(leg)[2] for leg in legs])
+        _say_once(str(self))
+
+    def feet_down(self, state: RobotState) -> Array:
+        return np.asarray(state.contact_forces[:, self.feet, 2] > 0.01 * self.weight)
 
     def foot_positions(self, state: RobotState) -> Array:
         """[worlds, 3, feet] in world axes, with heights measured from where each foot stands."""
@@ -104,8 +118,18 @@ class LeggedBody:
         return (
             f"{robot.name} weighs {robot.mass:.3g} kg, and stands on {feet} with its base {self.height:.3g} m high.\n"
             f"  pose={_listed(robot.start_pose)}\n"
-            f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}"
+            f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}\n"
+            f"  {self._mirror_found()}"
         )
+
+    def _mirror_found(self) -> str:
+        joints = self.robot.joint_names
+        if self.mirror is not None:
+            return f"mirror=[{','.join(Mirror.named(joints, self.mirror).names(joints))}]"
+        try:
+            return f"mirror=[{','.join(find_mirror(self.robot).names(joints))}]"
+        except InputError as error:
+            return f"It trains without symmetry. {error}"
 
     def _fitted(self, robot: Robot, pose: Array, settings: BodySettings) -> Robot:
         stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
@@ -143,6 +167,12 @@ def _stance(skeleton: Skeleton, legs: Sequence[Leg], height: float | None) -> Ar
     # The point of a round foot stays its radius above the floor.
     radius = _base_height(skeleton.robot.with_settings(joint_positions=tuple(stance))) + skeleton.foot(legs[0])[2]
     return find_stance(skeleton, legs, height - radius)
+
+
+def _driven(robot: Robot) -> list[int]:
+    for name in set(robot.actuator_names) - set(robot.joint_names):
+        raise InputError(f"{robot.name} is driven through the tendon {name}, and Walk needs each motor on one joint.")
+    return list(map(robot.joint_names.index, robot.actuator_names))
 
 
 def _base_height(robot: Robot) -> float:

@@ -1,8 +1,10 @@
 """The arguments of `Walk`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
-from rlspark.errors import InputError
+from rlspark.errors import InputError, unknown_name
 from rlspark.settings import Count, Finite, NonNegative, Positive, Share, setting
 from rlspark.tasks.legged.body import BodySettings
 
@@ -14,7 +16,6 @@ Amounts = tuple[NonNegative, NonNegative]
 class WalkSettings(BodySettings):
     """None is a value that follows from the robot's size."""
 
-    mirror: tuple[str, ...] | None = setting(None, "Each joint's image, with a minus if it turns the other way.")
     stride_seconds: Positive | None = setting(None, "The period of the gait.")
     step_height: Positive | None = setting(None, "How high a foot is lifted, in metres.")
     action_scale: Positive = setting(0.8, "How far an action of 1 moves a hip's or knee's target. Others move half.")
@@ -43,6 +44,12 @@ class WalkSettings(BodySettings):
     pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
     effort_weight: Finite = setting(0.3, "Charges for torque.")
     smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        for name in arguments.keys() - (known := [field.name for field in fields(cls)]):
+            raise unknown_name("argument of Walk", name, ["robot", *known])
+        return cls(**arguments)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""Finds a pose in which a robot stands on bent knees, with each foot about under its hip and its weight between them."""
+"""Finds a pose in which a robot stands on bent knees, with its feet under its hips and around its weight."""
 
 from collections.abc import Sequence
 
