@@ -20,6 +20,10 @@ class ModelVariation:
     def __init__(self, description: Description, model: mujoco.MjModel) -> None:
         self._description, self._model = description, model
         self._nominal = {name: getattr(model, name).copy() for name in _VARIED}
+        self._is_affine = has_affine_actuators(model)
+        self._holds_position, self._holds_speed = servo_kinds(model)
+        drivers = first_actuators(model)
+        self._driven_joints, self._drivers = list(drivers), list(drivers.values())
         self._applied: Array | None = None
         self.motor_strength: Array = np.ones(model.nu)
 
@@ -70,18 +74,16 @@ class ModelVariation:
         scales = variation.motor_strength, variation.kp_scale, variation.kd_scale
         if all((scale == 1).all() for scale in scales):
             return
-        if not has_affine_actuators(model):
+        if not self._is_affine:
             raise InputError("Motor strength and gains vary only for motor, position, velocity and affine actuators.")
         strength, kp, kd = scales
-        holds_position, holds_speed = servo_kinds(model)
-        stiffness = np.where(holds_position, kp, 1)
-        model.actuator_gainprm[:, :3] *= (strength * np.where(holds_speed, kd, stiffness))[:, None]
+        stiffness = np.where(self._holds_position, kp, 1)
+        model.actuator_gainprm[:, :3] *= (strength * np.where(self._holds_speed, kd, stiffness))[:, None]
         model.actuator_biasprm[:, :2] *= (strength * stiffness)[:, None]
         model.actuator_biasprm[:, 2] *= strength * kd
         limited = model.actuator_forcelimited.astype(bool) & np.isfinite(model.actuator_forcerange).all(axis=1)
         model.actuator_forcerange[limited] *= strength[limited, None]
-        for joint, actuator in first_actuators(model).items():
-            model.jnt_actfrcrange[joint] *= strength[actuator]
+        model.jnt_actfrcrange[self._driven_joints] *= strength[self._drivers, None]
 
 
 def has_affine_actuators(model: mujoco.MjModel) -> bool:

@@ -54,6 +54,11 @@ class BodySettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("feet", "mirror"):
+            # On the command line, names with commas between them are one text.
+            if (texts := getattr(self, name)) is not None:
+                names = (each.strip() for text in texts for each in text.split(","))
+                object.__setattr__(self, name, tuple(names))
         if self.pose is not None and self.height is not None:
             raise InputError("A pose decides the height. Give one of pose and height.")
 
@@ -95,7 +100,7 @@ class LeggedBody:
         self.robot = self._fitted(robot, pose, settings)
         self.height, self.mirror = _base_height(self.robot), settings.mirror
         self.driven = _driven(self.robot)
-        self._standing_feet = np.float32([self.height + skeleton.foot(leg)[2] for leg in legs])
+        self._standing_feet = np.array([self.height + skeleton.foot(leg)[2] for leg in legs], np.float32)
         _say_once(str(self))
 
     def feet_down(self, state: RobotState) -> Array:
@@ -125,9 +130,9 @@ class LeggedBody:
     def _mirror_found(self) -> str:
         joints = self.robot.joint_names
         if self.mirror is not None:
-            return f"mirror=[{','.join(Mirror.named(joints, self.mirror).names(joints))}]"
+            return f"mirror={','.join(Mirror.named(joints, self.mirror).names(joints))}"
         try:
-            return f"mirror=[{','.join(find_mirror(self.robot).names(joints))}]"
+            return f"mirror={','.join(find_mirror(self.robot).names(joints))}"
         except InputError as error:
             return f"It trains without symmetry. {error}"
 
@@ -196,4 +201,4 @@ def _for_joints(values: Array) -> tuple[float, ...]:
 def _listed(values: Array | Gains | None) -> str:
     """As an argument would give it."""
     numbers = [f"{value:g}" for value in np.ravel(np.asarray(values))]
-    return numbers[0] if len(set(numbers)) == 1 else f"[{','.join(numbers)}]"
+    return numbers[0] if len(set(numbers)) == 1 else ",".join(numbers)

@@ -94,7 +94,7 @@ class Walk(RobotTask):
         """A command, and the step of the next. Each part is often zero, as a joystick's is."""
         shares = self.random.noise(8) * 0.5 + 0.5
         lowest, highest = self.command_ranges
-        is_used = (shares[:, 3:6] < np.float32([0.85, 0.5, 0.6])) & (shares[:, 6:7] >= self.settings.standing)
+        is_used = (shares[:, 3:6] < (0.85, 0.5, 0.6)) & (shares[:, 6:7] >= self.settings.standing)
         steps = MEAN_COMMAND_STEPS * (0.25 + 1.5 * shares[:, 7])
         return (lowest + (highest - lowest) * shares[:, :3]) * is_used, self.steps + steps.astype(int)
 
@@ -113,7 +113,7 @@ class Walk(RobotTask):
             "alive": np.ones(len(state)),
             "speed": 1 / (1 + miss / 0.15**2),
             "turn": 1 / (1 + turn_miss / 0.35**2),
-            "gait": -keeps_time * squares(np.float32(is_down == (swing > 0.2))),
+            "gait": -keeps_time * squares((is_down == (swing > 0.2)).astype(np.float32)),
             "lift": -keeps_time * squares(self.feet[:, 2] / self.step_height - swing),
             "slip": -np.sqrt(squares(slide)) / (body.speed * self.robot.step_seconds),
             "tilt": -squares(state.down[:, :2]),
