@@ -95,15 +95,16 @@ class Player(Generic[ActionsT]):
                 returns += step.rewards
                 steps += 1
                 yield
-                ended = step.terminated | step.truncated
-                if steps >= steps_left or np.count_nonzero(ended):
+                # For a few worlds, lists answer several times faster than NumPy.
+                if steps >= steps_left or any(step.terminated.tolist()) or any(step.truncated.tolist()):
                     break
         finally:
             self.returns[episodes] = returns
             self.lengths[episodes] += steps
         stage.observations[rows] = observations
         self.failed[episodes[list(step.dropped)]] = True
-        self._finish(rows[ended | (self.lengths[episodes] >= self._max_steps)])
+        is_cut = self.lengths[episodes] >= self._max_steps
+        self._finish(rows[step.terminated | step.truncated | is_cut])
 
     def _finish(self, rows: Array) -> None:
         whole = rows[~self.failed[self._playing[rows]]]

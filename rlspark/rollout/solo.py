@@ -19,8 +19,6 @@ from rlspark.tasks.batch import Options, Summary, Transition
 # Its argument is whatever the environment observes.
 PolicyFunction: TypeAlias = Callable[[Any], object]
 
-_FLAGS = {False: np.array([False]), True: np.array([True])}
-
 
 class SoloEpisode:
     """Call `play`, or iterate over `steps` to watch it. What the world or the policy raises is passed on."""
@@ -34,6 +32,7 @@ class SoloEpisode:
 
     def steps(self) -> Iterator[Step]:
         """The start, as a step with no reward, and then each step. The world stands still in between."""
+        self._stage.is_watched = True
         return (self._stage.latest for _ in self._player.moments())
 
     @property
@@ -43,7 +42,7 @@ class SoloEpisode:
 
     @property
     def action(self) -> object:
-        """The action of the latest step."""
+        """The action of the latest step that `steps` gave."""
         return self._stage.action
 
     @property
@@ -58,12 +57,14 @@ class _OneWorld:
 
     latest: Step
     action: object
+    is_watched = False
 
     def __init__(self, world: World, seed: int, options: Options) -> None:
         self._world, self._seed, self._options = world, seed, options
         self.length = 0
-        self._rewards = np.zeros(1)
         self.observations = np.empty(1, object)
+        # Filled anew at each step, which is cheaper than making arrays.
+        self._transition = Transition(self.observations, np.zeros(1), np.zeros(1, bool), np.zeros(1, bool))
 
     def reset(self, rows: Array, episodes: Array) -> None:
         observation = self._world.reset(self._seed, self._options)
@@ -71,7 +72,8 @@ class _OneWorld:
         self.latest = Step(observation, reward=0.0, terminated=False, truncated=False, info={})
 
     def step(self, actions: object, rows: Array, episodes: Array, before: Array) -> Transition:
-        self.action = copy.copy(actions)  # which may be a view of an array that the step changes
+        if self.is_watched:
+            self.action = copy.copy(actions)  # which may be a view of an array that the step changes
         self.latest = step = self._world.step(actions)
         self.length += 1
         if not math.isfinite(step.reward):
@@ -79,9 +81,12 @@ class _OneWorld:
                 f"The environment gave the reward {step.reward} at step {self.length} "
                 f"of the episode seeded {self._seed}."
             )
-        self.observations[0] = step.observation
-        self._rewards[0] = step.reward
-        return Transition(self.observations, self._rewards, _FLAGS[step.terminated], _FLAGS[step.truncated])
+        transition = self._transition
+        transition.observations[0] = step.observation
+        transition.rewards[0] = step.reward
+        transition.terminated[0] = step.terminated
+        transition.truncated[0] = step.truncated
+        return transition
 
     def summaries(self, rows: Array) -> list[Summary]:
         return [shown(self._world.summary())]
