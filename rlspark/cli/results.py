@@ -59,11 +59,11 @@ def _run_eval(arguments: argparse.Namespace) -> int:
                 log_info=arguments.log_info,
             )
     summary = {name: getattr(result, name) for name in ("mean_return", "std_return", "mean_distance", "mean_length")}
-    summary |= {
-        **result.info,
-        "episodes": len(result),
-        **({"env_errors": result.env_errors} if result.env_errors else {}),
-    }
+    summary |= {f"mean_{name}": value for name, value in result.figures.items()}
+    summary |= result.info
+    summary["episodes"] = len(result)
+    if result.env_errors:
+        summary["env_errors"] = result.env_errors
     # JSON has no NaN, which is the mean if no episode was whole.
     summary = {name: value if value is None or math.isfinite(value) else None for name, value in summary.items()}
     print(json.dumps(summary) if arguments.json else result)

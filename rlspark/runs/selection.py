@@ -20,7 +20,7 @@ UNRATED = (-math.inf, -math.inf, -math.inf)
 
 def evaluation_columns(rl: Tasks, env: Simulator, policy: Any, episodes: int) -> Record:
     result = evaluate(rl, env, policy, episodes=episodes, seed=EVALUATION_SEED)
-    figures = {"return": result.mean_return, "distance": result.mean_distance, **result.info}
+    figures = {"return": result.mean_return, **result.figures, **result.info}
     if env.stepping.survives_errors:
         figures["env_errors"] = sum("env_errors" in episode for episode in result)
     return numbers_in({f"eval_{name}": value for name, value in figures.items()})

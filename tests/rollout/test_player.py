@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlspark
-from rlspark.envs.worlds import Transition
 from rlspark.policy.network import GRU
 from rlspark.rollout import jobs
 from rlspark.rollout.player import Player
 from rlspark.rollout.solo import SoloEpisode
+from rlspark.tasks.batch import Transition
 
 
 class Countdown:

@@ -52,9 +52,14 @@ class Evaluation(list[Episode]):
         return float(np.mean(self._of_whole_episodes("length")))
 
     @property
+    def figures(self) -> dict[str, float]:
+        """The means of what the task itself measures of an episode, such as `distance`."""
+        names = sorted({name for episode in self for name in episode if is_figure(name)})
+        return {name: float(np.mean([each[name] for each in self if name in each])) for name in names}
+
+    @property
     def mean_distance(self) -> float | None:
-        distances = [episode["distance"] for episode in self if "distance" in episode]
-        return float(np.mean(distances)) if distances else None
+        return self.figures.get("distance")
 
     @property
     def info(self) -> dict[str, float]:
@@ -72,8 +77,8 @@ class Evaluation(list[Episode]):
     def __str__(self) -> str:
         text = f"{len(self):,} episodes: return {self.mean_return:,.1f} +/- {self.std_return:,.1f}"
         text += f", length {self.mean_length:,.0f}"
-        if self.mean_distance is not None:
-            text += f", distance {self.mean_distance:,.1f} m"
+        for name, value in self.figures.items():
+            text += f", {name} {value:,.1f} m" if name == "distance" else f", {name} {value:,.4g}"
         for name, value in self.info.items():
             text += f", {name} {value:,.4g}"
         if self.env_errors:
@@ -122,6 +127,11 @@ def evaluate(
     if max_steps == MAX_STEPS and any(episode["length"] == max_steps for episode in result):
         log.warning("Episodes of %s were cut at %d steps. Set max_steps to play on.", played.name, max_steps)
     return result
+
+
+def is_figure(name: str) -> bool:
+    """Whether this entry of an episode is one that the task measures."""
+    return name not in ("seed", "return", "length", "env_errors", "error") and not is_from_info(name)
 
 
 def is_from_info(name: str) -> bool:

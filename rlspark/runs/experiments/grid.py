@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from rlspark.errors import InputError
 from rlspark.rollout.jobs import run_jobs
-from rlspark.runs.experiments.evaluation import is_from_info
+from rlspark.runs.experiments.evaluation import is_figure, is_from_info
 from rlspark.runs.experiments.evaluator import MAX_STEPS, Evaluator, Job, as_played, episode_seeds, jobs_of, playable
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
 from rlspark.runs.run import as_policy
@@ -103,7 +103,7 @@ def _table(spark: "SparkSession", points: list[Point], outcomes: list[list[Outco
 
     arguments = columns_of(points)
     names = {name for at_point in outcomes for outcome in at_point for name in outcome}
-    logged = sorted(filter(is_from_info, names))
+    logged = sorted(filter(is_figure, names)) + sorted(filter(is_from_info, names))
     results = _RESULTS | dict.fromkeys(logged, "double") | {"error": "string"}
     rows = []
     for index, at_point in enumerate(outcomes):

@@ -70,6 +70,13 @@ def test_an_inline_grid_uses_the_active_spark_and_leaves_it_running(rl):
     assert table.collect() == rlspark.evaluate_grid(rl, *arguments, episodes=2).collect()
 
 
+def test_any_figure_that_a_task_measures_is_averaged_and_shown():
+    episode = {"seed": 0, "return": 1.0, "length": 2, "final_x": 0.0}
+    result = Evaluation([episode | {"distance": metres, "falls": 1.0} for metres in (1.0, 2.0)])
+    assert result.figures == {"distance": 1.5, "falls": 1.0}
+    assert str(result).endswith("length 2, distance 1.5 m, falls 1, final_x 0")
+
+
 def test_episodes_that_errors_cut_short_raise_no_mean():
     whole, cut = {"return": -9.0, "length": 9, "is_success": 1.0}, {"return": -1.0, "length": 1, "env_errors": 1}
     result = Evaluation([whole, cut])
