@@ -43,6 +43,11 @@ class ContinuousActions:
         )
         return scale, offset, low, high
 
+    @cached_property
+    def _compact_mapping(self) -> tuple[Array, ...]:
+        """One element stands for all that are equal, which NumPy broadcasts several times faster than a short row."""
+        return tuple(row[:1] if (row == row[0]).all() else row for row in self.mapping)
+
     @property
     def is_bounded(self) -> bool:
         return max(map(abs, (*self.low, *self.high))) < _UNBOUNDED
@@ -53,7 +58,7 @@ class ContinuousActions:
 
     def decode(self, outputs: Array) -> Array:
         """The actions, [..., *shape], for outputs shaped [..., size]."""
-        scale, offset, low, high = self.mapping
+        scale, offset, low, high = self._compact_mapping
         outputs = np.tanh(outputs) if self.squashed else outputs
         actions: Array = np.minimum(np.maximum(outputs * scale + offset, low), high)
         actions = np.rint(actions) if self.is_whole else actions

@@ -194,6 +194,8 @@ def _flat_offsets(array: Array, links: int) -> Array:
 
 def _fitted(name: str, values: ArrayLike, count: int, width: int) -> Array:
     array = np.asarray(values)
+    if array.shape == (count, width):
+        return array
     try:
         return np.broadcast_to(array[:, None] if width == 1 == array.ndim else array, (count, width))
     except ValueError:

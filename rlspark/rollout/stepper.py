@@ -104,8 +104,19 @@ class Stepper:
 
 
 def _statistics(flat: Array, block: int) -> tuple[Array, Array]:
-    """Each block's mean and summed squared deviations, apart so that no block changes another's rounding."""
-    by_block = flat.reshape(len(flat), flat.shape[1] // block, block, -1).swapaxes(0, 1).astype(np.float64, order="C")
-    rows = by_block.reshape(len(by_block), len(flat) * block, -1)
-    means = rows.mean(axis=1)
-    return means, np.square(rows - means[:, None], out=rows).sum(axis=1)
+    """Each block's mean and summed squared deviations, [blocks, size], of observations [time, worlds, size].
+
+    They take only additions and products, in an order that neither the CPU nor the other blocks change. The sums run
+    over time first, along rows that are long enough for vector instructions.
+    """
+    horizon, worlds, size = flat.shape
+    blocks = worlds // block
+    rows = flat.reshape(horizon, blocks, block * size).swapaxes(0, 1).astype(np.float64, order="C")
+
+    def total() -> Array:
+        return np.asarray(rows.sum(axis=1).reshape(blocks, block, size).sum(axis=1))
+
+    means = total() / (horizon * block)
+    rows -= np.tile(means, block)[:, None]
+    rows *= rows
+    return means, total()
