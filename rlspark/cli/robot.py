@@ -122,11 +122,11 @@ def _compare(robot: "Robot", simulator: str, steps: int, is_approximate: bool) -
     agrees = bool((np.quantile(errors.velocities, (0.5, 0.99)) < _CLOSE_VELOCITIES).all())
     with robot.worlds(1, "compiled") as compiled, robot.worlds(1, "stock") as stock:
         if robot.is_floating:
-            ours, theirs = map(comparison.resting_height, (compiled, stock))
+            ours, theirs = (comparison.resting_height(robot, worlds) for worlds in (compiled, stock))
             print(f"Height after a drop: {ours:.4f} m compiled, {theirs:.4f} m in {simulator}")
             agrees &= abs(ours - theirs) < _CLOSE_HEIGHT
     with robot.worlds(256, "compiled") as compiled, robot.worlds(4, "stock") as stock:
-        fast, slow = map(comparison.steps_a_second, (compiled, stock))
+        fast, slow = (comparison.steps_a_second(robot, worlds) for worlds in (compiled, stock))
     print(
         f"Steps a second on one core: {fast:,.0f} compiled, {slow:,.0f} on the stock engine ({fast / slow:.0f} times)"
     )

@@ -37,7 +37,7 @@ def build(name: str, creator: Creator, kwargs: dict[str, Any]) -> Env:
         return env.as_env()
     if isinstance(env, VectorEnv):
         takes_seed = callable(creator) and "seed" in inspect.signature(creator).parameters.keys() - kwargs.keys()
-        return FirstWorld(env, (lambda seed: _call(name, creator, kwargs | {"seed": seed})) if takes_seed else None)  # type: ignore[arg-type]
+        return FirstWorld(env, (lambda seed: _call(name, creator, kwargs | {"seed": seed})) if takes_seed else None)  # type: ignore[arg-type, return-value]
     if not isinstance(env, gymnasium.Env):
         if hasattr(env, "step"):
             raise old_gym(name, "it is not a gymnasium.Env")
@@ -62,8 +62,9 @@ def _call(name: str, factory: Callable[..., object], kwargs: dict[str, Any]) -> 
         env.max_episode_steps = kwargs[_TIME_LIMIT] or env.max_episode_steps
     if isinstance(env, VectorEnv):
         raise InputError(f"{name} is a vector environment, which has to keep its own time limit. Set it in there.")
-    limited = isinstance(env, gymnasium.Env) and kwargs[_TIME_LIMIT] is not None
-    return gymnasium.wrappers.TimeLimit(env, kwargs[_TIME_LIMIT]) if limited else env
+    if isinstance(env, gymnasium.Env) and kwargs[_TIME_LIMIT] is not None:
+        return gymnasium.wrappers.TimeLimit(env, kwargs[_TIME_LIMIT])
+    return env
 
 
 def _check_arguments(name: str, factory: Callable[..., object], kwargs: dict[str, object]) -> None:

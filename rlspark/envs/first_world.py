@@ -3,22 +3,27 @@
 import warnings
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import Options
 
-class FirstWorld(gymnasium.Env[Any, Any]):
+Vector: TypeAlias = VectorEnv[object, object, Array]
+
+
+class FirstWorld(gymnasium.Env[object, object]):
     """Gives every world of `vector` the same action, and reports the first.
 
     Args:
         seeded: Builds the vector with a seed. EnvPool takes one only then.
     """
 
-    def __init__(self, vector: VectorEnv[Any, Any, Any], seeded: Callable[[int], Any] | None) -> None:
+    def __init__(self, vector: Vector, seeded: Callable[[int], Vector] | None) -> None:
         self.vector, self._seeded = vector, seeded
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
         self.metadata, self.render_mode = vector.metadata, vector.render_mode
@@ -29,7 +34,7 @@ class FirstWorld(gymnasium.Env[Any, Any]):
         """Whether the option `reset_mask` resets some of its worlds. Gymnasium's own two obey it in every mode."""
         return self.mode is AutoresetMode.DISABLED or isinstance(self.vector.unwrapped, SyncVectorEnv | AsyncVectorEnv)
 
-    def reset_all(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+    def reset_all(self, seed: int | None, options: Options) -> object:
         with warnings.catch_warnings():
             if self._seeded and seed is not None:
                 self.vector.close()
@@ -37,10 +42,10 @@ class FirstWorld(gymnasium.Env[Any, Any]):
                 warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
             return self.vector.reset(seed=seed, options=deepcopy(options))[0]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options = None) -> tuple[object, dict[str, object]]:
         return row_of(self.reset_all(seed, options), 0), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[object, float, bool, bool, dict[str, object]]:
         space, size = self.action_space, self.vector.num_envs
         empty: Any = create_empty_array(space, size)
         actions = concatenate(space, [action] * size, empty)
@@ -58,15 +63,15 @@ class FirstWorld(gymnasium.Env[Any, Any]):
         self.vector.close()
 
 
-def row_of(batch: Any, row: int) -> Any:
+def row_of(batch: object, row: int) -> object:
     if isinstance(batch, Mapping):
         return {key: row_of(child, row) for key, child in batch.items()}
-    return tuple(row_of(child, row) for child in batch) if isinstance(batch, tuple) else np.copy(batch[row])
+    return tuple(row_of(child, row) for child in batch) if isinstance(batch, tuple) else np.copy(np.asarray(batch)[row])
 
 
-def info_of(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
+def info_of(infos: Mapping[str, Any], row: int) -> dict[str, object]:
     """One world's `info`. Gymnasium says under "_KEY" which worlds have KEY."""
-    info = {}
+    info: dict[str, object] = {}
     for key, values in infos.items():
         if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][row]):
             if isinstance(values, Mapping):
@@ -74,4 +79,5 @@ def info_of(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
             elif np.ndim(values) and len(values) > row:
                 info[key] = values[row]
     # Where a world has been reset in the same step, the rest belongs to its next episode.
-    return {**info["final_info"], "final_obs": info["final_obs"]} if "final_info" in info else info
+    final = info.get("final_info")
+    return {**final, "final_obs": info["final_obs"]} if isinstance(final, Mapping) else info

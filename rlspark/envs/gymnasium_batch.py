@@ -1,4 +1,4 @@
-"""Any Gymnasium environment as a batch, stepped one world after another."""
+"""A Gymnasium environment as a batch, stepped one world after another."""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from rlspark.runtime.cache import WarmCache
 
@@ -14,8 +14,15 @@ SPARE_WORLDS = 12
 ABANDONED_SECONDS = 900.0
 
 
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+T = TypeVar("T", bound=Closable)
+
+
 @dataclass(eq=False)
-class Entry:
+class Entry(Generic[T]):
     """An environment or a batch of them.
 
     Attributes:
@@ -25,11 +32,11 @@ class Entry:
         groups: The experience that led there, if it is kept here.
     """
 
-    value: Any
+    value: T
     kind: Hashable
     owner: tuple[str, int] | None = None
     state_id: str | None = None
-    groups: Any = None
+    groups: object = None
     returned_at: float = 0.0
 
     @property
@@ -42,13 +49,15 @@ class WorldPool:
     """Running episodes stay until their run releases them. Spares stay within a budget, and the oldest go first."""
 
     def __init__(self) -> None:
-        self._idle: list[Entry] = []
+        self._idle: list[Entry[Any]] = []
 
-    def find(self, state_id: str | None) -> Entry | None:
+    def find(self, state_id: str | None) -> Entry[Any] | None:
         return next((entry for entry in self._idle if state_id is not None and entry.state_id == state_id), None)
 
     @contextmanager
-    def borrow(self, kind: Hashable, build: Callable[[], Any], owner: tuple[str, int] | None = None) -> Iterator[Entry]:
+    def borrow(
+        self, kind: Hashable, build: Callable[[], T], owner: tuple[str, int] | None = None
+    ) -> Iterator[Entry[T]]:
         """The owner's entry if it is here, else a spare or a new one. It is closed if the borrower fails."""
         entry = self._take(kind, owner) or self._take(kind, None) or Entry(build(), kind)
         entry.owner = owner
@@ -72,7 +81,7 @@ class WorldPool:
         while self._idle:
             self._idle.pop().value.close()
 
-    def _take(self, kind: Hashable, owner: tuple[str, int] | None) -> Entry | None:
+    def _take(self, kind: Hashable, owner: tuple[str, int] | None) -> Entry[Any] | None:
         for index, entry in enumerate(self._idle):
             if (entry.kind, entry.owner) == (kind, owner):
                 return self._idle.pop(index)

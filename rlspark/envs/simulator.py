@@ -155,7 +155,7 @@ class Simulator(Borrowed):
         with world_pool(cache).borrow(self.key, self.make) as entry:
             inner = entry.value.unwrapped
             # The environment outlives the task, so a task that tidies up after itself must not really close it.
-            inner.close = lambda: None
+            vars(inner)["close"] = lambda: None
             try:
                 yield entry.value
             finally:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.actions import Actions, ContinuousActions, DiscreteActions
@@ -13,7 +14,7 @@ from rlspark.policy.observations import Observations, Part
 MAX_OBSERVATION_SIZE = 1_000_000
 
 
-def observations_of(space: Any) -> Observations:
+def observations_of(space: spaces.Space[object]) -> Observations:
     observations = Observations(tuple(_parts(space, ())))
     if not 0 < observations.size <= MAX_OBSERVATION_SIZE:
         raise InputError(
@@ -23,7 +24,7 @@ def observations_of(space: Any) -> Observations:
     return observations
 
 
-def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
+def _parts(space: spaces.Space[object], path: tuple[str | int, ...]) -> Iterator[Part]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from _parts(child, (*path, key))
@@ -41,7 +42,7 @@ def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
         )
 
 
-def actions_of(space: Any) -> Actions:
+def actions_of(space: spaces.Space[object]) -> Actions:
     if isinstance(space, spaces.Box):
         return ContinuousActions(_values(space.low + 0.0), _values(space.high + 0.0), space.shape, str(space.dtype))
     if isinstance(space, spaces.Discrete):
@@ -57,5 +58,5 @@ def actions_of(space: Any) -> Actions:
     )
 
 
-def _values(array: Any) -> tuple[Any, ...]:
+def _values(array: ArrayLike) -> tuple[Any, ...]:
     return tuple(np.ravel(array).tolist())

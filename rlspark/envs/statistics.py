@@ -14,15 +14,20 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from rlspark.envs.chance import fixed_chance
-from rlspark.envs.first_world import FirstWorld
+from rlspark.envs.first_world import FirstWorld, Vector
 from rlspark.envs.isolation import Child
 from rlspark.envs.spaces import actions_of
 from rlspark.errors import InputError
+from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import Env
 
 _STEPS = 4
 # Some wrappers apply their statistics only after a warm-up, a full batch or an episode's end.
 _LONG_EPISODES, _LONG_STEPS, _LONG_SECONDS = 8, 130, 0.5
 _CHILD_SECONDS = 10
+
+# What `reset` or `step` returns.
+_Result = tuple[Any, ...]
 
 
 class _Episode(NamedTuple):
@@ -33,7 +38,7 @@ class _Episode(NamedTuple):
     replayed: int
 
 
-def refuse_known_wrappers(name: str, env: Any) -> None:
+def refuse_known_wrappers(name: str, env: Env | Vector) -> None:
     """Gymnasium's normalising wrappers, unless their statistics are frozen. Also around an environment it holds."""
     held = [each for each in vars(env.unwrapped).values() if isinstance(each, gymnasium.Wrapper | VectorWrapper)]
     for wrapper in (wrapper for each in (env, *held) for wrapper in _wrappers(each)):
@@ -41,7 +46,7 @@ def refuse_known_wrappers(name: str, env: Any) -> None:
             raise _refusal(name, type(wrapper).__name__)
 
 
-def refuse_wrapper_with_memory(name: str, env: Any, make: Callable[[], Any]) -> None:
+def refuse_wrapper_with_memory(name: str, env: Env | Vector, make: Callable[[], Env]) -> None:
     """Any other, by its effect: what it makes of one and the same episode depends on the episodes before."""
     if not (wrappers := [type(each).__name__ for each in _wrappers(env) if not _is_gymnasiums(each)]):
         return
@@ -55,7 +60,7 @@ def refuse_wrapper_with_memory(name: str, env: Any, make: Callable[[], Any]) -> 
         raise _refusal(name, " or ".join(wrappers))
 
 
-def refuse_in_vector(name: str, env: FirstWorld, make: Callable[[], Any]) -> None:
+def refuse_in_vector(name: str, env: FirstWorld, make: Callable[[], Env]) -> None:
     """Both checks, for the wrappers around a vector and for those around each of its worlds."""
     refuse_known_wrappers(name, env.vector)
     refuse_wrapper_with_memory(name, env.vector, make)
@@ -70,7 +75,7 @@ def _remembers(first: _Episode, other: _Episode, same: _Episode) -> bool:
     return first == same and first.inner == other.inner and first.outer != other.outer
 
 
-def _after_long_histories(name: str, make: Callable[[], Any], may_share: bool) -> list[_Episode]:
+def _after_long_histories(name: str, make: Callable[[], Env], may_share: bool) -> list[_Episode]:
     """In a child, since late steps may crash or hang. Copies that may share statistics in a global get one each."""
     with ExitStack() as stack:
         build = partial(_Histories, make)
@@ -85,7 +90,7 @@ def _after_long_histories(name: str, make: Callable[[], Any], may_share: bool) -
 class _Histories(NamedTuple):
     """What a `Child` holds."""
 
-    make: Callable[[], Any]
+    make: Callable[[], Env]
 
     def play(self, history: int, replays: int | None) -> _Episode:
         return _episode_after(self.make, history, replays)
@@ -94,28 +99,28 @@ class _Histories(NamedTuple):
         pass
 
 
-def _wrappers(env: Any) -> Iterator[Any]:
+def _wrappers(env: object) -> Iterator[object]:
     while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield env
         env = env.env
 
 
-def _is_gymnasiums(wrapper: Any) -> bool:
+def _is_gymnasiums(wrapper: object) -> bool:
     """Whether all of its code is. The Transform wrappers call a function of the user's."""
     return type(wrapper).__module__.startswith("gymnasium.") and not type(wrapper).__name__.startswith("Transform")
 
 
-def _episode_after(make: Callable[[], Any], history: int, replays: int | None) -> _Episode:
+def _episode_after(make: Callable[[], Env], history: int, replays: int | None) -> _Episode:
     """What a new copy gives from seed 0, after a few steps that `history` seeds and `replays` of them."""
     with fixed_chance(0), closing(make()) as env:
         layout = actions_of(env.action_space)
 
-        def actions(seed: int) -> Any:
+        def actions(seed: int) -> Array:
             return layout.decode(np.random.default_rng(seed).uniform(-1, 1, (_STEPS, layout.size)).astype(np.float32))
 
         inner: Any = (env.vector if isinstance(env, FirstWorld) else env).unwrapped
-        starts: list[Any] = []
-        steps: list[Any] = []
+        starts: list[_Result] = []
+        steps: list[_Result] = []
         inner.reset, inner.step = _noting(inner.reset, starts.append), _noting(inner.step, steps.append)
         # As many resets and steps in each history, so that a wrapper which only counts them is the same after all.
         for index, action in enumerate(actions(history)):
@@ -131,7 +136,7 @@ def _episode_after(make: Callable[[], Any], history: int, replays: int | None) -
         return episode
 
 
-def _replay(env: Any, inner: Any, start: Any, steps: list[Any], action: Any, count: int | None) -> int:
+def _replay(env: Env, inner: Any, start: _Result, steps: list[_Result], action: Array, count: int | None) -> int:
     """Shows the wrappers `count` long episodes, or as many as time allows, and returns how many.
 
     They repeat what `inner` has given, so they cost no simulation and are equally long after any history.
@@ -160,8 +165,8 @@ def _note_outputs(env: Any, notes: list[bytes]) -> None:
     )
 
 
-def _noting(method: Callable[..., Any], note: Callable[[Any], None]) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _noting(method: Callable[..., _Result], note: Callable[[_Result], None]) -> Callable[..., _Result]:
+    def call(*args: object, **kwargs: object) -> _Result:
         result = method(*args, **kwargs)
         note((*deepcopy(result[:-1]), dict(result[-1])))
         return result

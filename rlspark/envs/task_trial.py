@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, NamedTuple, cast
 
-import gymnasium
 import numpy as np
 
 from rlspark.envs.isolation import Child
@@ -12,6 +11,7 @@ from rlspark.envs.world import Stepping
 from rlspark.errors import InputError, RLSparkError
 from rlspark.settings import given
 from rlspark.storage.json_values import encode
+from rlspark.tasks.batch import Env
 from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.spelling import check_spelling
 from rlspark.tasks.trial import check_rows
@@ -35,7 +35,7 @@ class TaskFacts(NamedTuple):
     record: dict[str, Any]
 
 
-def try_task(name: str, env: gymnasium.Env[Any, Any], make: Callable[[], Any], stepping: Stepping) -> TaskFacts:
+def try_task(name: str, env: Env, make: Callable[[], Env], stepping: Stepping) -> TaskFacts:
     """Raises `InputError` for a slip that would otherwise train in silence."""
     inner = cast(TaskEnv, env.unwrapped)
     task = inner.task
@@ -43,12 +43,12 @@ def try_task(name: str, env: gymnasium.Env[Any, Any], make: Callable[[], Any], s
     if stepping.guards_a_process:
         _check_rows_in_child(name, make, stepping.step_timeout)
     else:
-        _check_rows(inner)
+        _check_rows(env)
     reason = task.robot.why_not_compiled if inner is env else "it has a wrapper"
     return TaskFacts(reason, int(task.training_steps), str(task.robot.simulator), _record(inner))
 
 
-def _check_rows(env: gymnasium.Env[Any, Any]) -> None:
+def _check_rows(env: Env) -> None:
     inner = cast(TaskEnv, env.unwrapped)
     inner.reset(seed=0)
     states = [inner.episodes.state]
@@ -60,7 +60,7 @@ def _check_rows(env: gymnasium.Env[Any, Any]) -> None:
     check_rows(inner.task, states)
 
 
-def _check_rows_in_child(name: str, make: Callable[[], Any], step_timeout: float | None) -> None:
+def _check_rows_in_child(name: str, make: Callable[[], Env], step_timeout: float | None) -> None:
     """The check reaches late steps, where a task that needs the guards may crash or hang."""
     with closing(Child(make, name)) as child:
         try:

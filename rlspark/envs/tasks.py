@@ -51,12 +51,12 @@ class TaskBatch(CompiledBatch):
         return [each | {SUCCESS: each[f"final_{SUCCESS}"]} if SUCCESS in self._names else each for each in summaries]
 
     def snapshot(self) -> Array:
-        arrays = [self._physics.snapshot(np.arange(self.size)), self._totals, *self._episodes.arrays]
+        arrays: list[Array] = [self._physics.snapshot(np.arange(self.size)), self._totals, *self._episodes.arrays]
         return np.hstack([array.reshape(self.size, -1).view(np.uint8) for array in arrays])
 
     def _restore(self, snapshot: Array) -> None:
         physics, start = np.empty((len(snapshot), self._physics.snapshot_size), np.float32), 0
-        arrays = [physics, self._totals, *self._episodes.arrays]
+        arrays: list[Array] = [physics, self._totals, *self._episodes.arrays]
         if snapshot.shape[1] != sum(array[:1].nbytes for array in arrays):
             raise InputError(
                 f"The stored episodes do not fit {self._name}: its robot, its terms or its arrays have been "

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -129,7 +127,7 @@ def _check_contract(name: str, world: World, action: Array) -> Observations:
         _explain_old_gym(name, world.env.unwrapped, action)
         raise InputError(f"The observation of {name} does not fit its observation_space. {error}") from None
     # A wrapper that divides pixels by 255 often leaves the space as it was.
-    stored = (np.asarray(reduce(getitem, part.path, observation)).dtype for part in layout.parts)
+    stored = (np.asarray(part.find(observation)).dtype for part in layout.parts)
     parts = zip(layout.parts, stored, strict=True)
     return Observations(
         tuple(replace(part, dtype="float32") if part.dtype == "uint8" != kind else part for part, kind in parts)

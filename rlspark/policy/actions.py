@@ -70,7 +70,7 @@ class ContinuousActions:
         centred = actions.reshape(len(actions), -1).clip(low, high) - offset
         return np.asarray(centred / np.where(scale, scale, 1), np.float32)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         # JSON has no infinity.
         low, high = ([None if np.isinf(bound) else bound for bound in side] for side in (self.low, self.high))
         described = {"kind": "continuous", "low": low, "high": high, "shape": self.shape, "dtype": self.dtype}
@@ -104,7 +104,7 @@ class DiscreteActions:
             actions[..., element] = outputs[..., group].argmax(axis=-1) + start
         return actions.reshape(outputs.shape[:-1] + self.shape)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"kind": "discrete", **asdict(self)}
 
 

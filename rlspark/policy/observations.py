@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from rlspark.policy.parameters import Array
 
 _SMALLEST_IMAGE = 8
 
+Records: TypeAlias = Array | Mapping[str, Array]
 
-def is_image(shape: Sequence[int], dtype: Any) -> bool:
+
+def is_image(shape: Sequence[int], dtype: object) -> bool:
     """Whether an array has a height and a width. A matrix of floats is more often a table, so it needs channels too."""
     return len(shape) >= (2 if dtype == "uint8" else 3) and max(map(min, pairwise(shape))) >= _SMALLEST_IMAGE
 
@@ -50,12 +52,16 @@ class Part:
     def is_image(self) -> bool:
         return self.counts is None and is_image(self.shape, self.dtype)
 
-    def read(self, observation: Any) -> Array:
+    def find(self, observation: Any) -> object:
+        """This part of a raw observation, as it is."""
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+    def read(self, observation: object) -> Array:
         """This part of a raw observation, or of a batch of them, checked."""
         try:
-            for key in self.path:
-                observation = observation[key]
-            values = np.asarray(observation, np.float32 if self.counts is None else np.float64)
+            values = np.asarray(self.find(observation), np.float32 if self.counts is None else np.float64)
         except (LookupError, TypeError, ValueError) as error:
             hint = " env.reset() returns (observation, info): pass the first." if _is_reset_pair(observation) else ""
             raise InputError(f"Expected {self.name} to be numbers of shape {self.shape} ({error!r}).{hint}") from None
@@ -111,7 +117,7 @@ class Observations:
         return sum(part.size for part in self.flat_parts)
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.void]:
         return np.dtype([(part.name, part.dtype, part.shape) for part in self.parts])
 
     def select(self, keys: Sequence[str | int]) -> "Observations":
@@ -128,11 +134,11 @@ class Observations:
         chosen = [part in selection.parts for part in self.flat_parts]
         return np.flatnonzero(np.repeat(chosen, [part.size for part in self.flat_parts])) if chosen else np.arange(0)
 
-    def read(self, observation: Any) -> tuple[Array, ...]:
+    def read(self, observation: object) -> tuple[Array, ...]:
         """A raw observation, as an element of a structured array."""
         return tuple(part.read(observation) for part in self.parts)
 
-    def records(self, observation: Any) -> dict[str, Array]:
+    def records(self, observation: object) -> dict[str, Array]:
         """Records for one raw observation, or for a batch in which every part has a leading axis."""
         records = {part.name: part.read(observation) for part in self.parts}
         if len(set((sizes := {part.name: part.batch_shape(records[part.name]) for part in self.parts}).values())) > 1:
@@ -140,14 +146,14 @@ class Observations:
             raise InputError(f"The parts of the observation have different batch sizes ({found}).")
         return records
 
-    def encode(self, records: Any) -> Array:
+    def encode(self, records: Records) -> Array:
         """The flat rows: float32 [..., size]."""
         pieces = [part.encode(records[part.name]) for part in self.flat_parts]
         if not pieces:
             return np.zeros((*self.parts[0].batch_shape(records[self.parts[0].name]), 0), np.float32)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
-    def flatten(self, observation: Any) -> Array:
+    def flatten(self, observation: object) -> Array:
         """Float32 [size] for one raw observation, or [batch, size] for a batch."""
         return self.encode(self.records(observation))
 
@@ -174,7 +180,7 @@ class Observations:
         """An observation of zeros, from which a network takes its shapes."""
         return self.unflatten(np.zeros((1, self.size), np.float32), np.zeros(1, self.dtype))
 
-    def not_finite(self, records: Any) -> dict[int, tuple[str, float]]:
+    def not_finite(self, records: Records) -> dict[int, tuple[str, float]]:
         """For each row of a batch that has a NaN or an infinity, the name and the value of the first."""
         found: dict[int, tuple[str, float]] = {}
         for part in self.parts:
@@ -184,7 +190,7 @@ class Observations:
                     found.setdefault(row, (f"{part.name}{place or ''}", values[row, *place]))
         return found
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[dict[str, object]]:
         names = ("path", "shape", "counts", "starts", *["dtype"] * self.raw_images)
         return [{name: getattr(part, name) for name in names} for part in self.parts]
 
@@ -194,5 +200,5 @@ class Observations:
         return cls(tuple(Part(**part) for part in fields), raw_images="dtype" in parts[0])
 
 
-def _is_reset_pair(value: Any) -> bool:
+def _is_reset_pair(value: object) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)

@@ -8,12 +8,11 @@ from msgspec import Meta
 from PIL import Image
 
 from rlspark.errors import InputError, unknown_name
+from rlspark.robots.model import RobotModel
 from rlspark.robots.rendering import Renderer
-from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.settings import checked
 from rlspark.sim.mujoco.stock import StockMujoco
-from rlspark.sim.scene import describe
 from rlspark.sim.simulation import Array, Simulation
 
 _Pixels = Annotated[int, Meta(ge=1, le=4096)]
@@ -22,9 +21,9 @@ _Pixels = Annotated[int, Meta(ge=1, le=4096)]
 class Camera:
     """MuJoCo draws every engine's worlds. Only what a `setup` has added is drawn by PyBullet."""
 
-    def __init__(self, robot: Robot, simulation: Simulation) -> None:
+    def __init__(self, robot: RobotModel, simulation: Simulation) -> None:
         self._robot, self._simulation = robot, simulation
-        self._description = describe(robot.files, robot, visual=True)
+        self._description = robot.describe_visuals()
         self._data = mujoco.MjData(self._description.model)
         mujoco.mj_resetDataKeyframe(self._description.model, self._data, 0)
         self._view = self._side_view()

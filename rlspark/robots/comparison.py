@@ -68,12 +68,12 @@ def self_contact_errors(robot: Robot, tries: int) -> StepErrors | None:
     poses = list(_touching_poses(robot, tries))
     if not poses:
         return None
-    start: dict[str, Any] = {"joint_positions": poses}
+    start: dict[str, Array] = {"joint_positions": np.array(poses)}
     states = []
     for engine in ("stock", "compiled"):
         with robot.worlds(len(poses), engine) as worlds:
             if robot.is_floating:
-                start["base_position"] = worlds.defaults["base_position"] + (0, 0, _CLEAR_METRES)
+                start["base_position"] = np.add(worlds.defaults["base_position"], (0, 0, _CLEAR_METRES))
             worlds.reset(None, **start)
             states.append(worlds.step(robot.start_controls))
     return StepErrors(*_errors(*states))
@@ -120,18 +120,18 @@ def _follow(compiled: RobotWorlds, stock: RobotWorlds, state: RobotState) -> Non
         simulation.follow(np.arange(1), *compiled.start_rows(1, pose))
 
 
-def resting_height(worlds: RobotWorlds) -> float:
+def resting_height(robot: Robot, worlds: RobotWorlds) -> float:
     """Of the base, after it is dropped under the commands of its start."""
     state = worlds.reset(base_position=worlds.defaults["base_position"] + np.array([0, 0, _DROP_METRES]))
-    for _ in range(round(_DROP_SECONDS / worlds.robot.step_seconds)):
-        state = worlds.step(worlds.robot.start_controls)
+    for _ in range(round(_DROP_SECONDS / robot.step_seconds)):
+        state = worlds.step(robot.start_controls)
     return float(state.base_position[0, 2])
 
 
-def steps_a_second(worlds: RobotWorlds) -> float:
+def steps_a_second(robot: Robot, worlds: RobotWorlds) -> float:
     """On one core, over an episode of `sine_commands`."""
     worlds.reset()
-    commands = [sine_commands(worlds.robot, step) for step in range(_EPISODE_STEPS)]
+    commands = [sine_commands(robot, step) for step in range(_EPISODE_STEPS)]
     started = time.process_time()
     for command in commands:
         worlds.step(command)

@@ -1,31 +1,16 @@
 """The four engines: MuJoCo and PyBullet, each itself or compiled. Each is imported only when it is used."""
 
 import logging
-from collections.abc import Callable
-from typing import Protocol
 
 from rlspark.errors import InputError
+from rlspark.robots.model import RobotModel
 from rlspark.sim.bullet.client import require_installed
-from rlspark.sim.description import Description
 from rlspark.sim.simulation import Simulation
 
 log = logging.getLogger(__name__)
 
 PYBULLET_SWEEPS = 50
 TITLES = {"mujoco": "MuJoCo", "pybullet": "PyBullet"}
-
-
-class Simulated(Protocol):
-    """What the engines read of a `Robot`."""
-
-    @property
-    def simulator(self) -> str | None: ...
-    @property
-    def description(self) -> Description: ...
-    @property
-    def solver_iterations(self) -> int | None: ...
-    @property
-    def setup(self) -> Callable[[int, int], object] | None: ...
 
 
 def choose_engine(name: str, wanted: str, why_not_compiled: str | None, simulator: str | None) -> str:
@@ -42,7 +27,7 @@ def choose_engine(name: str, wanted: str, why_not_compiled: str | None, simulato
     return "stock"
 
 
-def title(robot: Simulated) -> str:
+def title(robot: RobotModel) -> str:
     return TITLES[robot.simulator or "mujoco"]
 
 
@@ -54,7 +39,7 @@ def why_no_compiler() -> str | None:
     return None
 
 
-def make_simulation(robot: Simulated, size: int, engine: str) -> Simulation:
+def make_simulation(robot: RobotModel, size: int, engine: str) -> Simulation:
     description, sweeps = robot.description, robot.solver_iterations or PYBULLET_SWEEPS
     match robot.simulator, engine:
         case "mujoco", "stock":
@@ -75,7 +60,7 @@ def make_simulation(robot: Simulated, size: int, engine: str) -> Simulation:
             return CompiledBullet(description, size, sweeps)
 
 
-def why_not_simulated(robot: Simulated) -> str | None:
+def why_not_simulated(robot: RobotModel) -> str | None:
     """MuJoCo simulates whatever it has read."""
     if robot.simulator == "mujoco":
         return None
@@ -85,7 +70,7 @@ def why_not_simulated(robot: Simulated) -> str | None:
     return support.why_not_simulated(robot.description)
 
 
-def why_not_compiled(robot: Simulated) -> str | None:
+def why_not_compiled(robot: RobotModel) -> str | None:
     if robot.setup is not None:
         return "its setup may add other bodies, terrain or closed loops"
     if not robot.description.model.nv:
@@ -101,7 +86,7 @@ def why_not_compiled(robot: Simulated) -> str | None:
     return support.why_not_compiled(robot.description)
 
 
-def approximations(robot: Simulated) -> list[str]:
+def approximations(robot: RobotModel) -> list[str]:
     """Where the compiled engine knowingly departs from the simulator."""
     from rlspark.sim.mujoco import support
 

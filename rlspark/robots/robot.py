@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from msgspec import Meta
 
 from rlspark.errors import InputError, unknown_name
 from rlspark.robots import engines
+from rlspark.robots.worlds import RobotWorlds
 from rlspark.settings import checked, setting
 from rlspark.sim import actuators
 from rlspark.sim.description import Description
@@ -26,19 +27,16 @@ from rlspark.sim.scene.settings import Iterations
 from rlspark.sim.scene.start import joint_limits
 from rlspark.sim.simulation import Array
 
-if TYPE_CHECKING:
-    from rlspark.robots.worlds import RobotWorlds
-
 log = logging.getLogger(__name__)
 
 MAX_WORLDS = 2**20
 
 _warn_once = cache(log.warning)
-_defaults: ContextVar[Mapping[str, Any]] = ContextVar("robot defaults")
+_defaults: ContextVar[Mapping[str, object]] = ContextVar("robot defaults")
 
 
 @contextmanager
-def using_defaults(settings: Mapping[str, Any]) -> Iterator[None]:
+def using_defaults(settings: Mapping[str, object]) -> Iterator[None]:
     """A robot whose worlds are made in the block takes those of these settings that it was not given."""
     token = _defaults.set({**_defaults.get({}), **settings})
     try:
@@ -172,6 +170,10 @@ class Robot(SceneSettings):
     def why_not_compiled(self) -> str | None:
         return engines.why_not_compiled(self)
 
+    def describe_visuals(self) -> Description:
+        """The scene with the shapes that are only seen."""
+        return describe(self.files, self, visual=True)
+
     def links(self, *patterns: str) -> list[int]:
         """The numbers of the links with these names, in which `*` stands for any text."""
         return [number for pattern in patterns for number in find_links(self.name, self.link_names, pattern)]
@@ -180,7 +182,7 @@ class Robot(SceneSettings):
         """The same robot in "mujoco" or "pybullet"."""
         return self if name == self.simulator else self.with_settings(simulator=name)
 
-    def with_settings(self, **changes: Any) -> Self:
+    def with_settings(self, **changes: object) -> Self:
         """A copy with other settings. Its files are not read again."""
         for name in changes.keys() - (known := {field.name for field in fields(self)} - {"path"}):
             raise unknown_name("setting of Robot", name, known)
@@ -196,10 +198,8 @@ class Robot(SceneSettings):
             changes["simulator"] = simulator
         return self.with_settings(**changes) if changes else self
 
-    def worlds(self, size: int, engine: str = "auto") -> "RobotWorlds":
+    def worlds(self, size: int, engine: str = "auto") -> RobotWorlds:
         """So many copies at their start, on the "compiled" engine or in the "stock" simulator, to be closed."""
-        from rlspark.robots.worlds import RobotWorlds
-
         if (robot := self._with_defaults()) is not self:
             return robot.worlds(size, engine)
         size = checked("The number of worlds", size, Annotated[int, Meta(ge=1, le=MAX_WORLDS)])
@@ -208,7 +208,7 @@ class Robot(SceneSettings):
             engine = engines.choose_engine(self.name, engine, self.why_not_compiled, self.simulator)
         return RobotWorlds(self, size, engine)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The settings and the files travel. The model is far larger, and is built again where it is used."""
         kept = {"_given", "files", *(field.name for field in fields(self))}
         return {name: value for name, value in vars(self).items() if name in kept}

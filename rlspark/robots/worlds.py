@@ -3,7 +3,7 @@
 import reprlib
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import mujoco
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError, unknown_name
 from rlspark.robots.engines import make_simulation
-from rlspark.robots.robot import Robot
+from rlspark.robots.model import RobotModel
 from rlspark.robots.state import RobotState
 from rlspark.sim.simulation import Array, Lag, Pose, Variation, split
 
@@ -30,14 +30,14 @@ class RobotWorlds:
         defaults: What `reset` takes for a keyword that is left out.
     """
 
-    def __init__(self, robot: Robot, size: int, engine: str) -> None:
+    def __init__(self, robot: RobotModel, size: int, engine: str) -> None:
         self.robot, self.size, self.engine = robot, size, engine
         self._sizes = sizes = robot.description.sizes
         self._widths = dict(
             zip(Pose._fields + Variation._fields, Pose.widths(sizes) + Variation.widths(sizes), strict=True)
         )
         self._followers = [mimic.follower for mimic in robot.description.mimics]
-        self.defaults: dict[str, Any] = _start(robot)._asdict() | dict.fromkeys(Variation._fields, 1.0)
+        self.defaults: dict[str, ArrayLike] = _start(robot)._asdict() | dict.fromkeys(Variation._fields, 1.0)
         self.defaults["com_offset"] = 0.0
         self._default_row = np.hstack(
             [_fitted(name, self.defaults[name], 1, width) for name, width in self._widths.items()]
@@ -97,7 +97,7 @@ class RobotWorlds:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start_rows(self, count: int, start: dict[str, Any]) -> tuple[Array, Array]:
+    def start_rows(self, count: int, start: dict[str, ArrayLike]) -> tuple[Array, Array]:
         """The keywords of `reset` as the poses and the variations of a `Simulation`."""
         rows = np.repeat(self._default_row, count, axis=0)
         columns = dict(zip(self._widths, split(rows, list(self._widths.values())), strict=True))
@@ -153,7 +153,7 @@ class RobotWorlds:
         return RobotState(reports, self._sizes.joints, self._sizes.links)
 
 
-def _start(robot: Robot) -> Pose:
+def _start(robot: RobotModel) -> Pose:
     """The model's keyframe, in the terms of a state."""
     description, model = robot.description, robot.description.model
     data = mujoco.MjData(model)

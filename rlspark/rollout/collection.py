@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Collection:
         Where those are lost, they are first collected again.
         """
 
-        def submit(index: int, cold: bool) -> Any:
+        def submit(index: int, cold: bool) -> object:
             task = self._task(worker.visit, index, cold)
             again = self._arguments(index, cold=True) if cold else None
             return self._rl.submit(task, self._shards[index].state_id, again, function, *args)
@@ -89,10 +89,10 @@ class Collection:
     def cancelled_on_error(self) -> AbstractContextManager[object]:
         return cancelled_on_error(self._rl, self._tasks.futures)
 
-    def _submit_rollout(self, index: int, cold: bool) -> Any:
+    def _submit_rollout(self, index: int, cold: bool) -> object:
         return self._rl.submit(self._task(worker.roll_out, index, cold), *self._arguments(index, cold))
 
-    def _task(self, function: Callable[..., object], index: int, cold: bool) -> Any:
+    def _task(self, function: Callable[..., object], index: int, cold: bool) -> Callable[..., object]:
         shards = self._shards
         if cold and shards[index].worker not in (workers := workers_of(self._rl)):
             idlest = min(

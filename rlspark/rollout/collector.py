@@ -172,9 +172,9 @@ class Collector:
         recovery = self._engine.recovery
         is_short = state.episodes.length <= min(_REPLAYED_ITERATIONS * horizon, MAX_LINEAGE)
         can_move = is_short if recovery == "replay" else np.full_like(is_short, recovery == "snapshot")
-        movable = can_move.reshape(-1, group).all(axis=1)
+        movable = [bool(each.all()) for each in can_move.reshape(-1, group)]
         before, workers = state.shards, workers_of(rl)
-        shards = place(before, workers, movable.tolist())
+        shards = place(before, workers, movable)
         left = {(shard.worker, shard.start) for shard in before} - {(shard.worker, shard.start) for shard in shards}
         for worker in {worker for worker, _ in left} & set(workers):
             keep = [shard.start * group for shard in shards if shard.worker == worker]

@@ -14,7 +14,7 @@ from rlspark.storage.states import stored_as
 # Shards that this process has given each worker. Ties go to the fewest, so that concurrent runs spread out.
 _assigned: Counter[str] = Counter()
 # The lists of futures that this thread is waiting on, for whoever may have to give them up.
-awaited: ContextVar[list[list[Any]]] = ContextVar("awaited")
+awaited: ContextVar[list[list[object]]] = ContextVar("awaited")
 
 
 @stored_as("shard")
@@ -75,7 +75,7 @@ class WarmTasks:
         submit: Submits the task with this index, cold or not.
     """
 
-    def __init__(self, rl: Tasks, submit: Callable[[int, bool], Any], cold: Sequence[bool]) -> None:
+    def __init__(self, rl: Tasks, submit: Callable[[int, bool], object], cold: Sequence[bool]) -> None:
         self._rl, self._submit = rl, submit
         self.futures = [submit(index, flag) for index, flag in enumerate(cold)]
 
@@ -89,7 +89,7 @@ class WarmTasks:
 
 
 @contextmanager
-def cancelled_on_error(rl: Tasks, futures: list[Any]) -> Iterator[list[Any]]:
+def cancelled_on_error(rl: Tasks, futures: list[object]) -> Iterator[list[object]]:
     """On an error or an interrupt, cancels what is in `futures` by then, so that the context is free again."""
     (lists := awaited.get([])).append(futures)
     try:

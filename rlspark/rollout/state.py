@@ -45,7 +45,7 @@ class RunningEpisodes(NamedTuple):
 
 @stored_as("collector")
 class CollectorState(NamedTuple):
-    """Any workers can go on from it.
+    """Other workers can go on from it.
 
     Attributes:
         run: Tells this run's worlds from others' on a worker.

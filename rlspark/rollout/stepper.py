@@ -73,7 +73,7 @@ class Stepper:
 
         ends = ended.T.nonzero()[::-1]
         layout = replace(guard.env.observations, raw_images=policy.observations.raw_images)
-        means, squares = _statistics(layout.encode(observations[:-1]), block)
+        means, squares = block_statistics(layout.encode(observations[:-1]), block)
         experience = Experience(
             observations=observations,
             memories=memories,
@@ -103,7 +103,7 @@ class Stepper:
         return outputs.reshape(size, -1)
 
 
-def _statistics(flat: Array, block: int) -> tuple[Array, Array]:
+def block_statistics(flat: Array, block: int) -> tuple[Array, Array]:
     """Each block's mean and summed squared deviations, [blocks, size], of observations [time, worlds, size].
 
     They take only additions and products, in an order that neither the CPU nor the other blocks change. The sums run

@@ -104,7 +104,7 @@ def roll_out(
     episodes, size = RunningEpisodes(*map(np.copy, episodes)), len(episodes.seed)
     noise, seeds = _draw(request, start, size)
     with pool.borrow(request.kind, build, (request.run, start)) as entry:
-        guard: Guard = entry.value
+        guard = entry.value
         worlds = guard.worlds
         worlds.resize(size)
         stepper = Stepper(guard, request.policy, episodes, request.iteration, request.options)

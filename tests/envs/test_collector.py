@@ -7,12 +7,14 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlspark import PPO, Collector, Simulator
+from rlspark import PPO, Collector, Normaliser, Simulator
 from rlspark.envs.pool import world_pool
 from rlspark.rollout import collection
 from rlspark.rollout.collection import extend_lineage
 from rlspark.rollout.placement import place
+from rlspark.rollout.stepper import block_statistics
 from rlspark.runtime.cache import WarmCache
+from tests.robots.balance import Balance
 from tests.simulated_cluster import SimulatedCluster
 
 STEPS_TAKEN = []
@@ -173,3 +175,26 @@ def test_limits_cut_every_episode_of_a_world_and_leave_it_out_of_the_metrics():
     )
     assert experience.ended.sum(axis=0).tolist() == [2, 10]
     assert collector.metrics(state) == {"mean_return": 20, "mean_length": 20, "episodes": 2}
+
+
+def test_the_statistics_of_a_block_are_its_own_and_accurate():
+    rows = np.random.default_rng(0).normal(1e4, 1, (200, 6, 1)).astype(np.float32)
+    for block in (1, 3):
+        means, squares = block_statistics(rows, block)
+        np.testing.assert_equal(block_statistics(rows[:, :block], block), (means[:1], squares[:1]))
+        exact = Normaliser.of(rows[:, :block].reshape(-1, 1))
+        np.testing.assert_allclose([means[0], squares[0]], [exact.mean, exact.squares], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("env", "limit"),
+    [
+        (Simulator(Drifting), np.inf),
+        (Simulator("CartPole-v1"), 500),
+        (Simulator("HopperBulletEnv-v0"), 1000),
+        (Simulator("HopperBulletEnv-v0", max_episode_steps=7), 7),
+        (Simulator(Balance, max_episode_steps=9), 9),
+    ],
+)
+def test_the_time_limit_is_known_for_each_kind_of_environment(env, limit):
+    assert env.time_limit == limit

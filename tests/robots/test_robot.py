@@ -134,7 +134,7 @@ def test_check_robot_sees_an_engine_that_differs(toy, capsys, monkeypatch):
     monkeypatch.setattr(
         compiled, "CompiledMujoco", lambda each, size: engine(dataclasses.replace(each, substeps=3), size)
     )
-    monkeypatch.setattr(comparison, "steps_a_second", lambda worlds: 1)
+    monkeypatch.setattr(comparison, "steps_a_second", lambda robot, worlds: 1)
     assert main(["check-robot", str(toy.path), "--steps", "20", "--set", "kp=3", "--set", "kd=0.1"]) == 1
     assert "The engines differ" in capsys.readouterr().out
 

@@ -16,21 +16,19 @@ def test_the_start_is_the_stock_one(robot):
 
 @pytest.mark.parametrize("robot", WALKERS)
 @pytest.mark.parametrize("actions", ["trained", "random"])
-def test_one_step_is_the_stock_one(robot, actions, request):
+def test_one_step_is_the_stock_one(robot, actions):
     rng, shape = np.random.default_rng(0), (1, walker(robot).action_size)
     policy = gait(robot) if actions == "trained" else lambda _: rng.normal(0, 0.5, shape).astype(np.float32)
     errors = one_step_errors(robot, policy, 400)
     for contact, median in {FLIGHT: 3e-5, FLOOR: 1e-4, SELF: 3e-4}.items():
         if contact in errors.contact:
             assert np.median(errors.velocity[errors.contact == contact]) < median
-    # docs/physics.md gives the causes of the outliers of the other two, and of contacts between links.
-    share = 95 if robot in ("HalfCheetah", "Humanoid") else 99
+    # docs/physics.md gives the causes of the outliers of these, and of contacts between links.
+    has_outliers = robot in ("HalfCheetah", "Humanoid") or (robot, actions) == ("Ant", "trained")
+    share = 95 if has_outliers else 99
     usual = errors.contact != SELF
     assert np.array_equal(errors.terminated, errors.stock_terminated)
     assert np.percentile(errors.velocity[usual], 95) < 2e-3
-    if (robot, actions) == ("Ant", "trained"):
-        reason = "At a joint limit, the last bit of a float32 changes this gait's velocities by up to 4e-2."
-        request.applymarker(pytest.mark.xfail(reason=reason))
     assert np.percentile(errors.velocity[usual], share) < 2e-3
     for values in (errors.observation, errors.reward, errors.distance, errors.trailing):
         assert np.percentile(values[usual], share) < 2e-4

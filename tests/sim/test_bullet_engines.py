@@ -41,7 +41,7 @@ def test_one_step_matches_along_episodes(name):
 def test_every_shape_and_joint_matches_and_rests_alike(toy):
     errors = sine_errors(toy, 100)
     assert errors.touching.mean() > 0.5 and np.quantile(errors.velocities, 0.9) < 1e-2
-    ours, theirs = (comparison.resting_height(toy.worlds(1, engine)) for engine in ("compiled", "stock"))
+    ours, theirs = (comparison.resting_height(toy, toy.worlds(1, engine)) for engine in ("compiled", "stock"))
     assert ours == pytest.approx(theirs, abs=0.01)
 
 

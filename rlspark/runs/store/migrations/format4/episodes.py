@@ -10,6 +10,7 @@ from rlspark.runs.store.migrations.step import Manifest
 from rlspark.storage.states import TYPE
 from rlspark.tasks.batch import Summary
 
+_KEPT = ("run", "seed", "iteration", "saved", "lineages", "repeatable")
 _STEP_COLUMNS = ("observations", "memories", "outputs", "samples", "rewards", "terminated", "ended", "dropped")
 
 
@@ -38,10 +39,12 @@ def _collector(old: dict[str, Any]) -> dict[object, object]:
     size = len(old["episodes"]["seed"])
     episodes = {"iteration": np.zeros(size, int), "memory": np.zeros(0), "observation": np.zeros(0)}
     shard_fields = "start", "stop", "worker", "state_id"
+    kept: dict[object, object] = {name: old[name] for name in _KEPT}
+    counts: dict[object, object] = {name: old.get(name, 0) for name in ("finished", "steps", "errors")}
     return {
         TYPE: "collector",
-        **{name: old[name] for name in ("run", "seed", "iteration", "saved", "lineages", "repeatable")},
-        **{name: old.get(name, 0) for name in ("finished", "steps", "errors")},
+        **kept,
+        **counts,
         "shards": [{TYPE: "shard", **dict(zip(shard_fields, shard, strict=True))} for shard in old["shards"]],
         "episodes": {TYPE: "running episodes", **episodes, **old["episodes"], "limit": np.full(size, np.inf)},
         "options": old.get("options", {}),
@@ -53,10 +56,10 @@ def _collector(old: dict[str, Any]) -> dict[object, object]:
 def _recent(rows: Array, summaries: list[Summary]) -> dict[object, object]:
     """Each row had a return, a length, and a distance or NaN. The last rows had summaries, if any did."""
     returns, lengths, distances = rows.T
-    padded = [{}] * (len(rows) - len(summaries)) + summaries
+    blanks: list[Summary] = [{}] * (len(rows) - len(summaries))
     figures = [
         summary if np.isnan(metres) else summary | {"distance": metres}
-        for summary, metres in zip(padded, distances.tolist(), strict=True)
+        for summary, metres in zip(blanks + summaries, distances.tolist(), strict=True)
     ]
     failed = np.zeros(len(rows), bool)
     return {TYPE: "played episodes", "returns": returns, "lengths": lengths, "failed": failed, "summaries": figures}

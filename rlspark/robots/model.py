@@ -1,0 +1,26 @@
+"""What the engines, the worlds and the camera read of a `Robot`, which in turn makes them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from rlspark.sim.description import Description
+from rlspark.sim.simulation import Array
+
+
+class RobotModel(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def simulator(self) -> str | None: ...
+    @property
+    def description(self) -> Description: ...
+    @property
+    def is_floating(self) -> bool: ...
+    @property
+    def start_pose(self) -> Array: ...
+    @property
+    def solver_iterations(self) -> int | None: ...
+    @property
+    def setup(self) -> Callable[[int, int], object] | None: ...
+
+    def describe_visuals(self) -> Description: ...
