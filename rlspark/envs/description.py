@@ -1,7 +1,7 @@
 """An environment as JSON data, as in run.json, and back."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from rlspark.envs import own_code, sources, trust
 from rlspark.envs.capture import Capture, capture
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import Bundle, File
-from rlspark.sim.files import read_from_disk
+from rlspark.sim.files import paths_among, read_from_disk
 from rlspark.storage.json_values import decode_each, encode
 
 
@@ -35,17 +35,16 @@ def _is_in_working_directory(name: str, file: File) -> bool:
     return not os.path.isabs(os.path.expanduser(name)) and not own_code.is_installed(Path(file.path))
 
 
-def recorded_files(description: Mapping[str, Any], given: Collection[object] = ()) -> dict[str, File]:
-    """The robots that the environment named by relative paths, read from where those led when it was described.
+def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> dict[str, File]:
+    """The robots among `names`, read from where their relative paths led when the environment was described.
 
-    One that is gone from there, or that is among the arguments `given` anew, is left to the working directory.
+    One that is gone from there is left to the working directory.
     """
-    named_anew = {os.fspath(value) for value in given if isinstance(value, str | os.PathLike)}
+    places = decode_each(description.get("files", {}))
     files = {}
-    for name, place in decode_each(description.get("files", {})).items():
-        if name not in named_anew:
-            with suppress(InputError):
-                files[name] = read_from_disk(str(place))
+    for name in places.keys() & paths_among(names):
+        with suppress(InputError):
+            files[name] = read_from_disk(str(places[name]))
     return files
 
 
@@ -60,7 +59,8 @@ def rebuild(description: Mapping[str, Any], overrides: Mapping[str, object]) -> 
         )
     try:
         trust.check_arguments([value for key, value in kwargs.items() if key not in overrides])
-        files = recorded_files(description, overrides.values())
+        # A path that is given anew starts at today's working directory.
+        files = recorded_files(description, description.get("files", {}).keys() - paths_among(overrides.values()))
         with Bundle(files=files).open():
             source, defaults = _trusted_source(description)
     except InputError as error:

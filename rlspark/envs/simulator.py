@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -27,6 +27,7 @@ from rlspark.runtime.borrowing import Borrowed
 from rlspark.runtime.bundle import File
 from rlspark.runtime.cache import WarmCache
 from rlspark.settings import checked
+from rlspark.sim.files import robots_among
 from rlspark.storage.json_values import as_shown
 from rlspark.storage.secrets import without_credentials
 from rlspark.tasks.batch import Options
@@ -114,7 +115,12 @@ class Simulator(Borrowed):
         return self._with_capture(self._capture.with_robot(robot))
 
     def with_files(self, files: Mapping[str, File]) -> "Simulator":
+        """A copy that also carries these files, by the paths that its code will ask for."""
         return self._with_capture(self._capture.with_files(files)) if files else self
+
+    def with_robots_among(self, values: Iterable[object]) -> "Simulator":
+        """A copy that also carries each robot that one of these values is the path of, for `make(robot=...)`."""
+        return self.with_files(robots_among(values))
 
     def with_stepping(self, **changes: Any) -> "Simulator":
         other = self.with_kwargs()

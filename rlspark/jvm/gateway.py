@@ -9,12 +9,16 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import psutil
 
 from rlspark.errors import RLSparkError
 from rlspark.jvm.java import check_java_version, find_java
+
+if TYPE_CHECKING:
+    from py4j.clientserver import ClientServerConnection
+    from py4j.java_gateway import JavaGateway, JVMView
 
 # The JVM only starts our processes, so a quick start and a quiet idle matter more than its peak speed.
 # It names no garbage collector, because a JVM refuses to start if the site has named another.
@@ -26,16 +30,16 @@ _TASK_NUMBERS = re.compile(r".*most recent failure: Lost task .*?\(TID \d+\) ")
 
 
 class _OwnJvm(NamedTuple):
-    gateway: Any
+    gateway: "JavaGateway"
     log: IO[str]
 
 
 _own_jvms: list[_OwnJvm] = []
 _is_forked_from_spark = False
-_connections_at_fork: list[Any] = []
+_connections_at_fork: list["ClientServerConnection"] = []
 
 
-def _gateway() -> Any:
+def _gateway() -> "JavaGateway | None":
     return getattr(getattr(sys.modules.get("pyspark"), "SparkContext", None), "_gateway", None)
 
 
@@ -72,7 +76,7 @@ def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def jvm() -> Any:
+def jvm() -> "JVMView":
     """Py4J's view of the JVM, which is started if there is none."""
     from pyspark import SparkContext
 

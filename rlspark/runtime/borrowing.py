@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
 
 from rlspark.runtime.cache import WarmCache
 from rlspark.runtime.trees import replace_leaves
@@ -14,14 +13,14 @@ class Borrowed:
     It is found through lists, tuples and dicts. Inside any other object it stays a description.
     """
 
-    def lend(self, cache: WarmCache) -> AbstractContextManager[Any]:
+    def lend(self, cache: WarmCache) -> AbstractContextManager[object]:
         """Yields the live object for one task alone. It may come from `cache`, and go back there."""
         raise NotImplementedError
 
 
 def call_with_borrowed(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], cache: WarmCache
-) -> Any:
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object], cache: WarmCache
+) -> object:
     """Calls `function` with each `Borrowed` among its arguments replaced by the live object."""
     with ExitStack() as stack:
         args, kwargs = replace_leaves((args, kwargs), Borrowed, lambda wanted: stack.enter_context(wanted.lend(cache)))

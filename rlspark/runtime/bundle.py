@@ -36,7 +36,7 @@ def _anchors() -> tuple[str, str]:
     return os.getcwd(), os.path.expanduser("~")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bundle:
     """Modules and files, named by their digest.
 
@@ -56,8 +56,19 @@ class Bundle:
 
     @cached_property
     def digest(self) -> str:
-        parts = dict(self.modules), dict(self.files), self.roots, self.pickled
+        parts = dict(self.modules), dict(self.files), self.roots, self.pickled, self.files and self.anchors
         return hashlib.sha256(msgspec.msgpack.encode(parts, order="sorted")).hexdigest()
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.pickled) + sum(len(file.content) for file in (*self.modules.values(), *self.files.values()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bundle) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def with_modules(self, modules: Mapping[str, File]) -> Self:
         """A copy that also has these modules, and the files that they read as they were imported here."""

@@ -4,6 +4,7 @@ import atexit
 import concurrent.futures
 import logging
 import os
+import pickle
 import secrets
 import sys
 import threading
@@ -11,14 +12,14 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing, suppress
 from itertools import compress, islice
-from typing import Annotated, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, TypeVar
 
 from msgspec import Meta
 
 from rlspark.errors import InputError, NoWorkersError, RLSparkError, SerializationError
 from rlspark.runtime.current import running
-from rlspark.runtime.driver.bundle import pack
 from rlspark.runtime.driver.controller import GlobalController
+from rlspark.runtime.driver.py_files import pack
 from rlspark.runtime.driver.spark.session import check_master, open_session
 from rlspark.runtime.driver.spark.settings import is_on_this_machine, thread_variables, worker_memory_mb
 from rlspark.runtime.driver.status import Status
@@ -32,6 +33,10 @@ from rlspark.runtime.streaming import stream
 from rlspark.runtime.submitter import Submitter, all_futures, checked_count, name_of
 from rlspark.settings import Whole, checked
 
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+T = TypeVar("T")
 _EXTRA_WAIT_SECONDS = 3.0
 """How long the constructor waits, beyond `min_workers`, for nodes that already have a slot."""
 
@@ -58,7 +63,7 @@ class RLContext(Submitter):
 
     def __init__(
         self,
-        spark: Any = None,
+        spark: object = None,
         *,
         master: str | None = None,
         max_workers: int | None = None,
@@ -77,7 +82,8 @@ class RLContext(Submitter):
             raise InputError(f"limits must be an rlspark.Limits, not {limits!r}.")
         check_master(master)
         choice = parse_pipeline((os.environ.get("RLSPARK_PIPELINE") or "direct") if pipeline is None else pipeline)
-        bundle, secret = pack(py_files), secrets.token_bytes(32)
+        pickled_files = pickle.dumps(bundle) if (bundle := pack(py_files)).files else b""
+        secret = secrets.token_bytes(32)
         self._closing = threading.Lock()
         with ExitStack() as cleanup:
             finish_opening = begin_opening(choice, master, secret, cleanup)
@@ -92,14 +98,13 @@ class RLContext(Submitter):
                 limits or Limits(),
                 min(driver_silence_seconds(choice), self._spark.longest_driver_silence),
                 log_level=min(logging.getLogger().getEffectiveLevel(), logging.INFO),
-                bundle_roots=bundle.roots,
                 driver_path=[os.path.abspath(entry) for entry in sys.path] if is_here else [],
                 driver_directory=os.getcwd() if is_here else None,
                 environment=thread_variables(settings),
                 worker_memory_mb=worker_memory_mb(settings),
             )
             self._controller = GlobalController(
-                self._spark, end, config, bundle.archive, (min_workers, max_workers), startup_timeout
+                self._spark, end, config, pickled_files, (min_workers, max_workers), startup_timeout
             )
             cleanup.callback(self._controller.close)
             super().__init__(self._controller)
@@ -109,7 +114,7 @@ class RLContext(Submitter):
         atexit.register(self.close)
 
     @classmethod
-    def get_or_create(cls, spark: Any = None, **settings: Any) -> "RLContext":
+    def get_or_create(cls, spark: object = None, **settings: Any) -> "RLContext":
         """The newest open context, whatever its settings, or else a new one. For notebook cells that are run again."""
         with cls._creating:
             for context in cls._open[::-1]:
@@ -119,21 +124,17 @@ class RLContext(Submitter):
             return cls(spark, **settings)
 
     @property
-    def spark_session(self) -> Any:
+    def spark_session(self) -> "SparkSession":
         """The SparkSession underneath, for DataFrames."""
         return self._spark.session()
 
-    def sync(self, futures: Any, timeout: float | None = None) -> Any:
-        """Waits for a future, or those in a list, tuple or dict, and returns their values in the same shape.
-
-        Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
-        """
+    def _wait_for(self, awaited: list[Future], timeout: float | None) -> None:
         try:
-            return super().sync(futures, timeout)
+            super()._wait_for(awaited, timeout)
         finally:
             self._controller.catch_up_on_output()
 
-    def wait(self, futures: Any, count: int = 1, timeout: float | None = None) -> tuple[list[Future], list[Future]]:
+    def wait(self, futures: object, count: int = 1, timeout: float | None = None) -> tuple[list[Future], list[Future]]:
         """Waits until `count` of the futures have ended or the time is up. Returns `(done, pending)`, each in order."""
         awaited = all_futures(futures)
         count = checked_count(count, awaited)
@@ -146,7 +147,7 @@ class RLContext(Submitter):
         ended = [future.done() for future in awaited]
         return list(compress(awaited, ended)), [future for future, done in zip(awaited, ended, strict=True) if not done]
 
-    def stream(self, fn: Callable[[Any], Any], iterable: Iterable[Any]) -> Generator[Any, None, None]:
+    def stream(self, fn: Callable[..., T], iterable: Iterable[object]) -> Generator[T, None, None]:
         """`fn` of each item, in order. The iterable may be endless: it is read only a little ahead of the caller."""
         function, options = split_options(fn)
         return stream(self, self.put(function), name_of(fn), options, iter(iterable), lambda: self._controller.workers)

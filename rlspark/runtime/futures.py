@@ -5,15 +5,19 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, cast
+
+from typing_extensions import TypeVar
 
 from rlspark.errors import SerializationError
 from rlspark.runtime.outcomes import CANCELLED, Failure, TaskOutcome
-from rlspark.runtime.serialization import SCALARS, Arguments, dump, dump_scalars, load_returned
+from rlspark.runtime.serialization import SCALARS, Arguments, Share, dump, dump_scalars, load_returned
+
+T_co = TypeVar("T_co", covariant=True, default=object)
 
 _UNREAD = object()
 _futures_met: ContextVar[list["Future"]] = ContextVar("futures_met")
-_look_up: ContextVar[Callable[[int], Any]] = ContextVar("look_up")
+_look_up: ContextVar[Callable[[int], object]] = ContextVar("look_up")
 
 
 class FutureOwner(Protocol):
@@ -34,12 +38,14 @@ class _EncodedError(Exception):
     """Marks a future as failed until a user's thread unpickles the real exception."""
 
 
-class Future(concurrent.futures.Future[Any]):
+class Future(concurrent.futures.Future[Any], Generic[T_co]):
     """A `concurrent.futures.Future` that can also be an argument of another task.
 
     Its value lives, on the driver and the nodes, while this handle or an unfinished task refers to it. Unpickling can
     run a user's code, so it waits for the first `result()`, and never happens on the controller's thread.
     """
+
+    is_bundle = False
 
     def __init__(self, owner: FutureOwner, key: int, contents: "tuple[Future, ...]" = ()) -> None:
         super().__init__()
@@ -48,7 +54,7 @@ class Future(concurrent.futures.Future[Any]):
         self.contents = contents
         """The futures inside a `put` value, at any depth."""
         self.outcome: TaskOutcome | None = None
-        self._value: Any = _UNREAD
+        self._value: object = _UNREAD
         self._error: BaseException | None = None
 
     def resolve(self, outcome: TaskOutcome) -> None:
@@ -83,10 +89,10 @@ class Future(concurrent.futures.Future[Any]):
                 self._read()
         return self._error
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: float | None = None) -> T_co:
         error = self.exception(timeout)
         if error is None:
-            return self._value
+            return cast("T_co", self._value)
         # A copy, because a raised exception holds the callers' frames, and this future would keep all theirs alive.
         raise self.outcome.to_exception() if isinstance(self.outcome, Failure) else error
 
@@ -115,7 +121,7 @@ class Future(concurrent.futures.Future[Any]):
         ended = "cancelled" if self.cancelled() else "failed" if isinstance(self.outcome, Failure) else "finished"
         return f"<rlspark.Future {self.key}: {ended if self.done() else 'pending'}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         met = _futures_met.get(None)
         if met is None:
             raise SerializationError("A future can be passed to a task, but not stored. Store what sync returns.")
@@ -132,26 +138,28 @@ class Future(concurrent.futures.Future[Any]):
         self.owner.release(self.key)
 
 
-def dump_with_futures(value: Any, label: str) -> tuple[bytes, list[Future]]:
+def dump_with_futures(value: object, label: str, share: Share | None = None) -> tuple[bytes, list[Future]]:
     """A snapshot of `value`, and the futures that it holds. `label` says what it is in an error."""
     if type(value) in SCALARS:
         return dump_scalars(value, label), []
     met: list[Future] = []
     token = _futures_met.set(met)
     try:
-        return dump(value, label), met
+        return dump(value, label, share), met
     finally:
         _futures_met.reset(token)
 
 
-def dump_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], label: str) -> tuple[bytes, list[Future]]:
+def dump_arguments(
+    args: tuple[object, ...], kwargs: dict[str, object], label: str, share: Share
+) -> tuple[bytes, list[Future]]:
     if not kwargs and SCALARS.issuperset(map(type, args)):
         return dump_scalars((args, kwargs), label), []
-    return dump_with_futures(Arguments((args, kwargs)), label)
+    return dump_with_futures(Arguments((args, kwargs)), label, share)
 
 
 def load_with_futures(
-    data: bytes, look_up: Callable[[int], Any], unpickle: Callable[[bytes], Any] = pickle.loads
+    data: bytes, look_up: Callable[[int], object], unpickle: Callable[[bytes], object] = pickle.loads
 ) -> Any:
     """The value in `data`, with `look_up(key)` in the place of each future."""
     token = _look_up.set(look_up)
@@ -161,5 +169,5 @@ def load_with_futures(
         _look_up.reset(token)
 
 
-def _value_of(key: int) -> Any:
+def _value_of(key: int) -> object:
     return _look_up.get()(key)

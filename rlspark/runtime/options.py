@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from types import MethodType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from rlspark.runtime.limits import Limit
 from rlspark.settings import Whole, checked
@@ -59,13 +59,13 @@ def remote(
     gpu: bool | None = None,
 ) -> Callable[[Callable[P, R]], RemoteFunction[P, R]]: ...
 def remote(
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., object] | None = None,
     *,
     retries: int | None = None,
     attempt_timeout: float | None = None,
     affinity: Hashable = None,
     gpu: bool | None = None,
-) -> Any:
+) -> object:
     """Attaches task options to a function, as a decorator or a plain call. Those not given stay as they were.
 
     Args:
@@ -102,7 +102,7 @@ def pinned(fn: Callable[P, R], worker_id: str) -> RemoteFunction[P, R]:
 _DEFAULTS = TaskOptions()
 
 
-def split_options(fn: Callable[..., Any]) -> tuple[Callable[..., Any], TaskOptions]:
+def split_options(fn: Callable[P, R]) -> tuple[Callable[P, R], TaskOptions]:
     """The plain function behind `fn`, and its options."""
     if type(fn) is RemoteFunction:
         return fn.function, fn.options

@@ -8,7 +8,8 @@ from rlspark.runtime.options import TaskOptions
 class Put(NamedTuple):
     key: int
     data: bytes
-    is_function: bool = False
+    is_code: bool = False
+    """Whether it is a function or a bundle, which the user holds no handle on."""
 
 
 class Submit(NamedTuple):
@@ -19,6 +20,8 @@ class Submit(NamedTuple):
     inputs: tuple[int, ...]
     """The keys of every value that the task needs, its function's among them."""
     options: TaskOptions
+    bundles: tuple[int, ...] = ()
+    """Those of `inputs` that are bundles. A compute process keeps them between tasks, as it does functions."""
 
 
 class Release(NamedTuple):

@@ -4,25 +4,33 @@ import copyreg
 import inspect
 import io
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from types import CodeType
 from typing import Any, cast
 
 import cloudpickle
 
 from rlspark.errors import SerializationError
+from rlspark.runtime.bundle import Bundle
 from rlspark.runtime.limits import MAX_VALUE_BYTES, MIB
 
+SHARED_BUNDLE_BYTES = 32 * 1024
+"""A smaller bundle is copied into each value that holds it, which saves its tasks an input."""
 _SEARCH_DEPTH = 8
 SCALARS = frozenset({int, float, bool, type(None)})
 """Setting up cloudpickle costs more than pickling one of these."""
 
 
-def dump(value: Any, label: str) -> bytes:
+Share = Callable[[Bundle], object]
+"""Gives what is pickled in a large bundle's place, and is unpickled as that bundle."""
+
+
+def dump(value: object, label: str, share: Share | None = None) -> bytes:
     """A snapshot of `value`. `label` says what it is in an error."""
     try:
-        data = _dumps(value)
+        data = _dumps(value, share)
     except Exception as error:
         path, part = _find_unpicklable(value)
         at_fault = " → ".join(path) or "it"
@@ -34,21 +42,31 @@ def dump(value: Any, label: str) -> bytes:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
+    share: Share | None = None
+
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, BaseException):
             return _reduce_exception(value)
         if type(value) is cached_property:  # it holds a lock in Python 3.11
             return cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is Bundle and self.share and value.size >= SHARED_BUNDLE_BYTES:
+            return _itself, (self.share(value),)
         return cloudpickle.Pickler.reducer_override(self, value)
 
 
-def _dumps(value: Any) -> bytes:
+def _itself(bundle: Bundle) -> Bundle:
+    return bundle
+
+
+def _dumps(value: object, share: Share | None = None) -> bytes:
     buffer = io.BytesIO()
-    Pickler(buffer).dump(value)
+    pickler = Pickler(buffer)
+    pickler.share = share
+    pickler.dump(value)
     return buffer.getvalue()
 
 
-def _reduce_exception(error: BaseException) -> Any:
+def _reduce_exception(error: BaseException) -> object:
     """By default pickle calls the class with `error.args`, which are seldom what a subclass's `__init__` takes."""
     kind = type(error)
     has_own_pickling = inspect.isfunction(kind.__reduce__) or inspect.isfunction(kind.__reduce_ex__)
@@ -63,7 +81,7 @@ def _reduce_exception(error: BaseException) -> Any:
     return _new_exception, (kind, args), attributes, None, None, _set_attributes
 
 
-def _new_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+def _new_exception(kind: type[BaseException], args: tuple[object, ...]) -> BaseException:
     base: Any = kind
     while inspect.isfunction(base.__new__) or inspect.isfunction(base.__init__):
         base = base.__base__
@@ -72,12 +90,12 @@ def _new_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExce
     return error
 
 
-def _set_attributes(error: BaseException, attributes: dict[str, Any]) -> None:
+def _set_attributes(error: BaseException, attributes: dict[str, object]) -> None:
     for name, value in attributes.items():
         object.__setattr__(error, name, value)  # it may be a frozen dataclass
 
 
-def dump_scalars(value: Any, label: str) -> bytes:
+def dump_scalars(value: object, label: str) -> bytes:
     """A quicker `dump`, for a value that holds only `SCALARS`."""
     return _within_limit(pickle.dumps(value), label)
 
@@ -92,12 +110,12 @@ def _within_limit(data: bytes, label: str) -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         found = super().find_class(module, name)
         return partial(_complete_class, found) if name == "_class_setstate" else found
 
 
-def _complete_class(set_state: Any, kind: type, state: tuple[dict[str, Any], Any]) -> Any:
+def _complete_class(set_state: Callable[..., object], kind: type, state: tuple[dict[str, object], object]) -> object:
     attributes, rest = state
     return set_state(kind, ({name: value for name, value in attributes.items() if name not in vars(kind)}, rest))
 
@@ -118,7 +136,7 @@ def load_returned(data: bytes) -> Any:
     return _Unpickler(io.BytesIO(data)).load()
 
 
-def _find_unpicklable(value: Any) -> tuple[list[str], Any]:
+def _find_unpicklable(value: object) -> tuple[list[str], object]:
     path: list[str] = []
     visited = {id(value)}
     while len(path) < _SEARCH_DEPTH:
@@ -132,7 +150,7 @@ def _find_unpicklable(value: Any) -> tuple[list[str], Any]:
     return path, value
 
 
-def _pickles(value: Any) -> bool:
+def _pickles(value: object) -> bool:
     try:
         _dumps(value)
     except Exception:
@@ -140,14 +158,14 @@ def _pickles(value: Any) -> bool:
     return True
 
 
-class Arguments(tuple[tuple[Any, ...], dict[str, Any]]):
+class Arguments(tuple[tuple[object, ...], dict[str, object]]):
     """A call's positional and keyword arguments. They unpickle as a plain pair."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return tuple, (list(self),)
 
 
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+def _parts(value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, Arguments):
         yield from ((f"argument {position}", part) for position, part in enumerate(value[0], start=1))
         yield from ((f"argument {name!r}", part) for name, part in value[1].items())
@@ -170,7 +188,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"attribute {name!r}", part) for name, part in getattr(value, "__dict__", {}).items())
 
 
-def _globals_used(code: Any, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _globals_used(code: CodeType, namespace: dict[str, object]) -> Iterator[tuple[str, object]]:
     yield from ((name, namespace[name]) for name in code.co_names if name in namespace)
     for inner in filter(inspect.iscode, code.co_consts):
         yield from _globals_used(inner, namespace)

@@ -29,32 +29,32 @@ class _Snapshot(NamedTuple):
     """An item or result pickled by itself, so that batching cannot make it share objects with its neighbours."""
 
     data: bytes
-    inputs: dict[int, Any]
+    inputs: dict[int, object]
     """The futures in it by key, which arrive as their values."""
 
 
-def _dump_item(value: Any, label: str) -> Any:
+def _dump_item(value: object, label: str) -> object:
     if type(value) in SCALARS:
         return value
     data, futures = dump_with_futures(value, label)
     return _Snapshot(data, {future.key: future for future in futures})
 
 
-def _load_item(dumped: Any, unpickle: Callable[[bytes], Any]) -> Any:
+def _load_item(dumped: object, unpickle: Callable[[bytes], object]) -> object:
     return load_with_futures(dumped.data, dumped.inputs.__getitem__, unpickle) if type(dumped) is _Snapshot else dumped
 
 
-def _size(dumped: Any) -> int:
+def _size(dumped: object) -> int:
     return len(dumped.data) if type(dumped) is _Snapshot else 0
 
 
 class _Results(NamedTuple):
-    values: list[Any]
+    values: list[object]
     seconds: float
     failure: Failure | None
 
 
-def _run_batch(function: Callable[[Any], Any], batch: list[Any]) -> _Results:
+def _run_batch(function: Callable[..., object], batch: list[object]) -> _Results:
     started, cache = time.perf_counter(), current().cache
     values, failure, size = [], None, 0
     try:
@@ -70,13 +70,13 @@ def _run_batch(function: Callable[[Any], Any], batch: list[Any]) -> _Results:
 
 
 class _Source:
-    def __init__(self, items: Iterator[Any]) -> None:
+    def __init__(self, items: Iterator[object]) -> None:
         self.has_ended = self.was_slow = False
         self.error: Exception | None = None
         self._items = items
 
-    def take(self, most: int) -> list[Any]:
-        batch: list[Any] = []
+    def take(self, most: int) -> list[object]:
+        batch: list[object] = []
         room, deadline, self.was_slow = _BATCH_BYTES, time.monotonic() + _BATCH_SECONDS, False
         try:
             while len(batch) < most and room > 0 and not self.was_slow:
@@ -93,7 +93,7 @@ def stream(
     function: Future,
     name: str,
     options: TaskOptions,
-    items: Iterator[Any],
+    items: Iterator[object],
     workers: Callable[[], int],
 ) -> Generator[Any, None, None]:
     """Yields the function's value for each item. An error, the source's too, comes after the values before it."""
@@ -105,12 +105,12 @@ def stream(
 
 def _in_batches(
     tasks: Submitter,
-    submit: Callable[[list[Any]], Future],
+    submit: Callable[[list[object]], Future[_Results]],
     source: _Source,
     workers: Callable[[], int],
     options: TaskOptions,
 ) -> Generator[Any, None, None]:
-    pending: deque[tuple[Future, list[Any]]] = deque()
+    pending: deque[tuple[Future[_Results], list[object]]] = deque()
     size, yielded = 1, 0
     try:
         while True:

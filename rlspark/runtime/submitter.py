@@ -4,14 +4,18 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence, ValuesView
+from functools import cached_property
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 from rlspark.errors import InputError
+from rlspark.runtime.bundle import Bundle
 from rlspark.runtime.futures import Future, FutureOwner, dump_arguments, dump_with_futures
 from rlspark.runtime.limits import MIB
 from rlspark.runtime.options import TaskOptions, split_options
 from rlspark.runtime.requests import Put, Request, Submit
+from rlspark.runtime.serialization import dump
 from rlspark.runtime.trees import replace_leaves
 from rlspark.settings import Whole, checked
 
@@ -19,7 +23,8 @@ _KEPT_FUNCTIONS = 128
 _KEPT_FUNCTION_BYTES = 64 * MIB
 _TASKS_PER_POST = 256
 
-_Call = tuple[tuple[Any, ...], dict[str, Any]]
+T = TypeVar("T")
+_Call = tuple[tuple[object, ...], dict[str, object]]
 
 
 class RequestSink(FutureOwner, Protocol):
@@ -41,17 +46,17 @@ class Submitter:
         self._function_bytes = 0
         self._functions_lock = threading.Lock()
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+    def submit(self, fn: Callable[..., T], /, *args: object, **kwargs: object) -> Future[T]:
         """Runs `fn(*args, **kwargs)` on a worker. A future among the arguments is replaced by its value."""
         return self._start(*self._prepare(fn), [(args, kwargs)])[0]
 
-    def map(self, fn: Callable[..., Any], /, *iterables: Iterable[Any]) -> list[Future]:
+    def map(self, fn: Callable[..., T], /, *iterables: Iterable[object]) -> list[Future[T]]:
         """One task for each item, with several iterables zipped as in the built-in `map`."""
         if not iterables:
             raise TypeError("map needs at least one iterable after the function.")
         prepared = self._prepare(fn)
         calls: Iterator[_Call] = ((args, {}) for args in zip(*iterables, strict=False))
-        futures: list[Future] = []
+        futures: list[Future[T]] = []
         try:
             while started := self._start(*prepared, islice(calls, _TASKS_PER_POST)):
                 futures += started
@@ -61,17 +66,27 @@ class Submitter:
             raise
         return futures
 
-    def put(self, value: Any) -> Future:
+    def put(self, value: T) -> Future[T]:
         """A snapshot of `value` that travels to each node once. A task that is given the handle gets the value."""
-        return self._store(*dump_with_futures(value, "the value given to put"))
+        return self._store(*dump_with_futures(value, "the value given to put", self._share))
 
-    def sync(self, futures: Any, timeout: float | None = None) -> Any:
+    @overload
+    def sync(self, futures: Future[T], timeout: float | None = None) -> T: ...
+    @overload
+    def sync(self, futures: list[Future[T]], timeout: float | None = None) -> list[T]: ...
+    @overload
+    def sync(self, futures: object, timeout: float | None = None) -> Any: ...
+    def sync(self, futures: object, timeout: float | None = None) -> Any:
         """Waits for a future, or those in a list, tuple or dict, and returns their values in the same shape.
 
         Raises the exception of the first that failed, in the order given. A timeout cancels nothing.
         """
         futures = in_order(futures)
-        awaited = futures_in(futures)
+        self._wait_for(futures_in(futures), timeout)
+        return replace_leaves(futures, Future, Future.result)
+
+    def _wait_for(self, awaited: list[Future], timeout: float | None) -> None:
+        """Until all have ended, or the first that has failed is known."""
         deadline = None if timeout is None else time.monotonic() + timeout
         self._sink.before_sync(awaited, timeout)
         for future in awaited:
@@ -82,7 +97,6 @@ class Submitter:
                 raise TimeoutError(f"{pending} of {len(awaited)} tasks are unfinished after {timeout} s.") from None
             if error is not None:
                 break
-        return replace_leaves(futures, Future, Future.result)
 
     def cancel(self, futures: object) -> None:
         """Stops queued and running tasks, and those that depend on them. Finished ones keep their results."""
@@ -90,17 +104,17 @@ class Submitter:
         for future in reversed(all_futures(futures)):
             future.cancel()
 
-    def _prepare(self, fn: Callable[..., Any]) -> tuple[str, Future, TaskOptions]:
+    def _prepare(self, fn: Callable[..., object]) -> tuple[str, Future, TaskOptions]:
         function, options = split_options(fn)
         name = name_of(fn)
         # Pickled at every call, so that a task sees today's code and variables. Equal bytes travel once.
-        data, inner = dump_with_futures(function, f"the function {name!r}")
+        data, inner = dump_with_futures(function, f"the function {name!r}", self._share)
         if inner:
-            return name, self._store(data, inner, is_function=True), options
+            return name, self._store(data, inner, is_code=True), options
         with self._functions_lock:
             handle = self._functions.get(data)
             if handle is None:
-                handle = self._functions[data] = self._store(data, inner, is_function=True)
+                handle = self._functions[data] = self._store(data, inner, is_code=True)
                 self._function_bytes += len(data)
                 self._trim_functions()
             self._functions.move_to_end(data)
@@ -110,21 +124,35 @@ class Submitter:
         while len(self._functions) > (_KEPT_FUNCTIONS if self._function_bytes <= _KEPT_FUNCTION_BYTES else 1):
             self._function_bytes -= len(self._functions.popitem(last=False)[0])
 
-    def _store(self, data: bytes, inner: list[Future], is_function: bool = False) -> Future:
-        handle = Future(self._sink, next(self._sink.keys), tuple(self._with_contents(inner)))
-        handle.resolve(data)
-        self._sink.post([Put(handle.key, data, is_function)])
+    @cached_property
+    def _bundles(self) -> WeakKeyDictionary[Bundle, Future]:
+        return WeakKeyDictionary()
+
+    def _share(self, bundle: Bundle) -> Future:
+        """A bundle travels as a value of its own, so each worker is sent it once, however many values hold it."""
+        with self._functions_lock:
+            handle = self._bundles.get(bundle)
+            if handle is None:
+                handle = self._bundles[bundle] = self._store(dump(bundle, "an environment's files"), [], is_code=True)
+                handle.is_bundle = True
         return handle
 
-    def _start(self, name: str, function: Future, options: TaskOptions, calls: Iterable[_Call]) -> list[Future]:
+    def _store(self, data: bytes, inner: list[Future], is_code: bool = False) -> Future[Any]:
+        handle = Future(self._sink, next(self._sink.keys), tuple(self._with_contents(inner)))
+        handle.resolve(data)
+        self._sink.post([Put(handle.key, data, is_code)])
+        return handle
+
+    def _start(self, name: str, function: Future, options: TaskOptions, calls: Iterable[_Call]) -> list[Future[Any]]:
         label = f"the arguments of {name!r}"
         requests, futures, held = [], [], []
         for args, kwargs in calls:
-            arguments, inner = dump_arguments(args, kwargs, label)
+            arguments, inner = dump_arguments(args, kwargs, label, self._share)
             held.append(self._with_contents([function, *inner]))
             futures.append(Future(self._sink, next(self._sink.keys)))
             inputs = tuple([future.key for future in held[-1]])
-            requests.append(Submit(futures[-1].key, name, function.key, arguments, inputs, options))
+            bundles = tuple([future.key for future in held[-1] if future.is_bundle]) if len(inputs) > 1 else ()
+            requests.append(Submit(futures[-1].key, name, function.key, arguments, inputs, options, bundles))
         if requests:
             self._sink.post(requests, futures)
         return futures
@@ -149,7 +177,7 @@ def in_order(futures: object) -> object:
     return list(futures) if isinstance(futures, Iterator | KeysView | ValuesView | deque) else futures
 
 
-def futures_in(tree: Any) -> list[Future]:
+def futures_in(tree: object) -> list[Future]:
     """The futures in `tree`, in order."""
     found: list[Future] = []
 
@@ -178,5 +206,5 @@ def checked_count(count: int, awaited: list[Future]) -> int:
     return count
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., object]) -> str:
     return getattr(function, "__name__", type(function).__name__)

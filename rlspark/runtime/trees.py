@@ -8,7 +8,7 @@ T = TypeVar("T")
 _CONTAINERS = (list, tuple, dict)
 
 
-def replace_leaves(tree: Any, kind: type[T], replace: Callable[[T], Any], ancestors: tuple[int, ...] = ()) -> Any:
+def replace_leaves(tree: object, kind: type[T], replace: Callable[[T], object], ancestors: tuple[int, ...] = ()) -> Any:
     """`tree` with `replace(leaf)` for each instance of `kind`. Containers that hold none are returned as they are."""
     if isinstance(tree, kind):
         return replace(tree)

@@ -11,10 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rlspark.errors import InputError
 from rlspark.storage.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 Location = str | os.PathLike[str]
 
@@ -102,7 +105,7 @@ class RemotePath:
     """
 
     name: str
-    filesystem: Any
+    filesystem: "AbstractFileSystem"
     path: str
 
     def __truediv__(self, child: str) -> "RemotePath":

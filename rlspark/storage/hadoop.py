@@ -1,12 +1,12 @@
 """HDFS through Spark's JVM, which has the cluster's settings and credentials, and needs no native library."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 from fsspec import AbstractFileSystem
+from py4j.java_gateway import JavaObject
 
 from rlspark.jvm.gateway import jvm, reason_for
 
@@ -52,11 +52,11 @@ class HadoopFileSystem(AbstractFileSystem):  # type: ignore[misc]
             self._files = hadoop.FileSystem.get(java.java.net.URI(root), settings, *([user] if user else []))
 
     @_as_os_errors()
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
+    def info(self, path: str, **_: object) -> dict[str, object]:
         return _described(self._files.getFileStatus(self._path(path)))
 
     @_as_os_errors()
-    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
+    def ls(self, path: str, detail: bool = True, **_: object) -> Sequence[object]:
         entries = [_described(status) for status in self._files.listStatus(self._path(path))]
         return entries if detail else [entry["name"] for entry in entries]
 
@@ -84,6 +84,6 @@ class HadoopFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise OSError(f"the store did not rename {posixpath.basename(source)}")
 
 
-def _described(status: Any) -> dict[str, Any]:
+def _described(status: JavaObject) -> dict[str, object]:
     kind = "directory" if status.isDirectory() else "file"
     return {"name": status.getPath().toUri().getPath(), "size": status.getLen(), "type": kind}

@@ -64,7 +64,7 @@ class _Simulation:
         self._handles: list[int] = []
 
     def run(self, rounds: int) -> Script:
-        self._plan(0, Put(_FUNCTION, b"function", is_function=True), Tick())
+        self._plan(0, Put(_FUNCTION, b"function", is_code=True), Tick())
         for name in self._queues:
             self._plan(0, NodeMessages(name, [wire.Hello("host", 0, 1)]))
             self._plan(self._random.uniform(0, HEARTBEAT_SECONDS), NodeMessages(name, [wire.Heartbeat(300 * MIB)]))

@@ -82,7 +82,14 @@ from legs import Wriggle
 class Typed(Wriggle):
     robot = rlspark.Robot("robot/toy.urdf", kp=2)
 
-envs = [rlspark.Simulator(task) for task in (Wriggle, Typed)]
+NAME = "toy"
+
+class Late(Wriggle):
+    def __init__(self):
+        self.robot = rlspark.Robot(f"./robot/{NAME}.urdf", kp=2)
+
+envs = [rlspark.Simulator(task) for task in (Wriggle, Typed, Late)]
+envs[-1].check()
 shutil.rmtree("robot")
 small, weights = rlspark.PPO(num_envs=64, horizon=8, epochs=1, hidden=(8,)), set()
 with rlspark.RLContext(master="local-cluster[2,1,1024]", min_workers=2) as rl:

@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from rlspark.envs import trust
+from rlspark.envs.description import recorded_files
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import Stepping
 from rlspark.errors import InputError
@@ -47,10 +48,12 @@ def is_named(env: Simulator, recorded: Mapping[str, Any]) -> bool:
 
 def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simulator:
     """`env` with the arguments that it leaves out, if it is the recorded environment."""
-    arguments = decode_each(recorded["kwargs"]) if is_named(env, recorded) else {}
+    if not is_named(env, recorded):
+        return env
+    arguments = decode_each(recorded["kwargs"])
     missing = {name: value for name, value in arguments.items() if name not in env.kwargs}
     trust.check_arguments(missing)
-    return env.with_kwargs(**missing)
+    return env.with_files(recorded_files(recorded, missing.values())).with_kwargs(**missing)
 
 
 def with_recorded_robots(env: Simulator, manifest: Manifest) -> Simulator:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import TypeVar
 
 from rlspark.errors import RLSparkError
 from rlspark.runtime.driver.links import NodeLinks
@@ -31,6 +31,8 @@ _LONGEST_STEP_SECONDS = 0.25
 _QUIET_SECONDS = HEARTBEAT_SECONDS + 0.1
 _BACKLOG_BYTES = 64 * MIB
 _LAUNCHER_EXIT_SECONDS = 10.0
+
+T = TypeVar("T")
 
 
 class GlobalController:
@@ -184,7 +186,7 @@ class GlobalController:
                 answer.put(self._snapshot())
 
     def _step(self, clock: float, messages: list[bytes], is_tick: bool) -> None:
-        events: list[Event] = _take_all(self._inbox)
+        events: list[Event] = [*_take_all(self._inbox)]
         for event in self._links.events(messages):
             events.append(event)
             if type(event) is NodeMessages:
@@ -241,5 +243,5 @@ class GlobalController:
             os.close(self._wakeup_writer)
 
 
-def _take_all(waiting: deque[Any]) -> list[Any]:
+def _take_all(waiting: deque[T]) -> list[T]:
     return [waiting.popleft() for _ in range(len(waiting))] if waiting else []

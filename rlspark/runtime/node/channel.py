@@ -27,8 +27,10 @@ class Call(NamedTuple):
     function: int
     arguments: bytes
     values: dict[int, bytes]
-    """Every input, less the function if the process has it already."""
-    stale_functions: list[int]
+    """Every input, less the function and the bundles that the process has already."""
+    bundles: tuple[int, ...]
+    freed: list[int]
+    """Functions and bundles that the process has, and no task will need again."""
     is_timed: bool
 
 
@@ -37,7 +39,7 @@ class Ready(NamedTuple):
 
 
 # A message travels as its kind's number and a plain tuple, because pickle imports a class anew for each message.
-_KINDS: tuple[type[tuple[Any, ...]], ...] = (Call, Ready, Reply, *get_args(Up))
+_KINDS: tuple[type[tuple[object, ...]], ...] = (Call, Ready, Reply, *get_args(Up))
 _NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 
 

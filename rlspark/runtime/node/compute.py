@@ -3,16 +3,17 @@
 import ctypes
 import logging
 import os
+import pickle
 import signal
 import socket
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from rlspark.errors import SerializationError
 from rlspark.runtime.borrowing import call_with_borrowed
+from rlspark.runtime.bundle import Bundle
 from rlspark.runtime.cache import WarmCache
 from rlspark.runtime.current import running
 from rlspark.runtime.futures import dump_with_futures, load_with_futures
@@ -43,8 +44,9 @@ class Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._cache = WarmCache()
+        self._bundles: dict[int, Bundle] = {}
         self._function_bytes: dict[int, bytes] = {}
-        self._functions: dict[int, Callable[..., Any]] = {}
+        self._functions: dict[int, Callable[..., object]] = {}
 
     def serve(self) -> None:
         self._channel.send(Ready())
@@ -71,22 +73,27 @@ class Worker:
                 stream.flush()
         self._channel.send(Finished(call.attempt, outcome, time.perf_counter() - started))
 
-    def _invoke(self, call: Call) -> Any:
+    def _invoke(self, call: Call) -> object:
         function, args, kwargs = self._unpack(call)
 
-        def start_clock_and_call(*args: Any, **kwargs: Any) -> Any:
+        def start_clock_and_call(*args: object, **kwargs: object) -> object:
             self._channel.send(Ready())
             return function(*args, **kwargs)
 
         return call_with_borrowed(start_clock_and_call if call.is_timed else function, args, kwargs, self._cache)
 
-    def _unpack(self, call: Call) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
-        for stale in call.stale_functions:
-            self._functions.pop(stale, None)
-            del self._function_bytes[stale]
+    def _unpack(self, call: Call) -> tuple[Callable[..., object], tuple[object, ...], dict[str, object]]:
+        for key in call.freed:
+            self._functions.pop(key, None)
+            self._function_bytes.pop(key, None)
+            self._bundles.pop(key, None)
         if call.function in call.values:
             self._function_bytes[call.function] = call.values[call.function]
         inputs = _Inputs(call.values)
+        for key in call.bundles:  # they never change, so tasks can share them
+            if key in call.values:
+                self._bundles[key] = pickle.loads(call.values[key])
+            inputs[key] = self._bundles[key]
         try:
             function = self._functions.get(call.function)
             if function is None:
@@ -105,14 +112,14 @@ class Worker:
         return function, args, kwargs
 
 
-class _Inputs(dict[int, Any]):
+class _Inputs(dict[int, object]):
     """Each input is unpickled for this task alone, once, so a task that changes it harms no other."""
 
     def __init__(self, values: dict[int, bytes]) -> None:
         super().__init__()
         self._values = values
 
-    def __missing__(self, key: int) -> Any:
+    def __missing__(self, key: int) -> object:
         self[key] = load_with_futures(self._values[key], self.__getitem__)
         return self[key]
 

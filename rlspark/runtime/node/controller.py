@@ -134,7 +134,9 @@ class LocalController:
         if isinstance(message, (wire.Printed, wire.Logged)):
             if self._output_allowance < 0:
                 return
-            self._output_allowance -= len(message.text if isinstance(message, wire.Printed) else message.record["msg"])
+            self._output_allowance -= len(
+                message.text if isinstance(message, wire.Printed) else str(message.record["msg"])
+            )
             if self._output_allowance < 0:
                 rate = OUTPUT_CHARACTERS_PER_SECOND // MIB
                 self._outbox.append(wire.Printed("stderr", f"\n[rlspark: a node's output past {rate} MiB/s is cut]\n"))

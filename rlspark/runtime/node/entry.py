@@ -1,11 +1,10 @@
 """What a node's Spark task runs."""
 
-import io
 import os
+import pickle
 import signal
 import sys
 import tempfile
-import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,8 +31,6 @@ class NodeConfig:
     limits: Limits
     driver_silence_seconds: float
     log_level: int
-    bundle_roots: list[str]
-    """The folders inside the bundle of `py_files` that go on the import path."""
     driver_path: list[str]
     """The driver's import path, where nodes run on its machine; otherwise empty."""
     driver_directory: str | None
@@ -54,7 +51,10 @@ def _on_hang_up(number: int, frame: FrameType | None) -> None:
 def run_node(
     config: NodeConfig, bundle: bytes, name: str, workers: int, all_workers: int, gpus: tuple[str, ...]
 ) -> str:
-    """Runs `workers` of the context's `all_workers`. Returns why it could not go on, or nothing if it was dismissed."""
+    """Runs `workers` of the context's `all_workers`. Returns why it could not go on, or nothing if it was dismissed.
+
+    `bundle` is the pickled `Bundle` of the context's `py_files`, or empty.
+    """
     keep_freed_buffers()
     with ExitStack() as undo:
         # Spark's daemon sends SIGHUP as its executor dies. Telling the driver is quicker than its timeout.
@@ -62,8 +62,7 @@ def run_node(
         roots, directory = [], config.driver_directory or os.environ.get("RLSPARK_TASK_DIRECTORY")
         if bundle:
             unpacked = undo.enter_context(tempfile.TemporaryDirectory(prefix="rlspark-files-"))
-            zipfile.ZipFile(io.BytesIO(bundle)).extractall(unpacked)
-            roots = [os.path.normpath(os.path.join(unpacked, root)) for root in config.bundle_roots]
+            roots = pickle.loads(bundle).unpack(unpacked)
             directory = directory or unpacked
         import_path = [os.path.abspath(entry) for entry in (*roots, *config.driver_path, *sys.path)]
         process_config = ProcessConfig(

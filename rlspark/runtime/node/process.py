@@ -53,8 +53,9 @@ class ComputeProcess:
         self.deadline = float("inf")
         self.affinities: dict[str, None] = {}
         self.memory_checked_at = 0.0
-        self._functions: set[int] = set()
-        self._stale_functions: list[int] = []
+        self._kept: set[int] = set()
+        """The functions and bundles that the process has been sent."""
+        self._freed: list[int] = []
 
         environment = {
             **os.environ,
@@ -90,12 +91,15 @@ class ComputeProcess:
     def start(self, run: RunTask, values: dict[int, bytes], now: float) -> None:
         self.run = run
         self.start_clock(now + _LOADING_SECONDS)
-        if run.function in self._functions:
-            del values[run.function]
-        self._functions.add(run.function)
-        stale, self._stale_functions = self._stale_functions, []
+        for key in (run.function, *run.bundles):
+            if key in self._kept:
+                del values[key]
+            self._kept.add(key)
+        freed, self._freed = self._freed, []
         self.channel.send(
-            Call(run.attempt, run.depth, run.function, run.arguments, values, stale, run.timeout is not None)
+            Call(
+                run.attempt, run.depth, run.function, run.arguments, values, run.bundles, freed, run.timeout is not None
+            )
         )
 
     def start_clock(self, now: float) -> None:
@@ -106,9 +110,9 @@ class ComputeProcess:
         self.run, self.deadline, self.is_blocked = None, float("inf"), False
 
     def forget(self, key: int) -> None:
-        if key in self._functions:
-            self._functions.remove(key)
-            self._stale_functions.append(key)
+        if key in self._kept:
+            self._kept.remove(key)
+            self._freed.append(key)
 
     def read_output(self, descriptor: int) -> list[Printed]:
         stream, decoder = self.outputs[descriptor]

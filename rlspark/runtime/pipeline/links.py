@@ -5,11 +5,11 @@ A message's header is its kind, its number and a name. The kind and the name bin
 
 import pickle
 import struct
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from rlspark.runtime.pipeline.cipher import Cipher
-from rlspark.runtime.pipeline.messages import Parameters
 
 PROBE_SECONDS = 2.0
 """An idle link still carries an empty message this often, since only a later message shows that one was lost."""
@@ -56,7 +56,7 @@ class Outgoing:
         self._sealer, self._kind, self._node = sealer, kind, node
         self._number = 0
 
-    def seal(self, parameters: Parameters[Any]) -> bytearray:
+    def seal(self, parameters: Iterable[object]) -> bytearray:
         self._number += 1
         body = pickle.dumps(list(parameters), pickle.HIGHEST_PROTOCOL)
         return self._sealer.seal(self._kind, self._number, self._node, body)

@@ -1,8 +1,8 @@
 """What the driver and its nodes say to each other. Users' objects are inside as bytes, unread by either controller."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from rlspark.runtime.outcomes import Failure, TaskOutcome
 from rlspark.runtime.requests import Request
@@ -42,6 +42,7 @@ class RunTask(NamedTuple):
     worker: int | None = None
     """Which of the node's workers must run it."""
     gpu: bool = False
+    bundles: tuple[int, ...] = ()
 
 
 class Recall(NamedTuple):
@@ -128,7 +129,7 @@ class Printed(NamedTuple):
 
 
 class Logged(NamedTuple):
-    record: dict[str, Any]
+    record: dict[str, object]
 
 
 def warning(text: str) -> Logged:
@@ -138,7 +139,7 @@ def warning(text: str) -> Logged:
 Down = SetValue | Expect | Free | RunTask | Recall | Abort | Reply
 Up = Hello | Heartbeat | Goodbye | Finished | Crashed | Returned | Missing | Nested | Await | Resumed | Printed | Logged
 
-M = TypeVar("M")
+M = TypeVar("M", bound=tuple[object, ...])
 
 
 class Parameters(list[M], Generic[M]):
@@ -165,12 +166,11 @@ def in_batches(messages: Sequence[M]) -> Iterator[Sequence[M]]:
     yield messages[start:] if start else messages
 
 
-def _payload_bytes(message: Any) -> int:
+def _payload_bytes(message: Iterable[object]) -> int:
     size = 0
     for field in message:
-        kind = type(field)
-        if kind is bytes or kind is str:
+        if type(field) is bytes or type(field) is str:
             size += len(field)
-        elif kind is Failure:
+        elif type(field) is Failure:
             size += _payload_bytes(field)
     return size + sum(map(_payload_bytes, message.requests)) if type(message) is Nested else size

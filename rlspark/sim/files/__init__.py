@@ -3,7 +3,16 @@
 `read_files` gathers the file and what it needs into a value that can travel, and `build_spec` makes the description.
 """
 
-from rlspark.sim.files.reading import build_spec, read_files, read_from_disk
+from rlspark.sim.files.reading import build_spec, paths_among, read_files, read_from_disk, robots_among
 from rlspark.sim.files.records import Contact, RobotFiles, RobotSpec
 
-__all__ = ["Contact", "RobotFiles", "RobotSpec", "build_spec", "read_files", "read_from_disk"]
+__all__ = [
+    "Contact",
+    "RobotFiles",
+    "RobotSpec",
+    "build_spec",
+    "paths_among",
+    "read_files",
+    "read_from_disk",
+    "robots_among",
+]

@@ -9,9 +9,10 @@ import ast
 import re
 import string
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.dom import expatbuilder
+from xml.dom import expatbuilder, minidom
 
 import xacro
 from xacro import substitution_args
@@ -49,13 +50,13 @@ def main(path: Path, arguments: list[str]) -> None:
         sys.exit(f"In {xacro.filestack[-1]}: {cause.rstrip('.')}.")
 
 
-def _parse(_: None, filename: str) -> Any:
+def _parse(_: None, filename: str) -> minidom.Document:
     content = read_bytes(Path(filename))
     parse(content, filename)  # For its limits and its messages.
     return expatbuilder.parseString(tidy(content), namespaces=False)
 
 
-def _evaluate(expression: str, symbols: dict[str, Any], local_symbols: Any = None) -> Any:
+def _evaluate(expression: str, symbols: dict[str, object], local_symbols: Mapping[str, object] | None = None) -> object:
     tree = ast.fix_missing_locations(_Guard().visit(ast.parse(expression.strip(), mode="eval")))
     symbols.update(__builtins__={}, __attribute=_attribute)
     return eval(compile(tree, "<expression>", "eval"), symbols, local_symbols)
@@ -73,7 +74,7 @@ class _Guard(ast.NodeTransformer):
         return ast.Call(ast.Name("__attribute", ast.Load()), [self.visit(node.value), ast.Constant(node.attr)], [])
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def _attribute(owner: Any, name: str) -> object:
     """A namespace's property, a key of YAML, or a public method of a plain value."""
     if not name.startswith("__") and isinstance(owner, xacro.NameSpace | xacro.YamlDictWrapper) and name in owner:
         return owner[name]

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +37,19 @@ def read_from_disk(typed: str) -> File:
             raise
         advice = f"To edit this file of pybullet_data, copy it and its meshes to ./{name}."
         raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
+
+
+def robots_among(values: Iterable[object]) -> dict[str, File]:
+    """The robots that some of these values are the paths of."""
+    robots = {}
+    for typed in paths_among(values):
+        with suppress(InputError):
+            robots[typed] = read_from_disk(typed)
+    return robots
+
+
+def paths_among(values: Iterable[object]) -> set[str]:
+    return {os.fspath(value) for value in values if isinstance(value, str | os.PathLike)}
 
 
 def _gather(file: Path, arguments: list[str]) -> RobotFiles:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+
+if TYPE_CHECKING:
+    import mujoco
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class RobotSpec:
     """A robot as its file describes it. No floor, motor or armature has been added.
 
     Attributes:
-        spec: A `mujoco.MjSpec` of the caller's own, which holds its assets.
+        spec: The caller's own, which holds its assets.
         base: The robot's top body, a child of the world. In a scene, it is the one that carries the most joints.
         floats: Whether the base has a free joint.
         link_names: Every body but the world, depth first, and siblings in the file's order. That is PyBullet's order.
@@ -65,7 +68,7 @@ class RobotSpec:
         repairs: A sentence for each kind of change that made the file valid, with the links' names.
     """
 
-    spec: Any
+    spec: "mujoco.MjSpec"
     base: str
     floats: bool
     link_names: tuple[str, ...]

@@ -14,7 +14,7 @@ class Value:
     references: int
     """One for the handle, one for each unfinished task that needs it, and one until its own task ends."""
     outcome: TaskOutcome | None = None
-    is_function: bool = False
+    is_code: bool = False
     has_blocked: bool = False
     """Whether a task of this function has waited for children."""
     dependents: "list[Task]" = field(default_factory=list)
@@ -46,8 +46,8 @@ class Graph:
         self._ending: deque[tuple[Task, TaskOutcome]] = deque()
 
     def put(self, request: Put) -> None:
-        self.values[request.key] = Value(request.key, 1, request.data, request.is_function)
-        self.functions += request.is_function
+        self.values[request.key] = Value(request.key, 1, request.data, request.is_code)
+        self.functions += request.is_code
 
     def submit(self, request: Submit, depth: int) -> Task:
         task = self.tasks[request.key] = Task(request, depth)
@@ -74,7 +74,7 @@ class Graph:
         value.references -= 1
         if not value.references:
             del self.values[key]
-            self.functions -= value.is_function
+            self.functions -= value.is_code
             self._on_free(value)
 
     def finish(self, task: Task, outcome: TaskOutcome) -> None:

@@ -74,13 +74,14 @@ class SchedulerState:
         attempt = Attempt(next(self._ids), task, node, self.now, worker)
         self._live[attempt.id] = node.attempts[attempt.id] = attempt
         task.attempts += (attempt.id,)
-        key, _, function, arguments, inputs, (_, timeout, affinity, gpu, _) = task.request
+        key, _, function, arguments, inputs, (_, timeout, affinity, gpu, _), bundles = task.request
         for needed in inputs:
             if needed not in node.holds:
                 self._deliver(self.graph.values[needed], node)
-        self.send(
-            node, wire.RunTask(attempt.id, key, function, arguments, inputs, timeout, affinity, task.depth, worker, gpu)
+        run = wire.RunTask(
+            attempt.id, key, function, arguments, inputs, timeout, affinity, task.depth, worker, gpu, bundles
         )
+        self.send(node, run)
         self.table.update(node, self.now)
 
     def _deliver(self, value: Value, node: Node) -> None:

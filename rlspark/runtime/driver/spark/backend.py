@@ -4,10 +4,14 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from rlspark.runtime.driver.scheduler.capacity import Demand
 from rlspark.runtime.node.entry import NodeConfig
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
 
 T = TypeVar("T")
 LAUNCHER_THREAD = "rlspark-launcher"
@@ -46,14 +50,14 @@ class Backend(Protocol):
     master: str
     """Without credentials."""
     settings: Mapping[str, str]
-    spark_context: Any
+    spark_context: "SparkContext | None"
     """None on Spark Connect."""
     can_grow: bool
     """Whether executors may be added for jobs that wait."""
     longest_driver_silence: float = math.inf
     """Seconds after which a node must end by itself, where Spark is slow to end a dead driver's tasks."""
 
-    def session(self) -> Any: ...
+    def session(self) -> "SparkSession": ...
 
     def version(self) -> str: ...
 

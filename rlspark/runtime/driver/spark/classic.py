@@ -5,7 +5,7 @@ import pickle
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rlspark.jvm.gateway import forget_jvm, reason_for
 from rlspark.runtime.driver.scheduler.capacity import Demand
@@ -13,6 +13,9 @@ from rlspark.runtime.driver.spark.backend import Backend, T, shows_no_task
 from rlspark.runtime.driver.spark.interpreter import drivers_python
 from rlspark.runtime.driver.spark.task import node_task
 from rlspark.runtime.node.entry import NodeConfig
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 _JOB_GROUP = "rlspark-nodes"
 _POOL_PROPERTY = "spark.scheduler.pool"
@@ -31,7 +34,7 @@ class ClassicBackend(Backend):
         self._demands: dict[int, Demand] = {}
         self._decommissioning = self._scala.taskScheduler().executorsPendingDecommission()
 
-    def session(self) -> Any:
+    def session(self) -> "SparkSession":
         from pyspark.sql import SparkSession
 
         return SparkSession(self.spark_context)
@@ -86,7 +89,7 @@ class ClassicBackend(Backend):
                     at_once = max(at_once, stage.numTasks() if is_plain else self.slots())
         return Demand(widest, at_once)
 
-    def _ids(self, java_array: Any) -> set[int]:
+    def _ids(self, java_array: object) -> set[int]:
         # As text, because py4j makes a call for each element of an array.
         return set(map(int, re.findall(r"\d+", self._array_to_text(java_array))))
 
@@ -152,7 +155,7 @@ class RddJob:
             return reason_for(error), False
 
 
-def _result_writer(keep_alive_seconds: float | None) -> Any:
+def _result_writer(keep_alive_seconds: float | None) -> object:
     """A PySpark serializer for the task's one line of text. Empty records before it keep Spark's idle timeout away."""
 
     # Local, so that it is pickled by value and an executor that lacks rlspark can say so.

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rlspark.errors import InputError, RLSparkError
 from rlspark.jvm.gateway import environment_defaults, reason_for
@@ -21,6 +21,10 @@ from rlspark.runtime.driver.spark.settings import workers_per_node
 from rlspark.runtime.driver.spark.task import node_task
 from rlspark.runtime.node.entry import NodeConfig
 from rlspark.storage.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from pyspark.sql.connect.session import SparkSession
+    from pyspark.sql.connect.shell.progress import ProgressHandler, StageInfo
 
 DRIVER_SILENCE_SECONDS = 30.0
 """The server would keep a dead client's tasks for over five minutes."""
@@ -53,7 +57,7 @@ def open_connect(url: str) -> "ConnectBackend":
 
 
 class ConnectBackend(Backend):
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: "SparkSession") -> None:
         if not hasattr(session, "registerProgressHandler"):
             raise InputError(_INSTALL)
         if session.is_stopped:
@@ -65,8 +69,9 @@ class ConnectBackend(Backend):
         self._session = session
         self._slots, self._slots_at = 1, -math.inf
         self._demands: dict[str, Demand] = {}
-        session.registerProgressHandler(self._note_progress)
-        self.cleanup.callback(session.removeProgressHandler, self._note_progress)
+        handler = cast("ProgressHandler", self._note_progress)  # PySpark takes any function, and declares a class
+        session.registerProgressHandler(handler)
+        self.cleanup.callback(session.removeProgressHandler, handler)
 
     def session(self) -> Any:
         return self._session
@@ -105,7 +110,7 @@ class ConnectBackend(Backend):
     def close(self) -> None:
         self.cleanup.close()
 
-    def _note_progress(self, stages: Iterable[Any], inflight_tasks: int, operation_id: str, done: bool) -> None:
+    def _note_progress(self, stages: Iterable["StageInfo"], inflight_tasks: int, operation_id: str, done: bool) -> None:
         """PySpark calls this on the thread that waits for the query."""
         if done:
             self._demands.pop(operation_id, None)
@@ -114,7 +119,7 @@ class ConnectBackend(Backend):
 
 
 class QueryJobs:
-    def __init__(self, session: Any, config: NodeConfig, bundle: bytes) -> None:
+    def __init__(self, session: "SparkSession", config: NodeConfig, bundle: bytes) -> None:
         from pyspark.sql.connect.logging import logger
 
         logger.addFilter(shows_no_task)
@@ -133,7 +138,7 @@ class QueryJobs:
 class QueryJob(threading.Thread):
     """A thread, because a query blocks its caller, and takes the tag that cancels it from the calling thread."""
 
-    def __init__(self, session: Any, task: Callable[[], str]) -> None:
+    def __init__(self, session: "SparkSession", task: Callable[[], str]) -> None:
         super().__init__(name=f"{LAUNCHER_THREAD}-{uuid.uuid4().hex}", daemon=True)
         self.session, self._task = session, task
         self._exit_reason = "", False
@@ -162,7 +167,7 @@ class QueryJob(threading.Thread):
         return self._exit_reason
 
 
-def _run_tasks(session: Any, function: Callable[[], T], count: int) -> list[T]:
+def _run_tasks(session: "SparkSession", function: Callable[[], T], count: int) -> list[T]:
     from pyspark.sql.connect.udf import UserDefinedFunction
     from pyspark.sql.types import BinaryType
 
@@ -171,7 +176,7 @@ def _run_tasks(session: Any, function: Callable[[], T], count: int) -> list[T]:
     return [pickle.loads(result) for (result,) in session.range(0, count, 1, count).select(call()).collect()]
 
 
-def _upload(session: Any, content: bytes) -> Callable[[], bytes]:
+def _upload(session: "SparkSession", content: bytes) -> Callable[[], bytes]:
     """Returns what reads the content on an executor. A query itself may hold only 128 MB."""
     name = f"rlspark-{hashlib.sha256(content).hexdigest()}"
     with tempfile.TemporaryDirectory() as folder:

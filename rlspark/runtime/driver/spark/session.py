@@ -31,7 +31,7 @@ def check_master(master: object) -> None:
         )
 
 
-def open_session(spark: Any, master: str | None, max_workers: int | None, min_workers: int) -> Backend:
+def open_session(spark: object, master: str | None, max_workers: int | None, min_workers: int) -> Backend:
     """`spark` is a SparkContext, a SparkSession of either kind, or None for the active one or else a new one."""
     import pyspark
 

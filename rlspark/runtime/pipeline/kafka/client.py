@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from kafka import errors
 from kafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest
+from kafka.protocol.api_message import ApiMessage
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import ProduceRequest
@@ -81,7 +82,7 @@ class Client:
     def produce(self, batches: Mapping[TopicPartition, Sequence[Record]]) -> Iterator[tuple[TopicPartition, int]]:
         """Yields each partition, with the first offset of its batch, once its in-sync replicas have the batch."""
         entry = ProduceRequest.TopicProduceData
-        by_leader: dict[Server, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        by_leader: dict[Server, dict[str, list[object]]] = defaultdict(lambda: defaultdict(list))
         for partition, records in batches.items():
             data = entry.PartitionProduceData(index=partition.partition, records=_encode(records))
             by_leader[self._leader(partition)][partition.topic].append(data)
@@ -150,7 +151,7 @@ class Client:
         result = self._create([topic._replace(configs={name: topic.configs[name]})], validate_only=True)[topic.name]
         return result.error_code not in _CONFIG_ERRORS
 
-    def _request(self, server: Server, request: Any, wait: float = 0) -> Any:
+    def _request(self, server: Server, request: ApiMessage, wait: float = 0) -> Any:
         if server in self._connections and self._connections[server].needs_new_login():
             self._connections.pop(server).close()
         try:

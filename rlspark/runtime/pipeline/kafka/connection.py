@@ -16,6 +16,7 @@ from typing import Any
 
 from kafka import errors
 from kafka.net.sasl import get_sasl_mechanism
+from kafka.protocol.api_message import ApiMessage
 from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
@@ -80,7 +81,7 @@ class Connection:
             self.close()
             raise
 
-    def request(self, request: Any, wait: float = 0) -> Any:
+    def request(self, request: ApiMessage, wait: float = 0) -> Any:
         """Sends a request and returns its response, which the broker may hold back for `wait` seconds."""
         if (pause := self._throttled_until - time.monotonic()) > 0:
             # The broker reads nothing until then. Waiting on the socket lets `interrupt` end the pause.
@@ -106,7 +107,7 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
-    def _negotiate(self, request: Any) -> int:
+    def _negotiate(self, request: ApiMessage) -> int:
         """The newest version of the request that both sides know."""
         ours, theirs = API_VERSIONS[request.name], self._versions.get(request.API_KEY, range(0))
         version = min(ours.stop, theirs.stop) - 1
@@ -117,7 +118,7 @@ class Connection:
             )
         return version
 
-    def _exchange(self, request: Any, version: int, wait: float = 0) -> Any:
+    def _exchange(self, request: ApiMessage, version: int, wait: float = 0) -> Any:
         self._correlation_id = (self._correlation_id + 1) % 2**31
         request.API_VERSION = version
         request.with_header(correlation_id=self._correlation_id, client_id=self._config["client_id"])

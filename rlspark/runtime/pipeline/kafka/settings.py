@@ -68,14 +68,14 @@ class Kafka:
             docs/kafka.md lists them.
     """
 
-    def __init__(self, servers: str | Iterable[str], **client_config: Any) -> None:
+    def __init__(self, servers: str | Iterable[str], **client_config: object) -> None:
         self.servers = _parse_servers(servers)
         for name in client_config:
             _check_name(name)
         given = {name: _checked_value(name, value) for name, value in client_config.items() if value is not None}
         self._config = _DEFAULTS | given
         for name in given.keys() & {"security_protocol", "sasl_mechanism"}:
-            self._config[name] = given[name].upper()
+            self._config[name] = str(given[name]).upper()
         self._check_security(given)
 
     def __repr__(self) -> str:
@@ -93,7 +93,7 @@ class Kafka:
     def _check_security(self, given: Iterable[str]) -> None:
         protocol, mechanism = self._config["security_protocol"], self._config["sasl_mechanism"]
         if protocol not in _PROTOCOLS:
-            raise unknown_name("security_protocol", protocol, _PROTOCOLS)
+            raise unknown_name("security_protocol", str(protocol), _PROTOCOLS)
         for name in given:
             layer = name.partition("_")[0].upper()
             if layer in ("SSL", "SASL") and layer not in protocol:
@@ -104,7 +104,7 @@ class Kafka:
         if mechanism is None:
             raise InputError(f"{protocol} needs sasl_mechanism, one of: {', '.join(_NEEDED_BY_MECHANISM)}.")
         if mechanism not in _NEEDED_BY_MECHANISM:
-            raise unknown_name("sasl_mechanism", mechanism, _NEEDED_BY_MECHANISM)
+            raise unknown_name("sasl_mechanism", str(mechanism), _NEEDED_BY_MECHANISM)
         if missing := [name for name in _NEEDED_BY_MECHANISM[mechanism] if not self._config[name]]:
             raise InputError(f"sasl_mechanism={mechanism!r} needs {' and '.join(missing)}.")
 
@@ -138,7 +138,7 @@ def _check_name(name: str) -> None:
         raise unknown_name("Kafka setting", name, _DEFAULTS)
 
 
-def _checked_value(name: str, value: Any) -> Any:
+def _checked_value(name: str, value: object) -> object:
     if name in _TYPES:
         return checked(name, value, _TYPES[name])
     # The rest may hold credentials, which `checked` would repeat in its message.

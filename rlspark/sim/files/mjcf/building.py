@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import mujoco
 
@@ -45,7 +44,7 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
     )
 
 
-def parse_spec(xml: bytes, assets: dict[str, bytes], path: str) -> Any:
+def parse_spec(xml: bytes, assets: dict[str, bytes], path: str) -> mujoco.MjSpec:
     with _refusing(path), mujoco.MjVfs() as vfs:
         for key, content in assets.items():
             vfs[key] = content

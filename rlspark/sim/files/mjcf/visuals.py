@@ -1,12 +1,11 @@
 """Leaves out of a model the meshes and textures that are only seen, which take most of the time to load."""
 
 from collections.abc import Set
-from typing import Any
 
 import mujoco
 
 
-def remove_visuals(spec: Any, kept: Set[str] | None) -> None:
+def remove_visuals(spec: mujoco.MjSpec, kept: Set[str] | None) -> None:
     """Deletes those whose files are not among `kept`, and with None, the textures that have no file too."""
     _remove_meshes(spec, kept or set())
     lost = [each for each in spec.textures if kept is None or {each.file, *each.cubefiles} - {""} - kept]
@@ -19,7 +18,7 @@ def remove_visuals(spec: Any, kept: Set[str] | None) -> None:
         spec.delete(element)
 
 
-def _remove_meshes(spec: Any, kept: Set[str]) -> None:
+def _remove_meshes(spec: mujoco.MjSpec, kept: Set[str]) -> None:
     meshes = {mesh.name: mesh for mesh in spec.meshes if mesh.file and mesh.file not in kept}
     users = [geom for geom in spec.geoms if geom.meshname in meshes]
     named = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
@@ -33,13 +32,13 @@ def _remove_meshes(spec: Any, kept: Set[str]) -> None:
         spec.delete(meshes[name])
 
 
-def _is_physical(geom: Any) -> bool:
+def _is_physical(geom: mujoco.MjsGeom) -> bool:
     """Whether it collides, meets a fluid or gives its body mass. A tendon may wrap a shape that is fitted to a mesh."""
     is_fitted = geom.type != mujoco.mjtGeom.mjGEOM_MESH
     return bool(geom.contype or geom.conaffinity or geom.fluid_ellipsoid or is_fitted or _gives_mass(geom))
 
 
-def _gives_mass(geom: Any) -> bool:
+def _gives_mass(geom: mujoco.MjsGeom) -> bool:
     body, modes = geom.parent, mujoco.mjtInertiaFromGeom
     mode = modes(int(body.compiler.inertiafromgeom))
     is_inferred = mode == modes.mjINERTIAFROMGEOM_TRUE or (

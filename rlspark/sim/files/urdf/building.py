@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -33,7 +32,7 @@ def build(files: RobotFiles, visual: bool) -> RobotSpec:
     shapes = Shapes(spec, files)
     changes = list(inertia.repair(links, floats, shapes.extent, files.path))
     changes += [(_SOFT, link.name) for link in links if link.contact.stiffness is not None]
-    bodies: dict[str, Any] = {}
+    bodies: dict[str, mujoco.MjsBody] = {}
     for link in links:
         name = WORLD_LINK if link.name == "world" else link.name
         if link is links[0] or link.joint is None:
@@ -85,13 +84,13 @@ def _find_base(links: list[Link]) -> tuple[list[Link], Pose, bool]:
     return links, Pose.identity(), links[0].name != "world" and not is_anchor
 
 
-def _set_inertia(body: Any, link: Link) -> None:
+def _set_inertia(body: mujoco.MjsBody, link: Link) -> None:
     mujoco.mju_mat2Quat(quaternion := np.empty(4), link.axes.ravel())
     body.explicitinertial = True
     body.mass, body.ipos, body.iquat, body.inertia = link.mass, link.centre, quaternion, link.moments
 
 
-def _add_joint(body: Any, joint: Joint) -> None:
+def _add_joint(body: mujoco.MjsBody, joint: Joint) -> None:
     for suffix, kind, axis in _parts(joint):
         added = body.add_joint(name=joint.name + suffix, type=kind, axis=axis, frictionloss=joint.friction)
         added.damping[0] = joint.damping
@@ -100,7 +99,7 @@ def _add_joint(body: Any, joint: Joint) -> None:
             added.actfrcrange = -joint.effort, joint.effort
 
 
-def _parts(joint: Joint) -> list[tuple[str, Any, Array]]:
+def _parts(joint: Joint) -> list[tuple[str, mujoco.mjtJoint, Array]]:
     """The joint as MuJoCo's joints: what follows the name of each, its type and its axis."""
     match joint.kind:
         case "revolute" | "continuous":

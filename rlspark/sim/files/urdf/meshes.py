@@ -1,12 +1,12 @@
 """Reads a URDF's meshes: Collada through pycollada, and STL, OBJ, PLY and glTF through trimesh."""
 
 import io
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def _read_collada(content: bytes, path: Path, with_colours: bool) -> Iterator[Su
     import collada
 
     if not with_colours:  # pycollada leaves out a shape whose material is broken.
-        content = re.sub(rb"<bind_material>.*?</bind_material>", b"", content, flags=re.DOTALL)
+        content = _without_materials(content)
     document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])
     if len(document.geometries) < len(list(document.xmlnode.iter(document.tag("mesh")))):
         raise document.errors[0]
@@ -82,6 +82,13 @@ def _read_collada(content: bytes, path: Path, with_colours: bool) -> Iterator[Su
             vertices = np.asarray(triangles.vertex, float) * (document.assetInfo.unitmeter or 1)
             colour = np.array([*diffuse[:3], 1]) if isinstance(diffuse, tuple) else None
             yield Surface(part, vertices, triangles.vertex_index, colour)
+
+
+def _without_materials(collada: bytes) -> bytes:
+    root = ElementTree.fromstring(collada)
+    for binding in root.iterfind(".//{*}bind_material"):
+        binding.clear()
+    return bytes(ElementTree.tostring(root))
 
 
 def _read_other(content: bytes, path: Path, with_colours: bool) -> Iterator[Surface]:

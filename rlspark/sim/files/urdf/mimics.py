@@ -1,7 +1,6 @@
 """Joints that follow another, as the fingers of a gripper do."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import mujoco
 
@@ -13,7 +12,7 @@ WIDENED = "The limits of these mimic joints would stop their leaders, and are wi
 _LEAST_TRAVEL = 0.25
 
 
-def add_mimics(spec: Any, joints: list[Joint], path: str) -> Iterator[tuple[str, str]]:
+def add_mimics(spec: mujoco.MjSpec, joints: list[Joint], path: str) -> Iterator[tuple[str, str]]:
     """Adds an equality for each mimic among `joints`, and gives each change that this needs with its joint."""
     by_name = {joint.name: joint for joint in joints}
     for joint in (each for each in joints if each.mimic):
@@ -41,7 +40,7 @@ def _first_leader(joint: Joint, joints: dict[str, Joint], path: str) -> Mimic:
     return whole
 
 
-def set_range(joint: Any, lower: float, upper: float) -> None:
+def set_range(joint: mujoco.MjsJoint, lower: float, upper: float) -> None:
     """MuJoCo's limits are both finite, or else both absent."""
     lower, upper = max(lower, -mujoco.mjMAXVAL), min(upper, mujoco.mjMAXVAL)
     joint.range = (0, 0) if upper - lower == 2 * mujoco.mjMAXVAL else (lower, upper)

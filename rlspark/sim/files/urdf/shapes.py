@@ -3,7 +3,6 @@
 import itertools
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -25,12 +24,12 @@ _CUBE = np.array(list(itertools.product((-1, 1), repeat=3)))
 class Shapes:
     """Adds geoms to the bodies of `spec`, and each mesh once."""
 
-    def __init__(self, spec: Any, files: RobotFiles) -> None:
+    def __init__(self, spec: mujoco.MjSpec, files: RobotFiles) -> None:
         self._spec, self._files = spec, files
         self._hulls: set[str] = set()
         self._surfaces: dict[tuple[object, ...], list[tuple[str, Array | None]]] = {}
 
-    def add(self, body: Any, link: Link, visual: bool) -> None:
+    def add(self, body: mujoco.MjsBody, link: Link, visual: bool) -> None:
         for shape in link.visuals if visual else ():
             for mesh, own_colour in self._visual_meshes(shape) if shape.keys else [("", None)]:
                 geom = _add_geom(body, shape, mesh)
@@ -89,7 +88,7 @@ def _area(triangles: Array) -> float:
     return float(np.linalg.norm(normals, axis=1).sum() / 2)
 
 
-def _add_geom(body: Any, shape: Shape, mesh: str) -> Any:
+def _add_geom(body: mujoco.MjsBody, shape: Shape, mesh: str) -> mujoco.MjsGeom:
     return body.add_geom(
         type=getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}"),
         pos=shape.pose.position,
@@ -100,7 +99,7 @@ def _add_geom(body: Any, shape: Shape, mesh: str) -> Any:
     )
 
 
-def _set_friction(geom: Any, contact: Contact) -> None:
+def _set_friction(geom: mujoco.MjsGeom, contact: Contact) -> None:
     """In PyBullet the floor's friction, 1, multiplies the link's. Without priority, MuJoCo would take the larger."""
     sliding = DEFAULT_FRICTION if contact.lateral_friction is None else contact.lateral_friction
     geom.friction = sliding, contact.spinning_friction or 0, contact.rolling_friction or 0

@@ -1,23 +1,15 @@
-"""Packs `py_files` into one archive for the nodes."""
+"""Packs `py_files` into a bundle for the nodes."""
 
-import io
 import os
-import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from rlspark.errors import InputError
+from rlspark.runtime.bundle import Bundle, File
 from rlspark.runtime.limits import MIB
 
 MAX_BUNDLE_BYTES = 512 * MIB
 _IMPORTABLE_ARCHIVES = {".zip", ".egg", ".whl"}
-
-
-class Bundle(NamedTuple):
-    archive: bytes
-    roots: list[str]
-    """The folders inside it that go on the import path."""
 
 
 def pack(py_files: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Bundle:
@@ -42,13 +34,8 @@ def pack(py_files: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) ->
             f"py_files holds {size // MIB} MiB, over the limit of {MAX_BUNDLE_BYTES // MIB} MiB. "
             "Name only what tasks need, and keep large data on storage that the workers can read."
         )
-    if not members:
-        return Bundle(b"", [])
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
-        for name, file in members.items():
-            archive.write(file, name)
-    return Bundle(buffer.getvalue(), list(dict.fromkeys(roots)))
+    files = {str(name): File(str(file), file.read_bytes()) for name, file in members.items()}
+    return Bundle(files=files, roots=tuple(dict.fromkeys(roots)))
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -1,10 +1,7 @@
-import io
-import zipfile
-
 import pytest
 
 from rlspark import InputError
-from rlspark.runtime.driver.bundle import pack
+from rlspark.runtime.driver.py_files import pack
 
 
 def test_paths_keep_their_place_and_hidden_files_stay_behind(tmp_path, monkeypatch):
@@ -13,9 +10,10 @@ def test_paths_keep_their_place_and_hidden_files_stay_behind(tmp_path, monkeypat
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path / "work")
     bundle = pack(["src/robot", tmp_path / "other/tool.py"])
-    names = zipfile.ZipFile(io.BytesIO(bundle.archive)).namelist()
+    roots = bundle.unpack(str(node := tmp_path / "node"))
+    names = [str(file.relative_to(node)) for file in node.rglob("*") if file.is_file()]
     assert sorted(names) == ["src/robot/__init__.py", "src/robot/leg.urdf", "tool.py"]
-    assert bundle.roots == ["src", "."]
+    assert roots == [str(node / "src"), str(node)]
 
 
 def test_a_missing_file_and_a_clash_are_refused(tmp_path):
