@@ -1,7 +1,6 @@
 """A table of steps as the first content of a replay buffer."""
 
 import logging
-from contextlib import closing
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from rlspark.errors import InputError
 from rlspark.learn.protocol import LoggedSteps
 from rlspark.policy.parameters import Array
 from rlspark.runtime.current import Tasks
-from rlspark.tasks.time_limit import time_limit
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ def _is_truncated(rows: Array, env: Simulator) -> Array:
     """Which rows are at a time limit. Raises `InputError` if the recording seems to have had one of its own."""
     if "truncated" in (rows.dtype.names or ()):
         return np.asarray(rows["truncated"] > 0)
-    lengths, limit = rows["step"] + 1, _time_limit(env)
+    lengths, limit = rows["step"] + 1, env.time_limit
     ends, longest = lengths[rows["terminated"] > 0], lengths.max()
     if longest < limit and (count := np.count_nonzero(ends == longest)) >= max(2, _MOST_AT_ONE_LENGTH * len(ends)):
         raise InputError(
@@ -75,11 +73,6 @@ def _is_truncated(rows: Array, env: Simulator) -> Array:
             "all of those are, or F.lit(False) if none is."
         )
     return np.asarray(lengths >= limit)
-
-
-def _time_limit(env: Simulator) -> float:
-    with closing(env.make()) as live:
-        return time_limit(live)
 
 
 def _has_next_step(rows: Array, terminated: Array) -> Array:
