@@ -112,6 +112,11 @@ def as_played(
     return played.with_stepping(log_info=checked("log_info", log_info, tuple[str, ...]))
 
 
+def with_robots_of(env: Simulator, points: Sequence[Point]) -> Simulator:
+    """`env`, with the files of the robots that a grid names, which the executors may lack."""
+    return env.with_robots_among(value for point in points for value in point.values())
+
+
 def playable(env: Simulator) -> Simulator:
     """`env`, isolated where training would be. Alone in a task, a world can meet another only inside PyBullet."""
     # An environment may be fit to play and not to train in, and one that fails will fail again with its seed named.

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 from rlspark.errors import InputError
 from rlspark.rollout.jobs import run_jobs
 from rlspark.runs.experiments.evaluation import is_figure, is_from_info
-from rlspark.runs.experiments.evaluator import MAX_STEPS, Evaluator, Job, as_played, episode_seeds, jobs_of, playable
+from rlspark.runs.experiments.evaluator import (
+    MAX_STEPS,
+    Evaluator,
+    Job,
+    as_played,
+    episode_seeds,
+    jobs_of,
+    playable,
+    with_robots_of,
+)
 from rlspark.runs.experiments.points import Grid, Point, columns_of, points_of
 from rlspark.runs.run import as_policy
 from rlspark.runtime.current import Tasks, require_context
@@ -60,7 +69,8 @@ def evaluate_grid(
     points = points_of(grid, MAX_ROWS, "grid")
     if len(points) * len(seeds) > MAX_ROWS:
         raise InputError(f"{len(points):,} points of {len(seeds):,} episodes pass the limit of {MAX_ROWS:,} rows.")
-    played = playable(as_played(env, policy, simulator, log_info)).with_stepping(on_env_error="raise")
+    played = with_robots_of(as_played(env, policy, simulator, log_info), points)
+    played = playable(played).with_stepping(on_env_error="raise")
     evaluator = Evaluator(played, as_policy(policy), checked("max_steps", max_steps, Count))
     spark = rl.spark_session  # before the episodes, which would be lost if it failed to start
     outcomes = outcomes_at(rl, evaluator, points, seeds)

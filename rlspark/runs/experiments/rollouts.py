@@ -12,7 +12,15 @@ from rlspark.data.folders import read_parquet
 from rlspark.errors import InputError
 from rlspark.rollout.jobs import run_jobs
 from rlspark.rollout.placement import workers_of
-from rlspark.runs.experiments.evaluator import MAX_STEPS, Evaluator, as_played, episode_seeds, jobs_of, playable
+from rlspark.runs.experiments.evaluator import (
+    MAX_STEPS,
+    Evaluator,
+    as_played,
+    episode_seeds,
+    jobs_of,
+    playable,
+    with_robots_of,
+)
 from rlspark.runs.experiments.points import Grid, columns_of, points_of
 from rlspark.runs.experiments.step_folder import StepFolder
 from rlspark.runs.run import as_policy
@@ -59,7 +67,7 @@ def rollouts(
 
     seeds = episode_seeds(episodes, seed)
     points = points_of({} if grid is None else grid, MAX_POINTS, "grid")
-    played = as_played(env, policy, simulator, log_info, options)
+    played = with_robots_of(as_played(env, policy, simulator, log_info, options), points)
     first = played.with_kwargs(**points[0])
     _ = first.observations, first.actions  # so that a wrong argument is found before any task starts
     evaluator = Evaluator(playable(played), as_policy(policy, first), checked("max_steps", max_steps, Count))
