@@ -165,8 +165,8 @@ def hidden_matrices(parameters: Parameters, outputs: int) -> tuple[str, ...]:
     """
 
     def is_hidden(name: str) -> bool:
-        if layer := re.fullmatch(r"(\w*weights_)(\d+)", name):
-            return f"{layer[1]}{int(layer[2]) + 1}" in parameters
+        if layer := re.fullmatch(r"(\w*weights_)(\w+)", name):
+            return not layer[2].isdigit() or f"{layer[1]}{int(layer[2]) + 1}" in parameters
         return bool(parameters[name].shape[1] != outputs)
 
     return tuple(name for name in sorted(parameters) if parameters[name].ndim == 2 and is_hidden(name))
