@@ -6,13 +6,14 @@ from typing import NamedTuple
 from rlspark.learn.arrays import Figures, log_probabilities
 from rlspark.learn.forward import Forward
 from rlspark.policy.actions import Actions, DiscreteActions
+from rlspark.policy.network import Inputs
 from rlspark.policy.parameters import Array, Parameters
 
 
 class Batch(NamedTuple):
     """`targets` are the outputs that give the logged actions or, for discrete actions, the choices one-hot."""
 
-    observations: object
+    observations: Inputs
     targets: Array
 
 

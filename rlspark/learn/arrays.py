@@ -37,12 +37,12 @@ def mean_gradient(
         losses, metrics = loss(parameters)
         return losses.mean(), {name: values.mean(axis=0) for name, values in metrics.items()}
 
-    result: tuple[Parameters, Figures]
-    if (xp := namespace_of(parameters)).__name__ == _JAX:
-        result = sys.modules["jax"].grad(means, has_aux=True)(parameters)
+    xp = namespace_of(parameters)
+    if xp.__name__ == _JAX:
+        gradients, metrics = sys.modules["jax"].grad(means, has_aux=True)(parameters)
     else:
-        result = xp.mean_gradient(loss, parameters)
-    return result
+        gradients, metrics = xp.mean_gradient(loss, parameters)
+    return gradients, metrics
 
 
 def log_softmax(logits: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rlspark.learn.arrays import Figures
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.update import B, Backend, R, T, Term, Turn
-from rlspark.policy.network import Network
+from rlspark.policy.network import Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
 
 
@@ -36,7 +36,7 @@ class JaxBackend:
     def optimise(self, optimiser: Optimiser, learner: Learner, gradients: Parameters, learning_rate: float) -> Learner:
         return optimiser(learner, gradients, learning_rate)
 
-    def outputs(self, network: Network, parameters: Parameters, inputs: object) -> Array:
+    def outputs(self, network: Network, parameters: Parameters, inputs: Inputs) -> Array:
         from rlspark.learn import gradients
 
         return gradients.outputs(network, parameters, inputs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.policy.network import CNN, MLP, Network, convolve, leaves
+from rlspark.policy.network import CNN, MLP, Inputs, Network, convolve, leaves
 from rlspark.policy.parameters import Array, Parameters
 
 _CHUNK_IMAGES = 8
@@ -25,7 +25,7 @@ class Forward:
     network: Network
     sequence: int = 1
 
-    def __call__(self, parameters: Parameters, inputs: object, history: History | None = None) -> Array:
+    def __call__(self, parameters: Parameters, inputs: Inputs, history: History | None = None) -> Array:
         if history is not None:
             return self._unrolled(parameters, inputs, history)
         memory = np.zeros((next(leaves(inputs)).shape[0], 0), np.float32)
@@ -33,13 +33,13 @@ class Forward:
             return MLP.apply(self.network, parameters, _convolved(parameters, inputs), memory)[0]
         return self.network.apply(parameters, inputs, memory)[0]
 
-    def _unrolled(self, parameters: Parameters, inputs: object, history: History) -> Array:
+    def _unrolled(self, parameters: Parameters, inputs: Inputs, history: History) -> Array:
         import jax
 
         def by_time(array: Array) -> Array:
             return array.reshape(-1, self.sequence, *array.shape[1:]).swapaxes(0, 1)
 
-        def step(memory: Array, now: tuple[object, Array]) -> tuple[Array, Array]:
+        def step(memory: Array, now: tuple[Inputs, Array]) -> tuple[Array, Array]:
             observations, ended = now
             outputs, memory = self.network.apply(parameters, observations, memory)
             xp = memory.__array_namespace__()
@@ -50,7 +50,7 @@ class Forward:
         return outputs.swapaxes(0, 1).reshape(-1, outputs.shape[-1])
 
 
-def _convolved(parameters: Parameters, inputs: object) -> Array:
+def _convolved(parameters: Parameters, inputs: Inputs) -> Array:
     """A few images fit the CPU's cache, where computing them again for the gradient costs less than keeping them."""
     import jax
 

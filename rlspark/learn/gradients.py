@@ -10,7 +10,7 @@ from rlspark.learn.arrays import Figures
 from rlspark.learn.forward import Forward
 from rlspark.learn.update import B, R, T, Term, Turn, gradient_of
 from rlspark.policy.device import on_device
-from rlspark.policy.network import Network
+from rlspark.policy.network import Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
 
 _CHUNK_ROWS = 1024
@@ -29,7 +29,7 @@ def gradient(
     return result
 
 
-def outputs(network: Network, parameters: Parameters, inputs: object) -> Array:
+def outputs(network: Network, parameters: Parameters, inputs: Inputs) -> Array:
     """In chunks of one size, so that memory stays bounded and it compiles once."""
     count = len(jax.tree.leaves(inputs)[0])
     parameters = on_device(parameters)

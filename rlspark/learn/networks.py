@@ -14,7 +14,7 @@ from rlspark.learn.actors import ActorSettings
 from rlspark.learn.optimisers import Adam, Muon, Optimiser, hidden_matrices
 from rlspark.learn.protocol import check_first_policy
 from rlspark.policy.actions import is_squashed, with_squashing
-from rlspark.policy.network import NETWORKS, Network
+from rlspark.policy.network import NETWORKS, Inputs, Network
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array, Parameters, shapes_of
@@ -59,7 +59,7 @@ class Observer:
     layouts: Groups[Observations]
     normalisers: Groups[Normaliser]
 
-    def inputs(self, records: Array, rows: Array | None = None) -> Groups[object]:
+    def inputs(self, records: Array, rows: Array | None = None) -> Groups[Inputs]:
         """A dense network gets the flat row, and any other the observation's own structure.
 
         Args:
@@ -158,22 +158,22 @@ def optimiser_for(
     return Optimiser(rule, max_norm, settings.weight_decay, undecayed)
 
 
-def observe(layout: Observations, normaliser: Normaliser, records: Array) -> object:
+def observe(layout: Observations, normaliser: Normaliser, records: Array) -> Inputs:
     """One group's inputs."""
     return _shaped(layout, normaliser(layout.encode(records)), records)
 
 
-def first_rows(observations: Groups[object], count: int) -> Groups[object]:
+def first_rows(observations: Groups[Inputs], count: int) -> Groups[Inputs]:
     """So many rows of each group. Groups that are one array stay one."""
 
-    def cut(inputs: object) -> object:
+    def cut(inputs: Inputs) -> Inputs:
         if isinstance(inputs, Mapping):
             return OrderedDict((key, cut(child)) for key, child in inputs.items())
-        return np.asarray(inputs)[:count]
+        return inputs[:count]
 
     critic = cut(observations.critic)
     return Groups(critic if observations.actor is observations.critic else cut(observations.actor), critic)
 
 
-def _shaped(layout: Observations, rows: Array, records: Array) -> object:
+def _shaped(layout: Observations, rows: Array, records: Array) -> Inputs:
     return layout.unflatten(rows, records) if layout.raw_images else rows

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from rlspark.learn.arrays import Figures, mean_gradient
 from rlspark.learn.optimisers import Learner, Optimiser
-from rlspark.policy.network import Network
+from rlspark.policy.network import Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
 
 
@@ -81,7 +81,7 @@ class Backend(Protocol):
         """The other half."""
         ...
 
-    def outputs(self, network: Network, parameters: Parameters, inputs: object) -> Array:
+    def outputs(self, network: Network, parameters: Parameters, inputs: Inputs) -> Array:
         """Those of a network with no memory, for any number of rows."""
         ...
 

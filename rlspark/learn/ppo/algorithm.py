@@ -29,7 +29,7 @@ from rlspark.learn.reducers import Descent, Minibatches, OnDriver, OnWorkers, Re
 from rlspark.learn.returns import generalised_advantages
 from rlspark.learn.update import Backend, Term, Update
 from rlspark.policy.actions import Actions, DiscreteActions
-from rlspark.policy.network import Network
+from rlspark.policy.network import Inputs, Network
 from rlspark.policy.normaliser import CLIP
 from rlspark.policy.parameters import Array, Parameters, shapes_of
 from rlspark.policy.policy import Policy
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
         extras: Whatever a subclass adds for loss terms of its own.
     """
 
-    observations: Groups[object]
+    observations: Groups[Inputs]
     history: History | None
     outputs: Array
     actions: Array

@@ -11,7 +11,7 @@ from rlspark.learn.optimisers import Learner
 from rlspark.learn.ppo.settings import PPOSettings
 from rlspark.learn.returns import ReturnStatistics
 from rlspark.policy.actions import DiscreteActions
-from rlspark.policy.network import CNN, MLP
+from rlspark.policy.network import CNN, MLP, Inputs
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, Parameters
 from rlspark.rollout.experience import Experience
@@ -100,7 +100,7 @@ def first_state(
     )
 
 
-def with_memory(observations: object, memories: Array) -> object:
+def with_memory(observations: Inputs, memories: Array) -> Inputs:
     """The critic's inputs. It sees the actor's memory, in place of one of its own."""
     # Ordered, because JAX sorts the keys of a plain dict.
     return OrderedDict(observation=observations, memory=memories) if memories.size else observations

@@ -157,8 +157,8 @@ class SAC(SACSettings):
         groups = math.ceil(steps * self.updates_per_step / self.policy_delay)
         most = max(_BYTES_AT_ONCE // (self.policy_delay * self.minibatch * state.replay.storage.itemsize), 1)
         at_once = next(count for count in range(min(most, groups), 0, -1) if groups % count == 0)
-        order = np.arange(at_once * self.policy_delay * self.minibatch, dtype=np.int32)
-        order = order.reshape(at_once, self.policy_delay, self.minibatch)
+        shape = at_once, self.policy_delay, self.minibatch
+        order = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
         network = self.policy(state).network
         work = self.minibatch * sum(array.size for array in state.learned.target.values())

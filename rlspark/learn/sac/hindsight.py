@@ -1,8 +1,8 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): a step is also a lesson in reaching what it led to."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from rlspark.errors import InputError
 from rlspark.learn.sac.replay import Transitions, steps_left
 from rlspark.learn.sac.ring import Ring
 from rlspark.policy.parameters import Array
+from rlspark.tasks.batch import Env
 
 ACHIEVED, DESIRED = "observation['achieved_goal']", "observation['desired_goal']"
 _RELABELLED_SHARE = 0.8
@@ -28,7 +29,7 @@ def check_goals(env: Simulator) -> None:
         raise InputError(f"her=True needs goals of one shape, not {shapes[ACHIEVED]} and {shapes[DESIRED]}.")
     goals, advice = np.zeros((5, *shapes[DESIRED]), np.float32), "compute_reward must take goals with a leading axis"
     try:
-        shape = np.shape(_call(env, "compute_reward", goals, goals))
+        shape = np.shape(_rewards(env, goals, goals))
     except Exception as error:
         raise InputError(f"For her=True, {advice} and empty infos. It raised {error!r}.") from error
     if shape != (5,):
@@ -42,12 +43,10 @@ def relabel(
     rows = ring.take(numbers)
     chosen = np.flatnonzero(rng.random(len(rows)) < _RELABELLED_SHARE)
     later = numbers[chosen] + worlds * rng.integers(steps_left(ring, numbers[chosen], worlds, _FURTHEST_STEPS) + 1)
-    goals, (achieved, desired) = (
-        ring.take(later)["following"][ACHIEVED],
-        (rows["following"][key][chosen] for key in (ACHIEVED, DESIRED)),
-    )
+    goals = ring.take(later)["following"][ACHIEVED]
+    achieved, desired = rows["following"][ACHIEVED][chosen], rows["following"][DESIRED][chosen]
     if len(chosen):
-        rows["reward"][chosen] = _call(env, "compute_reward", achieved, goals)
+        rows["reward"][chosen] = _rewards(env, achieved, goals)
         rows["terminated"][chosen] = _terminated(env, rows["terminated"][chosen], achieved, desired, goals)
         rows["observation"][DESIRED][chosen] = rows["following"][DESIRED][chosen] = goals
     discounts, weights = gamma * (~rows["terminated"]).astype(np.float32), (~rows["dropped"]).astype(np.float32)
@@ -66,20 +65,22 @@ def _terminated(env: Simulator, terminated: Array, achieved: Array, desired: Arr
     if compute_terminated := _method(env, "compute_terminated"):
         with suppress(NotImplementedError):  # as in Gymnasium-Robotics' base class
             return np.array([compute_terminated(*pair, {}) for pair in zip(achieved, goals, strict=True)], bool)
-    succeeded = _call(env, "compute_reward", achieved, desired) >= _call(env, "compute_reward", achieved, achieved)
+    succeeded = _rewards(env, achieved, desired) >= _rewards(env, achieved, achieved)
     return np.asarray(terminated & ~succeeded)
 
 
-def _call(env: Simulator, name: str, achieved: Array, desired: Array) -> Any:
-    return _method(env, name)(achieved, desired, np.full(len(achieved), {}))
+def _rewards(env: Simulator, achieved: Array, desired: Array) -> Array:
+    compute_reward = _method(env, "compute_reward")
+    assert compute_reward is not None
+    return np.asarray(compute_reward(achieved, desired, np.full(len(achieved), {})))
 
 
 @lru_cache(maxsize=64)
-def _method(env: Simulator, name: str) -> Any:
+def _method(env: Simulator, name: str) -> Callable[..., object] | None:
     live = _live(env)
     return live.get_wrapper_attr(name) if live.has_wrapper_attr(name) else None
 
 
 @lru_cache(maxsize=8)
-def _live(env: Simulator) -> Any:
+def _live(env: Simulator) -> Env:
     return env.make()

@@ -10,7 +10,7 @@ from rlspark.learn.arrays import Figures, stop_gradient
 from rlspark.learn.forward import Forward
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.update import Update
-from rlspark.policy.network import MLP, activate, convolve, dense, new_convolutions, new_layers
+from rlspark.policy.network import MLP, Inputs, activate, convolve, dense, new_convolutions, new_layers
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array, Parameters, prefixed, unprefixed
 from rlspark.storage.states import stored_as
@@ -63,8 +63,8 @@ class Learned(NamedTuple):
 class Seen(NamedTuple):
     """An observation as each network gets it. `spread` is the critic's flat row and a 1, since that may be empty."""
 
-    actor: object
-    critic: object
+    actor: Inputs
+    critic: Inputs
     spread: Array
 
 

@@ -13,12 +13,13 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.learn.sac.ring import Ring
+from rlspark.policy.parameters import Array
 
 FOLDER = "replay"
 _PIECE_BYTES, _LEAST_ROWS = 2**19, 256
 
 
-def outline(ring: Ring) -> dict[str, Any]:
+def outline(ring: Ring) -> dict[str, object]:
     """What the checkpoint holds of a ring."""
     size = _piece_rows(ring)
     tail = ring.take(np.arange(max(ring.stop // size * size, ring.start), ring.stop))
@@ -32,7 +33,7 @@ def pieces(ring: Ring, number: int) -> dict[str, range]:
     return dict(_pieces(number, ring.start, ring.stop, _piece_rows(ring)))
 
 
-def rebuild(stored: dict[str, Any], number: int, read: Callable[[str], Any]) -> Ring:
+def rebuild(stored: dict[str, Any], number: int, read: Callable[[str], Array]) -> Ring:
     """The ring of an outline. Raises `InputError` for a piece that is not the one that was written."""
     capacity, tail, checksums = stored["capacity"], stored["tail"], stored.get("checksums")  # format 2 has none
     ring = replace(Ring.empty(tail.dtype, capacity, stored["storage"] - capacity), stop=stored["stop"])

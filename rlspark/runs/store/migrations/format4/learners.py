@@ -71,17 +71,15 @@ def _ppo(old: Old) -> New:
 def _sac(old: Old) -> New:
     learned = old["learned"]
     learners = {name: learner(learned[name], learned[f"{name}_moments"]) for name in ("actor", "critic", "temperature")}
-    return _with_actor(old) | {
-        TYPE: "sac",
-        "learned": {TYPE: "sac learned", "target": learned["target"], **learners},
-        **{name: old[name] for name in ("round", "log_std", "first_noise", "replay", "episodes")},
-    }
+    typed: New = {TYPE: "sac learned", "target": learned["target"]}
+    typed.update(learners.items())
+    kept = _kept(old, "round", "log_std", "first_noise", "replay", "episodes")
+    return _with_actor(old) | kept | {TYPE: "sac", "learned": typed}
 
 
 def _with_actor(old: Old) -> New:
     """The fields that PPO and SAC have in common."""
-    return {
-        **{name: old[name] for name in ("env", "seed", "collector")},
+    return _kept(old, "env", "seed", "collector") | {
         "architecture": {
             TYPE: "architecture",
             "kind": old.get("network", "mlp"),
@@ -104,9 +102,8 @@ def _with_actor(old: Old) -> New:
 
 
 def _search(old: Old) -> New:
-    return {
+    return _kept(old, "env", "seed", "iteration", "steps", "activation") | {
         TYPE: "search",
-        **{name: old[name] for name in ("env", "seed", "iteration", "steps", "activation")},
         "squashed": old.get("squashed", False),
         "normaliser": _normaliser(old["normaliser"]),
         "learner": learner(old["model"], old.get("adam"), shapes_of(old["model"]), sign=-1),
@@ -121,12 +118,15 @@ def _averaging(old: Old) -> New:
         if change is not None:
             change = {TYPE: "model change", **change, "model": {TYPE: "encoded", **change["model"]}}
         sent = {TYPE: "sent model", **sent, "change": change}
-    return {
+    return _kept(old, "env", "seed", "round", "percent") | {
         TYPE: "averaging",
-        **{name: old[name] for name in ("env", "seed", "round", "percent")},
         "inner": type_learners(old["inner"]),
         "sent": sent,
     }
+
+
+def _kept(old: Old, *names: str) -> New:
+    return {name: old[name] for name in names}
 
 
 def _normaliser(arrays: Mapping[str, Array]) -> New:
