@@ -1,6 +1,5 @@
 """ES and ARS."""
 
-import copy
 import pickle
 import subprocess
 import sys
@@ -136,9 +135,9 @@ def test_results_are_the_same_size_for_any_model(inline):
 
 def test_step_leaves_its_state_alone(inline):
     state, _ = ES(pairs=2).step(inline, ES().init(Simulator(CARTPOLE), 0))
-    before = copy.deepcopy(state)
+    before = pickle.dumps(state._replace(env=None, normaliser=state.normaliser.to_arrays()))
     ES(pairs=2).step(inline, state)
-    np.testing.assert_equal(state, before)
+    assert pickle.dumps(state._replace(env=None, normaliser=state.normaliser.to_arrays())) == before
 
 
 @pytest.mark.parametrize("algorithm", [ES(), ARS()])
