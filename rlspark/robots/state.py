@@ -33,8 +33,9 @@ class RobotState:
 
     def in_base_frame(self, vectors: Array) -> Array:
         """[worlds, 3] in the base's own axes."""
-        x, y, z = np.transpose(np.asarray(vectors, np.float32))
-        return np.ascontiguousarray((self._axes[0] * x + self._axes[1] * y + self._axes[2] * z).T)
+        columns = np.ascontiguousarray(np.asarray(vectors, np.float32).T).reshape(3, 1, -1)
+        terms = self._axes * columns
+        return np.ascontiguousarray((terms[0] + terms[1] + terms[2]).T)
 
     @cached_property
     def local_velocity(self) -> Array:

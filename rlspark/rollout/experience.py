@@ -11,7 +11,8 @@ from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.storage.states import stored_as
 
-_BY_STEP = 8
+_BY_STEP = ("observations", "memories", "outputs", "samples", "rewards", "terminated", "ended", "dropped")
+_BY_ENDING = ("final_observations", "final_memories")
 
 
 @stored_as("experience")
@@ -49,29 +50,47 @@ class Experience(NamedTuple):
         """Zeros of the right shapes, with which a learner can compile before there are workers."""
         observations = np.zeros((horizon + 1, worlds), layout.dtype)
         memories = np.tile(policy.network.initial_memory(), (horizon + 1, worlds, 1))
-        outputs, rewards = np.zeros((horizon, worlds, policy.actions.size), np.float32), np.zeros((horizon, worlds))
-        steps = [observations, memories, outputs, outputs, rewards, *[rewards > 0] * 3]
-        return cls._make([*steps, observations[0, :0], memories[0, :0], *np.zeros((2, 0))])
+        outputs = np.zeros((horizon, worlds, policy.actions.size), np.float32)
+        flags = np.zeros((horizon, worlds), bool)
+        return cls(
+            observations=observations,
+            memories=memories,
+            outputs=outputs,
+            samples=outputs,
+            rewards=np.zeros((horizon, worlds)),
+            terminated=flags,
+            ended=flags,
+            dropped=flags,
+            final_observations=observations[0, :0],
+            final_memories=memories[0, :0],
+            means=np.zeros(0),
+            squares=np.zeros(0),
+        )
 
     @classmethod
     def join(cls, shards: Sequence["Experience"]) -> "Experience":
         if len(shards) == 1:
             return shards[0]
-        columns = enumerate(zip(*shards, strict=True))
-        return cls(*(np.concatenate(arrays, axis=int(index < _BY_STEP)) for index, arrays in columns))
+        columns = zip(cls._fields, zip(*shards, strict=True), strict=True)
+        return cls._make(np.concatenate(arrays, axis=1 if name in _BY_STEP else 0) for name, arrays in columns)
 
     def split(self, count: int) -> list["Experience"]:
         """So many groups of worlds, each of whole blocks."""
-        edges = np.cumsum(self.ended.sum(axis=0).reshape(count, -1).sum(axis=1))[:-1]
-        columns = [np.split(array, count, axis=1) for array in self[:_BY_STEP]]
-        columns += [np.split(array, edges) for array in self[_BY_STEP:-2]] + [np.split(a, count) for a in self[-2:]]
+        endings = self.ended.sum(axis=0).reshape(count, -1).sum(axis=1)
+
+        def pieces(name: str, array: Array) -> list[Array]:
+            if name in _BY_STEP:
+                return np.split(array, count, axis=1)
+            return np.split(array, np.cumsum(endings)[:-1] if name in _BY_ENDING else count)
+
+        columns = map(pieces, self._fields, self)
         return [Experience(*arrays) for arrays in zip(*columns, strict=True)]
 
     def summary(self, with_samples: bool) -> "Experience":
         """The same with the large arrays left empty."""
         empty = {name: getattr(self, name)[:, :0] for name in ("observations", "memories", "outputs", "samples")}
         kept = {"samples": self.samples} if with_samples else {}
-        finals = {name: getattr(self, name)[:0] for name in ("final_observations", "final_memories")}
+        finals = {name: getattr(self, name)[:0] for name in _BY_ENDING}
         return self._replace(**empty | kept | finals)
 
     @property

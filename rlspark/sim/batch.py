@@ -54,9 +54,9 @@ class Batch:
         return _to_rows(self._outputs, self.size)
 
     def read(self, memory: Memory, rows: ArrayLike) -> NDArray[np.float64]:
-        """The first column of a part of the worlds."""
+        """A part of the worlds, as [rows, columns]."""
         blocks, lanes = self._locate(rows)
-        return np.asarray(self._worlds[blocks, memory.span.start, lanes], np.float64)
+        return np.asarray(self._worlds[blocks, memory.span, lanes], np.float64)
 
     def add(self, memory: Memory, rows: ArrayLike, values: Array, column: int = 0) -> None:
         """Adds to a part of the worlds, from its `column` on."""

@@ -96,8 +96,8 @@ def one_step_errors(robot: str, policy: Callable[[Array], Array], steps: int, ho
                 velocities - stock_state(robot)[-len(velocities) :],
                 observations - observation,
                 rewards - reward,
-                batch.distance([0]) - (x - start_x),
-                batch.trailing([0]) - max(0, x - min(foot.pose().xyz()[0] for foot in stock.robot.feet)),
+                batch.metres([0])[:, 0] - (x - start_x),
+                batch.metres([0])[:, 1] - max(0, x - min(foot.pose().xyz()[0] for foot in stock.robot.feet)),
             )
             contact = max(touched, key=CONTACTS.index, default=FLIGHT)
             records.append((contact, *(abs(difference).max() for difference in differences), ended[0], terminated))

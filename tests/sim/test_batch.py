@@ -48,8 +48,7 @@ def test_a_snapshot_goes_on_bit_for_bit_in_other_lanes_of_a_used_batch(robot):
     bits(other, random_actions(robot, 90, 11))
     rows, actions = [9, 0, 4, 10, 2, 7], random_actions(robot, 40, 11, seed=1)
     other.restore(rows, original.snapshot(range(6)))
-    assert np.array_equal(other.distance(rows), original.distance(range(6)))
-    assert np.array_equal(other.trailing(rows), original.trailing(range(6)))
+    assert np.array_equal(other.metres(rows), original.metres(range(6)))
     assert bits(other, actions, rows) == bits(original, actions[:, rows])
 
 
@@ -112,7 +111,7 @@ def test_no_rows_are_no_work():
     batch = started("Hopper", [0])
     assert batch.reset([], []).shape == (0, 15)
     batch.restore([], batch.snapshot([]))
-    assert batch.distance([]).shape == (0,)
+    assert batch.metres([]).shape == (0, 2)
 
 
 def test_wrong_shapes_and_rows_are_refused():

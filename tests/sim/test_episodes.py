@@ -41,7 +41,7 @@ def test_episodes_are_those_of_a_batch_with_the_networks_outside(hidden, activat
         outputs, _ = MLP.of(parameters, activation).apply(parameters, inputs[:, None], np.zeros((len(inputs), 1, 0)))
         observations, rewards, fallen = batch.step(np.clip(outputs[:, 0], -1, 1))
         expected[playing] += np.column_stack([rewards, playing, np.zeros((COUNT, 2)), seen, seen**2])[playing]
-        expected[playing, 2:4] = np.column_stack([batch.distance(rows), batch.trailing(rows)])[playing]
+        expected[playing, 2:4] = batch.metres(rows)[playing]
         seen, playing = observations, playing & ~fallen
     assert 0 < playing.sum() < COUNT
     assert table(hop(layers, activation, horizon=12)) == pytest.approx(expected, abs=2e-3)

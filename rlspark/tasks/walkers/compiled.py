@@ -43,7 +43,7 @@ class CompiledWalkers(CompiledBatch):
         return Transition(self._records(observations), rewards, terminated, self._steps >= self._time_limit)
 
     def summaries(self, rows: Array) -> list[Summary]:
-        return list(map(odometer.summary, self._worlds.distance(rows).tolist(), self._worlds.trailing(rows).tolist()))
+        return list(map(odometer.summary, *self._worlds.metres(rows).T.tolist()))
 
     def snapshot(self) -> Array:
         return np.column_stack([self._steps, self._worlds.snapshot(np.arange(self.size))])

@@ -143,7 +143,7 @@ class _Player:
 
         total, length, _, _, *rest = self._result.load()
         first, sums, squares = vector(*rest).reshape(3, -1)
-        offset, metres = seen - first, join(self._task.distance[0], self._task.trailing[0])
+        offset, metres = seen - first, self._task.metres.load()
         self._result.store(join(total + reward, length + 1, metres, first, sums + offset, squares + offset * offset))
         return fallen | ~(abs(reward) < math.inf)
 

@@ -34,13 +34,9 @@ class WalkerBatch(BulletBatch):
         outputs = self.advance(actions)
         return outputs[:, :-2].copy(), outputs[:, -2].astype(np.float64), outputs[:, -1] > 0
 
-    def distance(self, rows: ArrayLike) -> NDArray[np.float64]:
-        """The metres that the torso has advanced since the reset."""
-        return self.read(self._task.distance, rows)
-
-    def trailing(self, rows: ArrayLike) -> NDArray[np.float64]:
-        """The metres by which the hindmost foot is behind the torso, or 0."""
-        return self.read(self._task.trailing, rows)
+    def metres(self, rows: ArrayLike) -> NDArray[np.float64]:
+        """[rows, 2]: how far the torso has come since the reset, and how far the hindmost foot is behind it, or 0."""
+        return self.read(self._task.metres, rows)
 
 
 @cache

@@ -109,7 +109,7 @@ class WalkerTask:
         self._walker, self._model = walker, walker.model
         self._dofs = [walker.model.dof_links.index(link) for link in walker.motors]
         self._start_x, self._start_height, self._potential = (buffer.reserve(1) for _ in range(3))
-        self.distance, self.trailing = buffer.reserve(1), buffer.reserve(1)
+        self.metres = buffer.reserve(2)  # the distance and the trailing
         self.state = State(walker.model, buffer)
 
     def start(self, angles: Vector) -> Vector:
@@ -135,7 +135,7 @@ class WalkerTask:
         observation = self._observe(self._move(actions), feet)
         gain = self._potential[0] - potential
         reward, fallen = self._walker.rules.judge(observation, self._start_height[0], gain, list(actions), select)
-        finite = sum(map(abs, [*observation, self.distance[0]])) < math.inf
+        finite = sum(map(abs, [*observation, self.metres[0]])) < math.inf
         return _clipped(observation), select(finite, reward, math.nan), fallen
 
     def _move(self, actions: Vector) -> _Pose:
@@ -172,8 +172,8 @@ class WalkerTask:
             velocity = rotation @ (frame.rotation.T @ velocity)
         else:
             torso, rotation, part_sum = now.origin, frame.rotation, pose.link_sum + now.origin[:2]
-        self.distance[0] = torso[0] - self._start_x[0]
-        self.trailing[0] = maximum(torso[0] - pose.hindmost_foot, 0.0)
+        self.metres[0] = torso[0] - self._start_x[0]
+        self.metres[1] = maximum(torso[0] - pose.hindmost_foot, 0.0)
 
         level = maximum(norm(rotation[:2, 0]), 1e-9)
         angles, speeds = self.state.joint_positions, self.state.velocities
