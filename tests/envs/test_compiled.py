@@ -66,7 +66,7 @@ def test_the_policy_inside_the_kernel_plays_as_it_does_outside(compiled):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=["ppo", "es"])
 def test_a_state_that_is_not_finite_is_reported_with_its_seed(compiled, algorithm):
     state = algorithm.init(compiled, 0)
-    for array in state.learner.parameters.values():
+    for array in algorithm.policy(state).parameters.values():
         array[:] = np.nan
     with pytest.raises(NotFiniteError, match=r"Walker2DBulletEnv-v0 returned nan.*reset\(seed=\d+\)"):
         algorithm.step(InlineContext(), state)
