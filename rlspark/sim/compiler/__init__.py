@@ -7,7 +7,7 @@ or a loop masks the stores of the lanes that do not take it, and so no lane can 
 
 from rlspark.sim.compiler.constants import Constants
 from rlspark.sim.compiler.control import cases, loop, repeat, when, when_equal, where, while_any
-from rlspark.sim.compiler.functions import atan2, clip, polynomial, power, sin_cos, tanh
+from rlspark.sim.compiler.functions import atan2, clip, exp, log, polynomial, power, sin_cos, tanh
 from rlspark.sim.compiler.kernel import Kernel, native_width
 from rlspark.sim.compiler.memory import Buffer, Integers, Memory, Rows, Table, scratch, variable
 from rlspark.sim.compiler.values import (
@@ -43,7 +43,9 @@ __all__ = [
     "cases",
     "clip",
     "equal",
+    "exp",
     "lane_number",
+    "log",
     "lookup",
     "loop",
     "maximum",

@@ -8,7 +8,7 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, SupportsFloat
 
 from rlspark.sim.compiler.constants import Constants
 from rlspark.sim.compiler.memory import Buffer, Rows
@@ -26,6 +26,16 @@ _INSTRUCTIONS = {
     "product_plus": "{r} = call {F} @llvm.fmuladd.v{W}f32({F} {0}, {F} {1}, {F} {2})",
     "product_minus": "{r}.n = fneg {F} {2}\n{r} = call {F} @llvm.fmuladd.v{W}f32({F} {0}, {F} {1}, {F} {r}.n)",
     "minus_product": "{r}.n = fneg {F} {0}\n{r} = call {F} @llvm.fmuladd.v{W}f32({F} {r}.n, {F} {1}, {F} {2})",
+    # Adding 2**23 leaves a small whole number in the last bits, from where a shift moves it to the exponent.
+    "power_of_two": """{r}.f = fadd {F} {0}, splat (float 8388735.0)
+        {r}.i = bitcast {F} {r}.f to {I}
+        {r}.s = shl {I} {r}.i, splat (i32 23)
+        {r} = bitcast {I} {r}.s to {F}""",
+    "exponent": """{r}.i = bitcast {F} {0} to {I}
+        {r}.s = lshr {I} {r}.i, splat (i32 23)
+        {r}.e = sub {I} {r}.s, splat (i32 127)
+        {r} = sitofp {I} {r}.e to {F}""",
+    "shuffle": "{r} = shufflevector {F} {0}, {F} {1}, {I} {2}",
     "lane": "{r} = uitofp {I} {lanes} to {F}",
     "broadcast": """{r}.f = sitofp i64 {0} to float
         {r}.v = insertelement {F} poison, float {r}.f, i32 0
@@ -51,6 +61,21 @@ _INSTRUCTIONS = {
     "store": "store {F} {1}, ptr {0}",
     # LLVM would turn a load, a select and a plain store into a masked store, which is very slow on AMD's Zen 3.
     "store_all_lanes": "store volatile {F} {1}, ptr {0}",
+    "advance": "{r} = getelementptr float, ptr {0}, i64 {1}",
+    "load_unaligned": "{r} = load {F}, ptr {0}, align 4",
+    "store_unaligned": "store {F} {1}, ptr {0}, align 4",
+    "load_repeated": """{r}.v = load <{1} x float>, ptr {0}, align 4
+        {r} = shufflevector <{1} x float> {r}.v, <{1} x float> poison, {I} {2}""",
+    "load_int32": "{r}.i = load i32, ptr {0}\n{r} = sext i32 {r}.i to i64",
+    "load_pointer": "{r}.p = getelementptr ptr, ptr {0}, i64 {1}\n{r} = load ptr, ptr {r}.p",
+    # 40896 is the usual control word of x86, with the bits that flush denormal results and operands to zero.
+    "flush_denormals": """{r} = alloca i32
+        call void @llvm.x86.sse.stmxcsr(ptr {r})
+        {r}.p = alloca i32
+        store i32 40896, ptr {r}.p
+        call void @llvm.x86.sse.ldmxcsr(ptr {r}.p)""",
+    "restore_denormals": "call void @llvm.x86.sse.ldmxcsr(ptr {0})",
+    "call": "call void @{0}({1})",
     **{
         name: f"call void @{name}(ptr {{0}}, ptr {{1}}, i64 {{2}}, {{F}} {{3}}, {{B}} {{4}})"
         for name in ("copy_in", "copy_out")
@@ -78,6 +103,7 @@ _TAKE_INTEGERS = {
     *_ALLOCATIONS,
     *("index_add", "index_mul", "address", "loop", "if_equal", "copy_in", "copy_out"),
     *("constant", "to_offsets", "gather", "load_integer", "store_integer"),
+    *("advance", "load_repeated", "load_pointer"),
 }
 
 _COPY = """
@@ -105,6 +131,12 @@ step: %next_lane = add i64 %lane, 1
 end: ret void
 }}"""
 
+_FUNCTION = """
+define private void @{name}({parameters}) noinline "min-legal-vector-width"="{bits}" {{
+{body}
+ret void
+}}"""
+
 _MODULE = """
 declare {F} @llvm.fabs.v{W}f32({F})
 declare {F} @llvm.sqrt.v{W}f32({F})
@@ -112,11 +144,9 @@ declare {F} @llvm.rint.v{W}f32({F})
 declare {F} @llvm.fmuladd.v{W}f32({F}, {F}, {F})
 declare {F} @llvm.masked.gather.v{W}f32.v{W}p0(<{W} x ptr>, i32, {B}, {F})
 declare i1 @llvm.vector.reduce.or.v{W}i1({B})
+declare void @llvm.x86.sse.stmxcsr(ptr)
+declare void @llvm.x86.sse.ldmxcsr(ptr)
 {definitions}
-define private void @block({parameters}) noinline "min-legal-vector-width"="{bits}" {{
-{body}
-ret void
-}}
 define void @run(i64 %blocks, {parameters}) {{
 start: br label %test
 test: %block = phi i64 [0, %start], [%next, %body]
@@ -133,22 +163,21 @@ end: ret void
 def assemble(block: list[Node], uses: Counter[Node], arguments: Sequence[Buffer | Rows], width: int) -> str:
     """A module with the function `run(blocks, *arguments)`."""
     writer = _Writer(uses, arguments, width)
-    writer.write(block)
     types, names = writer.types, writer.arguments
+    parameters = ", ".join(f"ptr noalias {name}" for name in names.values())
+    writer.define("block", parameters, block)
     copies = [
         _COPY.format(name="copy_in", source="%in_row", target="%in_lane", **types),
         _COPY.format(name="copy_out", source="%in_lane", target="%in_row", **types),
     ]
     return _MODULE.format(
-        definitions="\n".join(writer.tables + copies),
-        parameters=", ".join(f"ptr noalias {name}" for name in names.values()),
-        body="\n".join(writer.allocations + writer.lines),
+        definitions="\n".join(writer.tables + copies + writer.functions),
+        parameters=parameters,
         advance="\n".join(
             f"{name}.block = getelementptr [{argument.size} x {types['F']}], ptr {name}, i64 %block"
             for argument, name in names.items()
         ),
         advanced=", ".join(f"ptr {name}.block" for name in names.values()),
-        bits=32 * width,
         **types,
     )
 
@@ -161,22 +190,39 @@ class _Writer:
         self._lanes = "<" + ", ".join(f"i32 {lane}" for lane in range(width)) + ">"
         self.tables: list[str] = []
         self._names: dict[Constants, str] = {}
-        self.allocations: list[str] = []
-        self.lines: list[str] = []
+        self.functions: list[str] = []
+        self._bits = 32 * width
 
-    def write(self, block: list[Node]) -> None:
+    def define(self, name: str, parameters: str, block: list[Node]) -> None:
+        allocations: list[str] = []
+        lines: list[str] = []
+        self._write(block, allocations, lines)
+        body = "\n".join(allocations + lines)
+        self.functions.append(_FUNCTION.format(name=name, parameters=parameters, body=body, bits=self._bits))
+
+    def _write(self, block: list[Node], allocations: list[str], lines: list[str]) -> None:
         fusible = {node for node in block if node.operation == "mul" and self._uses[node] == 1}
         for node in block:
             operation, operands = _fuse(node, fusible)
+            if operation == "subroutine":
+                self.define(operands[0], self._pointers(operands[1:]), node.body or [])
+                continue
+            if operation == "call":
+                operands = operands[0], self._pointers(operands[1:])
             names = {"r": f"%v{node.number}", "label": f"v{node.number}", "lanes": self._lanes}
             texts = [self._operand(operand, operation in _TAKE_INTEGERS) for operand in operands]
-            lines = self.allocations if operation in _ALLOCATIONS else self.lines
-            lines.append(_INSTRUCTIONS[operation].format(*texts, **names, **self.types))
+            section = allocations if operation in _ALLOCATIONS else lines
+            section.append(_INSTRUCTIONS[operation].format(*texts, **names, **self.types))
             if node.body is not None:
-                self.write(node.body)
+                self._write(node.body, allocations, lines)
                 lines.append((_END_OF_LOOP if operation == "loop" else _END_OF_BRANCH).format(**names))
 
-    def _operand(self, operand: Any, integers: bool) -> str:
+    def _pointers(self, operands: Sequence[object]) -> str:
+        return ", ".join(f"ptr {self._operand(operand, True)}" for operand in operands)
+
+    def _operand(self, operand: object, integers: bool) -> str:
+        if isinstance(operand, str):
+            return operand
         if isinstance(operand, Node):
             return f"%v{operand.number}"
         if isinstance(operand, Buffer | Rows):
@@ -189,7 +235,8 @@ class _Writer:
             return name
         if isinstance(operand, bool):
             return f"splat (i1 {int(operand)})"
-        return str(operand) if integers and isinstance(operand, int) else _constant(operand)
+        assert isinstance(operand, SupportsFloat)
+        return str(operand) if integers and isinstance(operand, int) else _constant(float(operand))
 
     def _define(self, constants: Constants) -> str:
         name = self._names[constants] = f"@table{len(self.tables)}"

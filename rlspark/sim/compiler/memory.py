@@ -26,11 +26,15 @@ class Buffer:
         return memory
 
     def zeros(self, blocks: int, width: int) -> NDArray[np.float32]:
-        """An array for this argument, aligned so that no vector straddles two cache lines."""
-        count = blocks * self.size * width
-        raw = np.zeros(count + _CACHE_LINE_BYTES, np.float32)
-        start = -raw.ctypes.data % _CACHE_LINE_BYTES // raw.itemsize
-        return raw[start : start + count].reshape(blocks, self.size, width)
+        """An array for this argument."""
+        return aligned_zeros(blocks * self.size * width).reshape(blocks, self.size, width)
+
+
+def aligned_zeros(count: int) -> NDArray[np.float32]:
+    """Aligned so that no vector straddles two cache lines."""
+    raw = np.zeros(count + _CACHE_LINE_BYTES, np.float32)
+    start = -raw.ctypes.data % _CACHE_LINE_BYTES // raw.itemsize
+    return raw[start : start + count]
 
 
 class Memory:

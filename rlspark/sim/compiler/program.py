@@ -1,12 +1,15 @@
 """The record of a traced function: nested lists of operations, each of which is defined once."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-_EFFECTS = {"store", "store_all_lanes", "store_integer", "copy_in", "copy_out"}
+_EFFECTS = {
+    *("store", "store_all_lanes", "store_integer", "store_unaligned"),
+    *("copy_in", "copy_out", "call", "restore_denormals"),
+}
 _current: ContextVar["Program"] = ContextVar("program")
 
 
@@ -30,6 +33,7 @@ class Program:
         """The lanes in which stores now take effect."""
         self._count = 0
         self._known: dict[tuple[str, tuple[Any, ...]], Any] = {}
+        self._subroutines: dict[Hashable, str] = {}
 
     def append(self, kind: type[N], operation: str, *operands: Any) -> N:
         self._count += 1
@@ -53,6 +57,19 @@ class Program:
         self.block = outer
         while len(self._known) > known:
             self._known.popitem()
+
+    def subroutine(self, key: Hashable, count: int, body: Callable[[list[Node]], None]) -> str:
+        """The name of a function of `count` pointers. Its `body` is traced only for the first of equal keys."""
+        if key not in self._subroutines:
+            name = self._subroutines[key] = f"subroutine{len(self._subroutines)}"
+            parameters = [Node(self._count + 1 + place, "parameter", ()) for place in range(count)]
+            self._count += count
+            # The caller's results are out of its reach.
+            known, self._known = self._known, {}
+            with self.inside(self.append(Node, "subroutine", name, *parameters)):
+                body(parameters)
+            self._known = known
+        return self._subroutines[key]
 
 
 def current() -> Program:

@@ -92,7 +92,7 @@ class Index(Node):
     def __add__(self, other: "Index | int") -> "Index":
         return current().compute(Index, "index_add", self, other)
 
-    def __mul__(self, other: int) -> "Index":
+    def __mul__(self, other: "Index | int") -> "Index":
         return current().compute(Index, "index_mul", self, other)
 
     @property
@@ -137,6 +137,11 @@ def sqrt(x: Scalar) -> Scalar:
 
 def nearest_integer(x: Scalar) -> Scalar:
     return compute("rint", x) if isinstance(x, Value) else float(round(x))
+
+
+def multiply_add(a: Value, b: Value, c: Scalar) -> Value:
+    """`a * b + c`, rounded once."""
+    return compute("product_plus", a, b, c)
 
 
 def equal(a: Scalar, b: Scalar) -> Condition:

@@ -10,7 +10,6 @@ from rlspark.policy.network import to_layers
 from rlspark.policy.observations import Observations
 from rlspark.policy.parameters import Array, shapes_of, unflatten
 from rlspark.policy.policy import Policy
-from rlspark.sim.perceptron import ACTIVATIONS
 from rlspark.tasks.batch import CompiledBatch, Env, Options, Played, Summary, Transition
 from rlspark.tasks.time_limit import time_limit
 from rlspark.tasks.walkers import episodes, odometer
@@ -55,7 +54,7 @@ class CompiledWalkers(CompiledBatch):
     def play(self, policy: Policy, vectors: Array, players: Array, seeds: Array, horizon: int) -> Played | None:
         """With dense layers, the policy runs inside the kernel."""
         normaliser = policy.normaliser
-        if not (policy.layers and policy.activation in ACTIVATIONS and normaliser.is_on) or is_squashed(policy.actions):
+        if not policy.layers or is_squashed(policy.actions):
             return None
 
         def play_some(chunk: slice) -> Played:

@@ -8,10 +8,12 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain, pairwise
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rlspark.policy.network import Activation
 from rlspark.sim.algebra import join
 from rlspark.sim.compiler import (
     Buffer,
@@ -29,7 +31,7 @@ from rlspark.sim.compiler import (
     when,
     while_any,
 )
-from rlspark.sim.perceptron import ACTIVATIONS, Perceptron
+from rlspark.sim.networks import Architecture, LaneNetwork
 from rlspark.sim.simulation import Array
 from rlspark.tasks.batch import Played
 from rlspark.tasks.walkers import odometer
@@ -65,13 +67,13 @@ def play(
     needed = [((count, inputs, outputs), (count, outputs)) for inputs, outputs in pairwise(sizes)]
     if shapes != needed or not all(sizes):
         raise ValueError(f"The layers of {count} episodes must have the shapes {needed}, none empty, not {shapes}.")
-    if activation not in ACTIVATIONS:
-        raise ValueError(f"The activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
+    if activation not in get_args(Activation):
+        raise ValueError(f"The activation must be one of {', '.join(get_args(Activation))}, not {activation!r}.")
     if not 1 <= horizon <= MAX_COUNT or count > MAX_COUNT:
         raise ValueError(f"Play at most {MAX_COUNT:,} episodes of 1 to {MAX_COUNT:,} steps, not {count} of {horizon}.")
 
-    settings = np.hstack([count, horizon, clip, np.broadcast_to(shift, observed), np.broadcast_to(scale, observed)])
-    inputs = [np.ascontiguousarray(array, np.float32) for array in (settings, angles, *chain(*layers))]
+    shared = [count, horizon], np.broadcast_to(shift, observed), np.broadcast_to(scale, observed), clip
+    inputs = [np.ascontiguousarray(array, np.float32) for array in (*shared, angles, *chain(*layers))]
     results = _compile(walker, sizes, activation, width or native_width()).run(count, inputs).astype(np.float64)
     returns, lengths, distances, trailing = results[:, :4].T
     first, sums, squares = np.split(results[:, 4:], 3, axis=1)
@@ -88,21 +90,24 @@ def play(
 
 
 class _Player:
-    """A kernel of one block, which takes its lanes' memory, the results, the settings, the angles and the layers."""
+    """A kernel of one block, which takes its lanes' memory, the results, the shared inputs and each episode's."""
 
     def __init__(self, walker: Walker, sizes: tuple[int, ...], activation: str, width: int) -> None:
         self._width, self._lanes = width, Buffer()
-        self._task, self._network = WalkerTask(walker, self._lanes), Perceptron(sizes, activation, self._lanes)
+        self._task = WalkerTask(walker, self._lanes)
+        self._network = LaneNetwork(Architecture(sizes, activation), self._lanes)
         observed = walker.observation_size
-        self._settings, self._angles = self._lanes.reserve(3 + 2 * observed), self._lanes.reserve(walker.action_size)
+        self._settings, self._angles = self._lanes.reserve(2), self._lanes.reserve(walker.action_size)
         self._observation = self._lanes.reserve(observed)
         # Return, length, distance and trailing. Then the first observation, and the sum and the sum of squares of the
         # differences from it, which float32 holds far more accurately than those of the observations.
         self._result = self._lanes.reserve(4 + 3 * observed)
-        self._episode_inputs = {memory: Rows() for memory in (self._angles, *chain(*self._network.layers))}
-        self._results, self._shared = Rows(), Rows()
-        arguments: list[Buffer | Rows] = [self._lanes, self._results, self._shared, *self._episode_inputs.values()]
-        self._kernel = Kernel(self._play_all, arguments, width, walker.key + repr((sizes, activation)).encode())
+        self._episode_inputs = {memory: Rows() for memory in (self._angles, *self._network.layers)}
+        self._shared_inputs = {memory: Rows() for memory in (self._settings, *self._network.statistics)}
+        self._results = Rows()
+        inputs = *self._shared_inputs.values(), *self._episode_inputs.values()
+        arguments: list[Buffer | Rows] = [self._lanes, self._results, *inputs]
+        self._kernel = Kernel(self._play_all, arguments, width, walker.key + self._network.key)
 
     def run(self, count: int, inputs: list[NDArray[np.float32]]) -> NDArray[np.float32]:
         lanes, results = self._lanes.zeros(1, self._width), np.empty((count, self._result.columns), np.float32)
@@ -110,7 +115,8 @@ class _Player:
         return results
 
     def _play_all(self) -> None:
-        self._shared.copy_to(self._settings, 0.0)
+        for memory, rows in self._shared_inputs.items():
+            rows.copy_to(memory, 0.0)
         count, horizon = self._settings[0], self._settings[1]
         episode, started = variable(-1.0), variable(0.0)
         with while_any(lambda _: (episode[0] >= 0) | (started[0] < count), sys.maxsize, masked=False):
@@ -135,9 +141,8 @@ class _Player:
 
     def _step(self) -> Scalar:
         """Returns whether the episode cannot go on."""
-        seen, bound = self._observation.load(), self._settings[2]
-        shift, scale = self._settings.load()[3:].reshape(2, -1)
-        outputs = self._network(vector(*(clip(x, -bound, bound) for x in (seen - shift) * scale)))
+        seen = self._observation.load()
+        outputs = self._network(seen)
         observation, reward, fallen = self._task.step(vector(*(clip(x, -1.0, 1.0) for x in outputs)))
         self._observation.store(observation)
 
