@@ -12,6 +12,7 @@ import site
 import sys
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -115,10 +116,10 @@ def imported_by(modules: Mapping[str, File]) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def _imports_in_source(source: bytes, package: str) -> frozenset[str]:
-    try:
+    # Python reports these faults, with their place, if the module is ever run.
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
         return frozenset(_imports_in(compile(source, "<source>", "exec", dont_inherit=True), package))
-    except SyntaxError:  # Python reports it, with its place, if the module is ever run
-        return frozenset()
+    return frozenset()
 
 
 def _imports_in(code: CodeType, package: str) -> Iterator[str]:

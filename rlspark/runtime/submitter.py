@@ -200,7 +200,7 @@ def all_futures(futures: object) -> list[Future]:
 
 def checked_count(count: int, awaited: list[Future]) -> int:
     """The `count` of a `wait`."""
-    count = checked("count", count, Whole)
+    count = int(checked("count", count, Whole))
     if count > max(1, len(awaited)):
         raise InputError(f"count must be from 0 to the number of futures, {len(awaited)}, not {count!r}.")
     return count
