@@ -25,7 +25,7 @@ _PORTING = (
 )
 
 
-def build(name: str, creator: Creator, kwargs: dict[str, Any]) -> Env:
+def build(name: str, creator: Creator, kwargs: dict[str, object]) -> Env:
     limit = kwargs.get(_TIME_LIMIT)
     if limit is not None:
         kwargs = {**kwargs, _TIME_LIMIT: checked(_TIME_LIMIT, limit, Count)}

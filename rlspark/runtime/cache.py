@@ -16,13 +16,13 @@ class WarmCache(MutableMapping[Hashable, Any]):
 
     def __init__(self, capacity: int = WARM_ENTRIES) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._entries: OrderedDict[Hashable, object] = OrderedDict()
 
     def __getitem__(self, key: Hashable) -> Any:
         self._entries.move_to_end(key)
         return self._entries[key]
 
-    def __setitem__(self, key: Hashable, value: Any) -> None:
+    def __setitem__(self, key: Hashable, value: object) -> None:
         self._entries[key] = value
         self._entries.move_to_end(key)
         if len(self._entries) > self._capacity:

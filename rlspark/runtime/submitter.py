@@ -146,8 +146,9 @@ class Submitter:
     def _start(self, name: str, function: Future, options: TaskOptions, calls: Iterable[_Call]) -> list[Future[Any]]:
         label = f"the arguments of {name!r}"
         requests, futures, held = [], [], []
+        share = self._share
         for args, kwargs in calls:
-            arguments, inner = dump_arguments(args, kwargs, label, self._share)
+            arguments, inner = dump_arguments(args, kwargs, label, share)
             held.append(self._with_contents([function, *inner]))
             futures.append(Future(self._sink, next(self._sink.keys)))
             inputs = tuple([future.key for future in held[-1]])

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlspark.errors import InputError, RLSparkError
 from rlspark.jvm import gateway as jvm
@@ -16,6 +16,9 @@ from rlspark.runtime.driver.spark.classic import ClassicBackend
 from rlspark.runtime.driver.spark.connect import ConnectBackend, open_connect
 from rlspark.runtime.driver.spark.settings import is_on_this_machine
 from rlspark.storage.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 _MASTER = re.compile(
     r"local(\[([1-9]\d*|\*)(, *\d+)?\])?|local-cluster\[\d+, *\d+, *\d+\]|yarn|(spark|k8s)://\S+"
@@ -72,12 +75,12 @@ def _connect_session_class() -> Any:
     return getattr(sys.modules.get("pyspark.sql.connect.session"), "SparkSession", None)
 
 
-def _active_connect_session() -> Any:
+def _active_connect_session() -> object:
     session_class = _connect_session_class()
     return session_class and session_class.getActiveSession()
 
 
-def _start(master: str | None, default_master: str) -> Any:
+def _start(master: str | None, default_master: str) -> "SparkContext":
     from pyspark import SparkConf, SparkContext
 
     if master is None and not jvm.is_submitted() and "--master" not in os.environ.get("PYSPARK_SUBMIT_ARGS", ""):
