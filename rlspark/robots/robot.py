@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ from msgspec import Meta
 from rlspark.errors import InputError, unknown_name
 from rlspark.robots import engines
 from rlspark.robots.worlds import RobotWorlds
+from rlspark.runtime.cache import WarmCache
 from rlspark.settings import checked, setting
 from rlspark.sim import actuators
 from rlspark.sim.description import Description
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 
 MAX_WORLDS = 2**20
 
+_descriptions = WarmCache(capacity=4)
 _warn_once = cache(log.warning)
 _defaults: ContextVar[Mapping[str, object]] = ContextVar("robot defaults")
 
@@ -83,7 +86,12 @@ class Robot(SceneSettings):
 
     @cached_property
     def description(self) -> Description:
-        return describe(self.files, self)
+        """Robots with the same files and settings share one, because a task may make its robot at every build."""
+        settings = tuple(getattr(self, field.name) for field in fields(SceneSettings))
+        key = self.files.path, self.files.digest, pickle.dumps(settings)
+        description: Description = _descriptions.get(key) or describe(self.files, self)
+        _descriptions[key] = description
+        return description
 
     @property
     def name(self) -> str:

@@ -111,6 +111,16 @@ def test_a_run_reads_its_robot_once_and_finds_it_from_another_folder(masses, tmp
         assert train(env, iterations).env.make().task.robot.mass == masses["init"]
 
 
+def test_robots_share_a_model_only_if_their_files_and_settings_are_the_same(masses):
+    def load(**settings):
+        return rlspark.Robot("robots/toy_init.urdf", fixed_base=True, **settings)
+
+    first = load()
+    assert load().description is first.description
+    assert load(timestep=0.01).step_seconds != first.step_seconds
+    assert write_robot("robots/toy_init.urdf", 50) == load().mass != first.mass
+
+
 def test_a_large_bundle_is_sent_once(rl):
     table = np.random.default_rng(0).bytes(2_000_000)
 
