@@ -1,8 +1,9 @@
 """Runs every scheduler on the same job sets, in this process."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
+import gymnasium
 import numpy as np
 from msgspec import Meta
 
@@ -54,8 +55,8 @@ class Comparison(dict[str, float]):
 class Comparator:
     """The heuristics, and a trained scheduler if there is one, on the cluster of an environment."""
 
-    def __init__(self, env: Any, policy: Any = None, *, seed: int = 0, knob: float = TETRIS_KNOB) -> None:
-        self.cluster, self.workload = scenario_of(env if hasattr(env, "unwrapped") else as_simulator(env))
+    def __init__(self, env: object, policy: object = None, *, seed: int = 0, knob: float = TETRIS_KNOB) -> None:
+        self.cluster, self.workload = scenario_of(env if isinstance(env, gymnasium.Env) else as_simulator(env))
         self.seed = checked("seed", seed, Whole)
         self.on_log = isinstance(self.workload, LogWorkload)
         names = [name for name in LABELS if self.on_log or name not in ("fcfs", "easy")]
@@ -114,7 +115,7 @@ class Comparator:
 
 
 def compare(
-    env: Any, policy: Any = None, *, jobsets: int | None = None, seed: int = 0, knob: float = TETRIS_KNOB
+    env: object, policy: object = None, *, jobsets: int | None = None, seed: int = 0, knob: float = TETRIS_KNOB
 ) -> Comparison:
     """The mean slowdown of each scheduler on job sets that training never sees. It prints as a table.
 
@@ -127,7 +128,7 @@ def compare(
     return Comparator(env, policy, seed=seed, knob=knob).unseen(jobsets)
 
 
-def _as_scheduler(source: Any, cluster: Cluster) -> SchedulingPolicy:
+def _as_scheduler(source: object, cluster: Cluster) -> SchedulingPolicy:
     scheduler = as_policy(source)
     if not isinstance(scheduler, SchedulingPolicy):
         raise InputError(f"{scheduler!r} is not a scheduler for ticks. Train one with `rlspark deeprm train`.")

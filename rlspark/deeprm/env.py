@@ -1,25 +1,27 @@
 """DeepRM-v0: the dynamics, one episode at a time, as a Gymnasium environment."""
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
 from msgspec import Meta
 
 from rlspark.deeprm.joblog.ticks import load_trace
-from rlspark.deeprm.joblog.trace import Trace, as_trace
+from rlspark.deeprm.joblog.trace import TraceSource, as_trace
 from rlspark.deeprm.policies.cluster import Cluster, fits_now
 from rlspark.deeprm.policies.observations import compact_size, image, image_shape
 from rlspark.deeprm.simulation import dynamics, rendering
 from rlspark.deeprm.simulation.heuristics import TETRIS_KNOB, Heuristic, choose
-from rlspark.deeprm.simulation.jobs import MAX_JOBS, MAX_RESOURCES, NEVER, JobSets, checked_cluster, jobset_of
+from rlspark.deeprm.simulation.jobs import MAX_JOBS, MAX_RESOURCES, NEVER, Job, JobSets, checked_cluster, jobset_of
 from rlspark.deeprm.simulation.slowdowns import slowdowns_of, step_limit
 from rlspark.deeprm.simulation.workload import RandomWorkload, Workload
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.settings import checked
+
+if TYPE_CHECKING:
+    from rlspark.envs.simulator import Simulator
 
 PAPER_HORIZON, PAPER_BACKLOG, PAPER_CAPACITY = 20, 60, 10
 LOG_HORIZON = 64
@@ -60,7 +62,7 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
         longest: int = 15,
         largest: int | None = None,
         idle_counter: bool | None = None,
-        trace: Trace | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        trace: TraceSource | None = None,
         render_mode: str | None = None,
     ) -> None:
         checked("observation", observation, Literal["image", "compact"])
@@ -87,7 +89,9 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
             self.observation_space = gymnasium.spaces.Box(0, max(MAX_JOBS, *self.cluster.capacity), (size,))
         self._jobs: JobSets | None = None
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, Iterable[Job]] | None = None
+    ) -> tuple[Array, dict[str, object]]:
         """Starts an episode on `options["jobs"]`, a list of `Job`, or on a job set drawn from the seed."""
         super().reset(seed=seed)
         for name in options or ():
@@ -99,15 +103,16 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
         self._last_tick = last_arrival + int(step_limit(self.cluster, jobs, self.workload.ticks)[0])
         return self._observe(jobs), {"tick": 0}
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, object]]:
         jobs = self._current_jobs()
         chosen = np.asarray(action)
         if chosen.size != 1 or chosen.dtype.kind not in "iu" or not 0 <= chosen.item() <= self.cluster.slots:
             raise InputError(f"An action is a whole number from 0 to {self.cluster.slots} (wait), not {action!r}.")
         self._state, reward = dynamics.step(self.cluster, jobs, self._state, chosen.reshape(1))
-        info: dict[str, Any] = {"tick": int(self._state.tick[0])}
+        tick = int(self._state.tick[0])
+        info: dict[str, object] = {"tick": tick}
         terminated = bool(dynamics.finished(jobs, self._state, self.workload.ticks)[0])
-        truncated = not terminated and info["tick"] >= self._last_tick
+        truncated = not terminated and tick >= self._last_tick
         if terminated or truncated:
             info |= self._results(jobs)
         return self._observe(jobs), float(reward[0]) + 0.0, terminated, truncated, info  # + 0.0 turns -0.0 into 0.0
@@ -136,7 +141,7 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
             return image(self.cluster, view, self._idle_counter)[..., 0]
         return dynamics.compact(jobs, self._state, view, self._idle_counter)[..., 0]
 
-    def _results(self, jobs: JobSets) -> dict[str, Any]:
+    def _results(self, jobs: JobSets) -> dict[str, object]:
         result, booked = slowdowns_of(jobs, self._state), self._state.start >= 0
         return {
             "mean_slowdown": result.mean_slowdown,
@@ -148,7 +153,7 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
         }
 
 
-def _capacity(resources: int | None, capacity: Any) -> tuple[int, ...]:
+def _capacity(resources: int | None, capacity: float | Sequence[float] | None) -> tuple[float, ...]:
     capacity = PAPER_CAPACITY if capacity is None else capacity
     if not isinstance(capacity, Sequence | np.ndarray):
         count: int = checked(
@@ -160,7 +165,7 @@ def _capacity(resources: int | None, capacity: Any) -> tuple[int, ...]:
     return tuple(capacity)
 
 
-def scenario_of(env: Any) -> tuple[Cluster, Workload]:
+def scenario_of(env: "Simulator | gymnasium.Env[Array, int]") -> tuple[Cluster, Workload]:
     """The cluster and workload of a DeepRM `Simulator` or environment, which must have room for every job."""
     live = (env if isinstance(env, gymnasium.Env) else env.make()).unwrapped
     if not isinstance(live, DeepRMEnv):

@@ -11,7 +11,7 @@ from rlspark.runs.store.folder import RunFolder
 from rlspark.storage.json_values import decode_each
 
 
-def require_unseen(trace: Trace, source: Any) -> None:
+def require_unseen(trace: Trace, source: object) -> None:
     """Refuses a test on more of a log than `source` held out. Only a run or a run folder knows what it trained on."""
     manifest = source.manifest if isinstance(source, Run) else None
     if isinstance(source, str | os.PathLike) and not str(source).endswith(".npz"):
@@ -26,7 +26,7 @@ def require_unseen(trace: Trace, source: Any) -> None:
         )
 
 
-def _options_of(recorded: Any) -> dict[str, Any]:
+def _options_of(recorded: object) -> dict[str, Any]:
     """run.json holds a trace as its path, a dict, or the parts of a `Trace`."""
     if isinstance(recorded, dict):
         return decode_each(recorded.get("parts", recorded))

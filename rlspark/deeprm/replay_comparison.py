@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from rlspark.deeprm.comparison import TITLES
 from rlspark.deeprm.holdout import require_unseen
 from rlspark.deeprm.joblog.jobs import load_jobs
 from rlspark.deeprm.joblog.ticks import load_trace
-from rlspark.deeprm.joblog.trace import Trace, as_trace
+from rlspark.deeprm.joblog.trace import Trace, TraceSource, as_trace
 from rlspark.deeprm.policies.backfill import BackfillPolicy
 from rlspark.deeprm.policies.cluster import IDLE_CAP, Cluster, View, arrival_rate
 from rlspark.deeprm.policies.networks import shared_scores
@@ -38,7 +37,12 @@ class ReplayComparison(dict[str, float]):
 
 
 def replay(
-    trace: Any, policy: Any = None, *, window: int | None = None, jobsets: int | None = None, held_out: bool = True
+    trace: TraceSource,
+    policy: object = None,
+    *,
+    window: int | None = None,
+    jobsets: int | None = None,
+    held_out: bool = True,
 ) -> ReplayComparison:
     """The mean bounded slowdown of FCFS, EASY and SJF on a job log, with no ticks or clipping. It prints as a table.
 
@@ -72,7 +76,7 @@ def _baseline(name: str, jobs: Window) -> Array:
     return start_times(jobs, baseline_plan(name, jobs))
 
 
-def _learned(policy: Any, trace: Trace, capacity: tuple[int, ...]) -> Callable[[Window], Array]:
+def _learned(policy: object, trace: Trace, capacity: tuple[int, ...]) -> Callable[[Window], Array]:
     if isinstance(policy, BackfillPolicy):
         return lambda jobs: start_times(jobs, policy(jobs.sizes))
     if not isinstance(policy, SchedulingPolicy) or policy.network != "shared":
@@ -109,7 +113,7 @@ def _in_seconds(policy: SchedulingPolicy, cluster: Cluster, tick: float, jobs: W
                 demand=shown[1:],
                 backlog=np.array([len(queue) - len(slots)]),
                 idle=np.array([min((now - jobs.arrival[arrived - 1]) // tick, IDLE_CAP)]),
-                rate=arrival_rate(busy_ticks[arrived - 1], now // tick + 1),
+                rate=arrival_rate(busy_ticks[arrived - 1], np.array(now // tick + 1)),
             )
             if (action := shared_scores(cluster, policy.weights, view).argmax()) < cluster.slots:
                 job = slots[action]

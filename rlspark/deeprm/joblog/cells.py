@@ -45,7 +45,8 @@ def _megabytes(cells: pd.Series, spelling: Spelling) -> Array:
 
 def _counts(cells: pd.Series, spelling: Spelling) -> Array:
     """Slurm writes 1,024 as 1K."""
-    return np.fmax(_numbers(cells, spelling), _multiples(cells, spelling, "km", "") * 1024**2)
+    counts: Array = np.fmax(_numbers(cells, spelling), _multiples(cells, spelling, "km", "") * 1024**2)
+    return counts
 
 
 def _gpus(cells: pd.Series, spelling: Spelling) -> Array:

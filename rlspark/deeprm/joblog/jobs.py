@@ -37,7 +37,7 @@ class JobLog:
 
     def part(self, held_out: bool) -> Array:
         """The jobs that a replay runs. Those larger than the cluster could never start."""
-        rows = np.flatnonzero(~self.too_large)
+        rows: Array = np.flatnonzero(~self.too_large)
         if len(rows := rows[(rows >= self.split) == held_out]):
             return rows
         use, fix = ("held out to test on", "larger") if held_out else ("left to train on", "smaller")

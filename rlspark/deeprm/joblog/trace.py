@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 from zoneinfo import available_timezones
 
 from msgspec import Meta
@@ -56,7 +56,10 @@ class Trace(Settings):
         return {role: name for role in roles if (name := getattr(self, f"{role}_column"))}
 
 
-def as_trace(source: Any, capacity: Any = None) -> Trace:
+TraceSource: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def as_trace(source: TraceSource, capacity: Any = None) -> Trace:
     if isinstance(source, Mapping):
         known = [field.name for field in fields(Trace)]
         for name in source.keys() - known:

@@ -22,8 +22,8 @@ class Plan(NamedTuple):
     """
 
     priority: Array  # the lowest is the most urgent, and among equals the oldest
-    reserve_after: Array  # seconds
-    headroom: Array = 0.0  # a share of the capacity
+    reserve_after: Array | float  # seconds
+    headroom: Array | float = 0.0  # a share of the capacity
     backfill: bool = True
     # A job is overdue after `grace` seconds plus `slack` times the seconds of queued work, or after `max_wait`.
     grace: float = np.inf

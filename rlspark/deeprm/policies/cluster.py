@@ -36,12 +36,13 @@ class View(NamedTuple):
     demand: Array  # [resource, slot, episode]
     backlog: Array  # [episode]
     idle: Array  # [episode]
-    rate: Array = 0.5  # [episode]: see `arrival_rate`. No observation shows it, so a policy counts for itself
+    rate: Array = np.array(0.5)  # [episode]: see `arrival_rate`. No observation shows it, so a policy counts for itself
 
 
 def arrival_rate(busy_ticks: Array, ticks: Array) -> Array:
     """The chance that a job arrives in a tick, as estimated from `ticks` of which `busy_ticks` brought one."""
-    return (busy_ticks + 0.5) / (ticks + 1)
+    rate: Array = (busy_ticks + 0.5) / (ticks + 1)
+    return rate
 
 
 def namespace(array: Array) -> ModuleType:
@@ -62,12 +63,13 @@ def fits_now(view: View) -> Array:
     xp = namespace(view.free)
     ahead = indices(view.free.shape[1])[:, None]
     short = exceeds(view.demand[:, None], view.free[:, :, None])
-    return (view.duration > 0) & ~xp.any(short & (ahead < view.duration), axis=0)
+    fits: Array = (view.duration > 0) & ~xp.any(short & (ahead < view.duration), axis=0)
+    return fits
 
 
 def exceeds(demand: Array, free: Array) -> Array:
     # A loop over the few resources fuses into one pass, where a reduction over them would be a pass of its own.
-    short = demand[0] > free[0]
+    short: Array = demand[0] > free[0]
     for resource in range(1, len(free)):
         short = short | (demand[resource] > free[resource])
     return short

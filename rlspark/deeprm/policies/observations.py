@@ -42,7 +42,8 @@ def image(cluster: Cluster, view: View, idle_counter: bool = True) -> Array:
     parts.append(ahead * columns + indices(columns) < view.backlog)
     if idle_counter:
         parts.append(xp.broadcast_to(view.idle / IDLE_CAP, (horizon, 1, episodes)))
-    return xp.concat([part.astype(np.float32) for part in parts], axis=1)
+    picture: Array = xp.concat([part.astype(np.float32) for part in parts], axis=1)
+    return picture
 
 
 def view_of_image(cluster: Cluster, picture: Array) -> View:

@@ -61,7 +61,7 @@ class SchedulingPolicy:
             self.reset()
         elif self._waited:
             self._ticks, self._busy_ticks = self._ticks + 1, self._busy_ticks + int(arrived)
-        view = view._replace(rate=arrival_rate(self._busy_ticks, self._ticks))
+        view = view._replace(rate=arrival_rate(np.array(self._busy_ticks), np.array(self._ticks)))
         action = int(SCORES[self.network](self.cluster, self.weights, view).argmax())
         self._waited = action == self.cluster.slots
         return action

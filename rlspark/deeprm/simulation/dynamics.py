@@ -84,15 +84,17 @@ def step(cluster: Cluster, jobs: JobSets, state: State, action: Array) -> tuple[
 
 def present(jobs: JobSets, state: State) -> Array:
     """[job, episode]: waiting, booked or running."""
-    waiting = (state.start == IN_SLOT) | (state.start == IN_BACKLOG)
-    return waiting | ((state.start >= 0) & (state.start + jobs.duration > state.tick))
+    waiting: Array = (state.start == IN_SLOT) | (state.start == IN_BACKLOG)
+    booked: Array = (state.start >= 0) & (state.start + jobs.duration > state.tick)
+    return waiting | booked
 
 
 def finished(jobs: JobSets, state: State, ticks: int) -> Array:
     """[episode]: the `ticks` of arrivals are over and no job is left."""
     xp = namespace(state.tick)
     to_come = (state.start == TO_COME) & (jobs.arrival != NEVER)
-    return (state.tick >= ticks) & ~xp.any(present(jobs, state) | to_come, axis=0)
+    any_left: Array = xp.any(present(jobs, state) | to_come, axis=0)
+    return (state.tick >= ticks) & ~any_left
 
 
 def skip_idle(jobs: JobSets, state: State) -> State:

@@ -6,7 +6,6 @@ node holds the least values below it, and a search skips every branch in which n
 
 from contextlib import suppress
 from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 from numba import jit
@@ -102,7 +101,7 @@ def _simulate(
 class _DispensableCache(FunctionCache):
     """Numba's own cache fails the call when a file of it is damaged or cannot be written. This one compiles anew."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: object, context: object) -> object:
         try:
             return super().load_overload(signature, context)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling damaged bytes may raise anything
@@ -110,7 +109,7 @@ class _DispensableCache(FunctionCache):
                 self.flush()  # type: ignore[no-untyped-call]
             return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(Exception):
             super().save_overload(signature, compiled)  # type: ignore[no-untyped-call]
 

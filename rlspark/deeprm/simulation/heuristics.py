@@ -69,13 +69,17 @@ def choose(rule: Rule, cluster: Cluster, view: View, fits: Array, order: Array, 
     allowed = xp.where(rule.in_order, in_turn, (view.duration < rule.held_from) | crowded_or_quiet)
     merit = rule.knob * _alignment(cluster, view) + (1 - rule.knob) / xp.maximum(view.duration, 1)
     best = _best(xp.where(rule.in_order, -order, merit), allowed & fits)
-    return xp.where(rule.at_random, xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots), best)
+    action: Array = xp.where(
+        rule.at_random, xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots), best
+    )
+    return action
 
 
 def _alignment(cluster: Cluster, view: View) -> Array:
     # In tenths of each capacity, the paper's units, so that a log's megabytes do not outweigh its processors.
     tenths = 10 / capacities(cluster)
-    return namespace(view.free).sum(view.demand * tenths * (view.free[:, :1] * tenths), axis=0)
+    alignment: Array = namespace(view.free).sum(view.demand * tenths * (view.free[:, :1] * tenths), axis=0)
+    return alignment
 
 
 def _spares(head: Array, view: View) -> Array:
@@ -85,11 +89,13 @@ def _spares(head: Array, view: View) -> Array:
     left = view.free - xp.sum(view.demand * head, axis=1, keepdims=True)
     head_start = xp.max(xp.where(xp.any(left < 0, axis=0), ahead + 1, 0), axis=0)
     spare = xp.sum(left * (ahead == head_start), axis=1, keepdims=True)
-    return (view.duration <= head_start) | xp.all(view.demand <= spare, axis=0)
+    spares: Array = (view.duration <= head_start) | xp.all(view.demand <= spare, axis=0)
+    return spares
 
 
 def _best(scores: Array, candidates: Array) -> Array:
     """The candidate with the highest score, the lowest slot among equals, or the void action."""
     xp = namespace(scores)
     best = xp.argmax(xp.where(candidates, scores, -np.inf), axis=0)
-    return xp.where(xp.any(candidates, axis=0), best, len(scores))
+    action: Array = xp.where(xp.any(candidates, axis=0), best, len(scores))
+    return action

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -24,7 +24,7 @@ _Capacity = Annotated[
 ]
 
 
-def checked_cluster(capacity: Any, slots: Any, horizon: Any, backlog: Any) -> Cluster:
+def checked_cluster(capacity: object, slots: object, horizon: object, backlog: object) -> Cluster:
     return Cluster(
         checked("capacity", capacity, _Capacity),
         checked("slots", slots, Annotated[int, Meta(ge=1, le=128)]),

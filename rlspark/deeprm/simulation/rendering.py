@@ -17,7 +17,7 @@ _COLOURS = np.frombuffer(bytes.fromhex(_HEX), np.uint8).reshape(-1, 3)
 
 def as_pixels(cluster: Cluster, jobs: JobSets, state: State) -> Array:
     grid = np.pad(_grid(cluster, jobs, state), 1)
-    pixels = _COLOURS[grid].repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
+    pixels: Array = _COLOURS[grid].repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
     pixels[::CELL_PIXELS] = pixels[:, ::CELL_PIXELS] = _COLOURS[_GAP]
     return pixels
 

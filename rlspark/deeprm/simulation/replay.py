@@ -49,7 +49,8 @@ def baseline_plan(name: str, jobs: Window) -> Plan:
 
 def bounded_slowdowns(wait: Array, duration: Array) -> Array:
     """The bound keeps the briefest jobs from deciding the mean."""
-    return np.maximum((wait + duration) / np.maximum(duration, SHORTEST_SECONDS), 1)
+    slowdowns: Array = np.maximum((wait + duration) / np.maximum(duration, SHORTEST_SECONDS), 1)
+    return slowdowns
 
 
 class Measures(NamedTuple):
@@ -74,4 +75,5 @@ class Measures(NamedTuple):
     @property
     def shown(self) -> Array:
         """In the units of the HEADINGS."""
-        return np.array(self) / [1, 3600, 3600, 3600, 0.01]
+        shown: Array = np.array(self) / [1, 3600, 3600, 3600, 0.01]
+        return shown

@@ -19,7 +19,7 @@ class Slowdowns(NamedTuple):
     def mean_slowdowns(self) -> Array:
         """[episode]; NaN for an episode without jobs."""
         jobs = np.sum(~np.isnan(self.slowdown), axis=0)
-        return np.nansum(self.slowdown, axis=0) / np.where(jobs > 0, jobs, np.nan)
+        return np.asarray(np.nansum(self.slowdown, axis=0) / np.where(jobs > 0, jobs, np.nan))
 
     @property
     def mean_slowdown(self) -> float:
@@ -34,7 +34,8 @@ def mean_of_known(values: Array) -> float:
 
 def step_limit(cluster: Cluster, jobs: JobSets, ticks: int) -> Array:
     """[episode]: the steps that an episode may take, enough to run its jobs one by one twice over with pauses."""
-    return 200 + ticks + 2 * np.sum((jobs.duration + IDLE_CAP + cluster.slots) * (jobs.arrival != NEVER), axis=0)
+    one_by_one = np.sum((jobs.duration + IDLE_CAP + cluster.slots) * (jobs.arrival != NEVER), axis=0)
+    return np.asarray(200 + ticks + 2 * one_by_one)
 
 
 def slowdowns_of(jobs: JobSets, state: State) -> Slowdowns:
