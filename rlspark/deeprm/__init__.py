@@ -15,7 +15,7 @@ _MODULES = {
     "Trace": "joblog.trace",
     "DeepRMEnv": "env",
     "DeepRM": "learning.reinforce",
-    "preset": "learning.reinforce",
+    "preset": "learning.presets",
     "compare": "comparison",
     "BackfillES": "learning.evolution",
     "replay": "replay_comparison",

@@ -106,7 +106,7 @@ def _numbers(text: str) -> list[float]:
 def run_train(arguments: argparse.Namespace) -> int:
     with shared.prints_on_stderr():
         from rlspark.deeprm.learning.evolution import BackfillES
-        from rlspark.deeprm.learning.reinforce import preset
+        from rlspark.deeprm.learning.presets import preset
         from rlspark.runs.options import Options
         from rlspark.runs.spec import RunRequest
         from rlspark.runs.store.environment import rebuild_environment

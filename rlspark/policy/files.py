@@ -18,7 +18,8 @@ POLICY_FILE = "policy.npz"
 # A file names its kind, never a module, so it cannot choose the code that reads it.
 _KINDS = (*NETWORKS, "exported")
 _LAZY_KINDS = {
-    "deeprm": "rlspark.deeprm.policies.scheduler:SchedulingPolicy.from_archive",
+    "deeprm": "rlspark.deeprm.migrations.weights:read_scheduler",
+    "scheduler": "rlspark.deeprm.policies.scheduler:SchedulingPolicy.from_archive",
     "backfill": "rlspark.deeprm.policies.backfill:BackfillPolicy.from_archive",
 }
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)

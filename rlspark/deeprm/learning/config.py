@@ -25,8 +25,18 @@ class RolloutConfig:
     record: bool = False
 
 
+class Objective(NamedTuple):
+    """How a task turns its episodes into a gradient. `DeepRM`'s settings of the same names say what each means."""
+
+    episodes: int
+    baseline: str
+    discount: float
+    normalise: bool
+    entropy_bonus: float
+
+
 class GradientEstimate(NamedTuple):
-    """The gradient and the entropy are sums over `decisions`, so that the estimates of tasks add up."""
+    """The loss's gradient and the entropy are sums over `decisions`, so that the estimates of tasks add up."""
 
     gradient: Parameters
     entropy: float

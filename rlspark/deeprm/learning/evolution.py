@@ -1,8 +1,8 @@
 """Trains a `BackfillPolicy` on a job log in seconds, by evolution strategies (Salimans et al., 2017)."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from functools import lru_cache, partial
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
@@ -10,23 +10,38 @@ from msgspec import Meta
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.joblog.jobs import JobLog, load_jobs
 from rlspark.deeprm.joblog.ticks import LogWorkload
-from rlspark.deeprm.learning.optimisers import adam, no_moments
-from rlspark.deeprm.learning.reinforce import rate_share
+from rlspark.deeprm.learning.reinforce import OPTIMISERS, rate_share
 from rlspark.deeprm.policies.backfill import BackfillPolicy, job_features
 from rlspark.deeprm.simulation.replay import Window, baseline_plan, bounded_slowdowns
 from rlspark.deeprm.simulation.workload import TRAINING, WEIGHTS
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn import sizing
-from rlspark.learn.protocol import Metrics, State
-from rlspark.policy.parameters import Array, flatten, shapes_of, unflatten
+from rlspark.learn.evolution.noise import Generation
+from rlspark.learn.evolution.strategy import Strategy
+from rlspark.learn.optimisers import Learner
+from rlspark.learn.protocol import Metrics
+from rlspark.policy.parameters import Array, Parameters, shapes_of, unflatten
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, Positive, Settings, replace, setting
+from rlspark.storage.states import stored_as
 
 WINDOWS = (512, 4096)  # jobs; mixed lengths, so that a policy meets both short and long queues
 LOAD_SPREAD = 0.1  # arrivals are sped up or slowed by about this much, so that a short log is not learned by heart
 _NEGLIGIBLE_SLOWDOWN, _NEGLIGIBLE_WAIT = 0.1, 60
 _Step = Annotated[float, Meta(gt=0, le=1)]
+
+
+@stored_as("backfill")
+class BackfillState(NamedTuple):
+    """Everything that changes in a run, the policy's `scaling`, and the `checksum` of the log that it began on."""
+
+    env: Simulator
+    seed: int
+    iteration: int
+    learner: Learner
+    scaling: Parameters
+    checksum: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +76,7 @@ class BackfillES(Settings):
     def check(self, env: Simulator) -> None:
         _read(env).part(held_out=False)
 
-    def init(self, env: Simulator, seed: int) -> State:
+    def init(self, env: Simulator, seed: int) -> BackfillState:
         log = _read(env)
         jobs = log.window(log.part(held_out=False))
         features = job_features(jobs.sizes)
@@ -74,40 +89,37 @@ class BackfillES(Settings):
             "overdue": np.zeros(2),
         }
         model = {name: part.astype(np.float32) for name, part in first.items()}
-        state = {"env": env, "seed": seed, "iteration": 0, "model": model, "moments": no_moments(flatten(model).size)}
-        return state | {"scaling": scaling, "log": log.checksum}
+        return BackfillState(env, seed, 0, Learner.new(model), scaling, log.checksum)
 
-    def init_from(self, state: State, policy: Any) -> State:
-        if not isinstance(policy, BackfillPolicy) or shapes_of(policy.weights) != shapes_of(state["model"]):
+    def init_from(self, state: BackfillState, policy: object) -> BackfillState:
+        if not isinstance(policy, BackfillPolicy) or shapes_of(policy.weights) != shapes_of(state.learner.parameters):
             raise InputError(f"Cannot start from {policy!r}: these settings give {self.policy(state)!r}.")
-        return state | {"model": dict(policy.weights), "scaling": policy.scaling}
+        return state._replace(learner=Learner.new(dict(policy.weights)), scaling=policy.scaling)
 
-    def policy(self, state: State) -> Any:
-        _training_jobs(state["env"], state["log"])
-        return BackfillPolicy(state["model"], state["scaling"], self.max_wait)
+    def policy(self, state: BackfillState) -> BackfillPolicy:
+        _training_jobs(state.env, state.checksum)
+        return BackfillPolicy(state.learner.parameters, state.scaling, self.max_wait)
 
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        random = np.random.default_rng([TRAINING, state["seed"], state["iteration"]])
-        centre, shapes = flatten(state["model"]), shapes_of(state["model"])
-        noise = random.standard_normal((self.pairs, len(centre)), np.float32)
-        vectors = [centre, *(centre + self.sigma * noise), *(centre - self.sigma * noise)]
-        policies = rl.put(
-            [BackfillPolicy(unflatten(each, shapes), state["scaling"], self.max_wait) for each in vectors]
-        )
-        windows = [
-            self._draw(state, random)
-            for _ in range(int(BackfillES.jobsets if self.jobsets == "auto" else self.jobsets))
-        ]
+    def step(self, rl: Tasks, state: BackfillState) -> tuple[BackfillState, Metrics]:
+        strategy = Strategy(self.pairs, self.sigma, _scaled_differences, OPTIMISERS["adam"])
+        left = max(1 - state.iteration / self.anneal_iterations, 0)
+        rate = self.learning_rate * rate_share(left)
+        fitness = partial(self._fitness, rl, state)
+        learner, metrics = strategy.step(rl, state.learner, fitness, state.seed, state.iteration, rate)
+        return state._replace(learner=learner, iteration=state.iteration + 1), metrics
+
+    def _fitness(self, rl: Tasks, state: BackfillState, generation: Generation) -> tuple[Array, Metrics]:
+        """Minus each candidate's cost, all on the same job sets. The metrics are those of the centre."""
+        shapes = shapes_of(state.learner.parameters)
+        vectors = [generation.centre, *generation.vectors(range(2 * self.pairs))]
+        policies = rl.put([BackfillPolicy(unflatten(each, shapes), state.scaling, self.max_wait) for each in vectors])
+        random = np.random.default_rng([TRAINING, state.seed, state.iteration])
+        jobsets = int(BackfillES.jobsets if self.jobsets == "auto" else self.jobsets)
+        windows = [self._draw(state, random) for _ in range(jobsets)]
         results = np.array(rl.sync([rl.submit(_replay_each, jobs, policies) for jobs in windows]))
         slowdown, longest_wait = results[:, 0].mean(axis=0), results[:, 1]
-
         costs = self._costs(slowdown, longest_wait)
-        differences = (costs[1 + self.pairs :] - costs[1 : 1 + self.pairs]).astype(np.float32)
-        gradient = differences @ noise / (self.pairs * np.sqrt(np.mean(differences**2)) + 1e-9)
-        direction, moments = adam(gradient, state["moments"], decay=0.99)
-        left = max(1 - state["iteration"] / self.anneal_iterations, 0)
-        model = unflatten(centre + self.learning_rate * rate_share(left) * direction, shapes)
-        return state | {"model": model, "moments": moments, "iteration": state["iteration"] + 1}, {
+        return -costs[1:].reshape(self.pairs, 2), {
             "steps": sum(len(jobs.arrival) for jobs in windows) * len(vectors),
             "mean_return": -float(costs[0]),
             "bounded_slowdown": float(slowdown[1]),
@@ -116,8 +128,8 @@ class BackfillES(Settings):
             "sjf_longest_wait": float(longest_wait[:, 0].max()),
         }
 
-    def _draw(self, state: State, random: np.random.Generator) -> Window:
-        log, rows = _training_jobs(state["env"], state["log"])
+    def _draw(self, state: BackfillState, random: np.random.Generator) -> Window:
+        log, rows = _training_jobs(state.env, state.checksum)
         length = min(self.window or round(np.exp(random.uniform(*np.log(WINDOWS)))), len(rows))
         first = random.integers(len(rows) - length + 1)
         return log.window(rows[first : first + length], speed=np.exp(random.uniform(-LOAD_SPREAD, LOAD_SPREAD)))
@@ -129,7 +141,14 @@ class BackfillES(Settings):
         aim = np.minimum(self.wait_ratio * longest_wait[:, :1], self.max_wait or np.inf)
         late = np.log(np.maximum((longest_wait[:, 1:] + _NEGLIGIBLE_WAIT) / (aim + _NEGLIGIBLE_WAIT), 1))
         # Past SJF's slowdown the cost grows slowly, so that one bad candidate does not decide the step.
-        return np.where(ratio < 1, ratio, 1 + np.log(ratio)) + self.wait_penalty * late.mean(axis=0)
+        softened = np.where(ratio < 1, ratio, 1 + np.log(ratio))
+        return np.asarray(softened + self.wait_penalty * late.mean(axis=0))
+
+
+def _scaled_differences(scores: Array) -> Array:
+    """Each direction's weight: the difference between its two scores, over the root mean square of all of those."""
+    differences = scores[:, 0] - scores[:, 1]
+    return np.asarray(differences / (len(scores) * np.sqrt(np.mean(differences**2)) + 1e-9))
 
 
 def _replay_each(jobs: Window, policies: list[BackfillPolicy]) -> Array:

@@ -3,14 +3,16 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rlspark.deeprm.learning.config import GradientEstimate, Learned, RolloutConfig
+from rlspark.deeprm.learning.config import GradientEstimate, Learned, Objective, RolloutConfig
+from rlspark.deeprm.learning.losses import Decisions, PolicyGradient, Rates, rows_last
 from rlspark.deeprm.learning.networks import NETWORKS
 from rlspark.deeprm.learning.rollouts import Trajectories, prepare, simulate
-from rlspark.deeprm.policies.cluster import Cluster, View
+from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.simulation.jobs import JobSets
+from rlspark.learn.arrays import Figures
+from rlspark.learn.update import gradient_of
 from rlspark.policy.parameters import Array, Parameters
 
 BATCH = 1024
@@ -19,7 +21,7 @@ BATCH = 1024
 def step_advantages(reward: Array, discount: float) -> Array:
     """The paper's baseline: the mean return, at the same step, of a job set's episodes. Axes: [step, set, episode]."""
     returns = _returns(reward, discount)
-    return returns - returns.mean(axis=-1, keepdims=True)
+    return np.asarray(returns - returns.mean(axis=-1, keepdims=True))
 
 
 def tick_advantages(reward: Array, tick: Array, discount: float) -> Array:
@@ -47,71 +49,67 @@ def _returns(reward: Array, discount: float) -> Array:
 
 
 def estimate(
-    config: RolloutConfig,
-    weights: Parameters,
-    jobs: JobSets,
-    seed: list[int],
-    *,
-    episodes: int,
-    baseline: str,
-    discount: float,
-    normalise: bool,
-    entropy_bonus: float,
+    config: RolloutConfig, objective: Objective, weights: Parameters, jobs: JobSets, seed: list[int]
 ) -> GradientEstimate:
     assert isinstance(config.scheduler, Learned)
-    repeated = jobs.take(np.repeat(np.arange(jobs.episodes), episodes))
+    repeated = jobs.take(np.repeat(np.arange(jobs.episodes), objective.episodes))
     result, steps = simulate(config, repeated, weights, np.random.default_rng(seed))
-    reward, tick, is_open = (part.reshape(len(part), -1, episodes) for part in (steps.reward, steps.tick, steps.open))
-    advantages = tick_advantages(reward, tick, discount) if baseline == "tick" else step_advantages(reward, discount)
-    if normalise:  # per job set, or the few crowded ones would drown out the rest
+    term = PolicyGradient(config.scheduler.network, config.cluster)
+    rates = Rates(entropy_bonus=objective.entropy_bonus)
+    gradient, entropy = _gradient(term, weights, steps, _advantages(steps, objective), rates)
+    return GradientEstimate(
+        gradient=gradient,
+        entropy=entropy,
+        decisions=int(steps.open.sum()),
+        steps=int(steps.live.sum()),
+        returns=steps.reward.sum(axis=0),
+        slowdowns=result.mean_slowdowns,
+    )
+
+
+def _advantages(steps: Trajectories, objective: Objective) -> Array:
+    """[step, episode]."""
+    by_jobset = (len(steps.reward), -1, objective.episodes)
+    reward, tick, is_open = (part.reshape(by_jobset) for part in (steps.reward, steps.tick, steps.open))
+    if objective.baseline == "tick":
+        advantages = tick_advantages(reward, tick, objective.discount)
+    else:
+        advantages = step_advantages(reward, objective.discount)
+    if objective.normalise:  # per job set, or the few crowded ones would drown out the rest
         spread = np.sqrt(np.sum(advantages**2 * is_open, axis=(0, 2)) / np.maximum(is_open.sum(axis=(0, 2)), 1))
         advantages = advantages / (spread[:, None] + 1)
-    gradient, entropy = _gradient(config.scheduler.network, config.cluster, weights, steps, advantages, entropy_bonus)
-    counts = int(steps.open.sum()), int(steps.live.sum())
-    return GradientEstimate(gradient, entropy, *counts, steps.reward.sum(axis=0), result.mean_slowdowns)
-
-
-def views_at(steps: Trajectories, step: Array, episode: Array) -> View:
-    """The views of the given steps, laid along the last axis."""
-    return View(*(np.moveaxis(part[step, ..., episode], 0, -1) for part in steps.view))
+    return advantages.reshape(len(advantages), -1).astype(np.float32)
 
 
 def _gradient(
-    network: str, cluster: Cluster, weights: Parameters, steps: Trajectories, advantages: Array, entropy_bonus: float
+    term: PolicyGradient, weights: Parameters, steps: Trajectories, advantages: Array, rates: Rates
 ) -> tuple[Parameters, float]:
+    """The sums of the loss's gradient and of the entropy. Batches have one size, so that it compiles once."""
     step, episode = np.nonzero(steps.open)
-    advantages = advantages.reshape(len(advantages), -1).astype(np.float32)
-    prepared = prepare(network, cluster, weights)
-    total = jax.tree.map(lambda part: np.zeros(part.shape, np.float32), prepared), np.float32(0)
+    prepared = prepare(term.network, term.cluster, weights)
+    zeros = {name: np.zeros(array.shape, np.float32) for name, array in prepared.items()}
+    sums = zeros, {"entropy": np.zeros((), np.float32)}
     for first in range(0, len(step), BATCH):
         rows = np.arange(first, first + BATCH)
         at = step.take(rows, mode="clip"), episode.take(rows, mode="clip")
-        batch = views_at(steps, *at), steps.action[at], advantages[at], rows < len(step)
-        total = _add_batch(network, cluster, total, prepared, *batch, entropy_bonus)
-    return jax.device_get(_unprepare(network, cluster, weights, total[0])), float(total[1])
+        batch = Decisions(rows_last(steps.views_at(*at)), steps.action[at], advantages[at], is_real=rows < len(step))
+        sums = _add_batch(term, sums, prepared, batch, rates)
+    gradient, metrics = sums
+    return jax.device_get(_unprepare(term.network, term.cluster, weights, gradient)), float(metrics["entropy"])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _unprepare(network: str, cluster: Cluster, weights: Parameters, gradient: Parameters) -> Array:
-    return jax.vjp(partial(NETWORKS[network].prepare, cluster), weights)[1](gradient)[0]
-
-
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def _add_batch(
-    network: str,
-    cluster: Cluster,
-    total: tuple[Parameters, Array],
-    prepared: Parameters,
-    view: View,
-    action: Array,
-    advantage: Array,
-    real: Array,
-    entropy_bonus: float,
-) -> Array:
-    def objective(prepared: Parameters) -> tuple[Array, Array]:
-        log_odds = jax.nn.log_softmax(NETWORKS[network].fast_scores(cluster, prepared, view), axis=0)
-        taken = jnp.sum(log_odds * jax.nn.one_hot(action, len(log_odds), axis=0), axis=0)
-        entropy = -jnp.sum(jnp.exp(log_odds) * log_odds * real)
-        return jnp.sum(taken * advantage * real) + entropy_bonus * entropy, entropy
+    term: PolicyGradient, sums: tuple[Parameters, Figures], prepared: Parameters, batch: Decisions, rates: Rates
+) -> tuple[Parameters, Figures]:
+    means = gradient_of((term,), prepared, batch, rates)
+    sums = jax.tree.map(lambda total, mean: total + BATCH * mean, sums, means)
+    return sums
 
-    return jax.tree.map(jnp.add, total, jax.grad(objective, has_aux=True)(prepared))
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _unprepare(network: str, cluster: Cluster, weights: Parameters, gradient: Parameters) -> Parameters:
+    """The gradient by the weights, from that by the prepared ones."""
+    _, backwards = jax.vjp(partial(NETWORKS[network].prepare, cluster), weights)
+    by_weights: Parameters = backwards(gradient)[0]
+    return by_weights

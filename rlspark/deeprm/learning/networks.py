@@ -22,15 +22,15 @@ class Architecture(NamedTuple):
 
 
 def _layer(name: str, inputs: int, outputs: int, deviation: float, random: np.random.Generator) -> Parameters:
+    """With normal weights, as in the paper."""
     weights = random.normal(0, deviation, (outputs, inputs)).astype(np.float32)
-    return {name: weights, f"{name}_bias": np.zeros(outputs, np.float32)}
+    return {f"weights_{name}": weights.T.copy(), f"biases_{name}": np.zeros(outputs, np.float32)}
 
 
 def init_image(cluster: Cluster, hidden: int, random: np.random.Generator) -> Parameters:
     rows, columns = image_shape(cluster)
-    return _layer("hidden", rows * columns, hidden, 0.01, random) | _layer(
-        "out", hidden, cluster.slots + 1, 0.01, random
-    )
+    first = _layer("hidden", rows * columns, hidden, 0.01, random)
+    return first | _layer("out", hidden, cluster.slots + 1, 0.01, random)
 
 
 def sum_image_weights(cluster: Cluster, weights: Parameters) -> Parameters:
@@ -38,15 +38,16 @@ def sum_image_weights(cluster: Cluster, weights: Parameters) -> Parameters:
 
     Looking those sums up takes about a fiftieth of the arithmetic of multiplying by the image.
     """
-    xp = namespace(weights["hidden"])
+    xp = namespace(weights["weights_hidden"])
     horizon, columns = image_shape(cluster)
-    rest = weights["hidden"].T.reshape(horizon, columns, -1)
+    rest = weights["weights_hidden"].reshape(horizon, columns, -1)
     units = rest.shape[-1]
 
     def running_sums(values: Array, axis: int) -> Array:
-        return xp.cumulative_sum(values, axis=axis, include_initial=True)
+        result: Array = xp.cumulative_sum(values, axis=axis, include_initial=True)
+        return result
 
-    sums = dict(weights)
+    sums = {name: array for name, array in weights.items() if name != "weights_hidden"}
     for resource, width in enumerate(panel_widths(cluster)):
         used, slots, rest = xp.split(rest, [width, width * (cluster.slots + 1)], axis=1)
         sums[f"used{resource}"] = running_sums(used, 1)
@@ -60,7 +61,7 @@ def summed_image_scores(cluster: Cluster, sums: Parameters, view: View) -> Array
     xp = namespace(view.free)
     used, wanted = cells(cluster, capacities(cluster) - view.free), cells(cluster, view.demand)
     backlog = xp.minimum(view.backlog, len(sums["backlog"]) - 1)
-    hidden = sums["hidden_bias"] + sums["backlog"][backlog] + view.idle[:, None] / IDLE_CAP * sums["idle"]
+    hidden = sums["biases_hidden"] + sums["backlog"][backlog] + view.idle[:, None] / IDLE_CAP * sums["idle"]
     for resource in range(cluster.resources):
         hidden += sums[f"used{resource}"][indices(cluster.horizon), used[resource]].sum(axis=0)
         hidden += sums[f"slots{resource}"][view.duration, indices(cluster.slots), wanted[resource]].sum(axis=0)

@@ -1,19 +1,18 @@
-"""The learning algorithm, behind the protocol that `rlspark.train` drives, and its presets."""
+"""The learning algorithm, behind the protocol that `rlspark.train` drives."""
 
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
 
 from rlspark import settings as validation
 from rlspark.deeprm.env import scenario_of
-from rlspark.deeprm.learning.config import Learned, RolloutConfig
+from rlspark.deeprm.learning.config import GradientEstimate, Learned, Objective, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
-from rlspark.deeprm.learning.optimisers import Moments, adam, no_moments, rmsprop
 from rlspark.deeprm.policies.cluster import Cluster
 from rlspark.deeprm.policies.scheduler import SchedulingPolicy
 from rlspark.deeprm.simulation.heuristics import Heuristic
@@ -21,16 +20,30 @@ from rlspark.deeprm.simulation.jobs import JobSets
 from rlspark.deeprm.simulation.slowdowns import mean_of_known
 from rlspark.deeprm.simulation.workload import ACTIONS, TEACHING, TRAINING, WEIGHTS, Workload
 from rlspark.envs.simulator import Simulator
-from rlspark.errors import InputError, NotFiniteError, unknown_name
+from rlspark.errors import InputError
 from rlspark.learn import sizing
-from rlspark.learn.protocol import Metrics, State
-from rlspark.policy.parameters import Shapes, flatten, shapes_of, unflatten
+from rlspark.learn.optimisers import Adam, Learner, Optimiser, RMSprop
+from rlspark.learn.protocol import Metrics, require_finite
+from rlspark.policy.parameters import Parameters, flatten, shapes_of
 from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, NonNegative, Positive, Settings, Share, Whole, checked, setting
+from rlspark.storage.states import stored_as
 
 log = logging.getLogger(__name__)
 
 MAX_EPISODES_IN_A_TASK = 1024
+OPTIMISERS = {"adam": Optimiser(Adam(decay=0.99)), "rmsprop": Optimiser(RMSprop())}
+
+
+@stored_as("deeprm")
+class DeepRMState(NamedTuple):
+    """Everything that changes in a run, and the `checksum` of the workload that it began on."""
+
+    env: Simulator
+    seed: int
+    iteration: int
+    learner: Learner
+    checksum: int
 
 
 @dataclass(frozen=True)
@@ -89,37 +102,28 @@ class DeepRM(Settings):
         if workload.load == 0:
             raise InputError("With rate=0 no job arrives, so there is nothing to learn. Set a rate above 0.")
 
-    def init(self, env: Simulator, seed: int) -> State:
+    def init(self, env: Simulator, seed: int) -> DeepRMState:
         cluster, workload = scenario_of(env)
         weights = NETWORKS[self.network].init(cluster, self.hidden, np.random.default_rng([WEIGHTS, seed]))
-        state = {
-            "env": env,
-            "seed": seed,
-            "iteration": 0,
-            "model": weights,
-            "moments": no_moments(flatten(weights).size),
-        }
-        return state | {"workload": workload.checksum}
+        return DeepRMState(env, seed, 0, Learner.new(weights), workload.checksum)
 
-    def init_from(self, state: State, policy: Any) -> State:
-        shapes = shapes_of(state["model"])
-        if not isinstance(policy, SchedulingPolicy) or not shapes_of(policy.weights).items() <= shapes.items():
+    def init_from(self, state: DeepRMState, policy: object) -> DeepRMState:
+        if not isinstance(policy, SchedulingPolicy) or shapes_of(policy.weights) != shapes_of(state.learner.parameters):
             raise InputError(f"Cannot start from {policy!r}: these settings give {self.policy(state)!r}.")
-        policy.check_cluster(scenario_of(state["env"])[0])
-        model = {name: policy.weights.get(name, 0 * part) for name, part in state["model"].items()}
-        return state | {"model": model, "iteration": self.teacher_epochs}
+        policy.check_cluster(scenario_of(state.env)[0])
+        weights = {name: policy.weights[name] for name in state.learner.parameters}
+        return state._replace(learner=Learner.new(weights), iteration=self.teacher_epochs)
 
-    def policy(self, state: State) -> Any:
-        return SchedulingPolicy(self.network, _scenario(state["env"], state["workload"])[0], state["model"])
+    def policy(self, state: DeepRMState) -> SchedulingPolicy:
+        cluster, _ = _scenario(state.env, state.checksum)
+        return SchedulingPolicy(self.network, cluster, state.learner.parameters)
 
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
-        cluster, workload = _scenario(state["env"], state["workload"])
-        learn = self._copy_teacher if state["iteration"] < self.teacher_epochs else self._reinforce
-        changes, metrics = learn(rl, state, cluster, workload)
-        iteration = state["iteration"] + 1
-        if not all(np.isfinite(part).all() for part in changes["model"].values()):
-            raise NotFiniteError(f"The weights became NaN or infinite in iteration {iteration}. Lower learning_rate.")
-        return state | changes | {"iteration": iteration}, metrics
+    def step(self, rl: Tasks, state: DeepRMState) -> tuple[DeepRMState, Metrics]:
+        cluster, workload = _scenario(state.env, state.checksum)
+        learn = self._copy_teacher if state.iteration < self.teacher_epochs else self._reinforce
+        learner, metrics = learn(rl, state, cluster, workload)
+        require_finite({"weights": flatten(learner.parameters)}, state.iteration)
+        return state._replace(learner=learner, iteration=state.iteration + 1), metrics
 
     def training_jobsets(self, workload: Workload, seed: int, update: int = 0) -> list[tuple[float, JobSets]]:
         """The load factor and the job sets of each task in an update."""
@@ -130,87 +134,58 @@ class DeepRM(Settings):
             tasks.append((factor, workload.busier(factor).draw(random, min(self.jobsets_per_task, jobsets - first))))
         return tasks
 
-    def _reinforce(self, rl: Tasks, state: State, cluster: Cluster, workload: Workload) -> tuple[State, Metrics]:
-        update, seed = state["iteration"] - self.teacher_epochs, state["seed"]
+    def _reinforce(
+        self, rl: Tasks, state: DeepRMState, cluster: Cluster, workload: Workload
+    ) -> tuple[Learner, Metrics]:
+        update = state.iteration - self.teacher_epochs
         left = max(1 - update / self.anneal_iterations, 0) if self.anneal_iterations else 1
-        config, weights = self._config(cluster, workload, Learned(self.network)), rl.put(state["model"])
-        options = {name: getattr(self, name) for name in ("episodes", "baseline", "discount", "normalise")}
-        options["entropy_bonus"] = self.entropy_bonus * left
-        tasks = self.training_jobsets(workload, seed, update)
-        estimates = rl.sync(
+        config = self._config(cluster, workload, Learned(self.network))
+        objective = Objective(self.episodes, self.baseline, self.discount, self.normalise, self.entropy_bonus * left)
+        weights = rl.put(state.learner.parameters)
+        tasks = self.training_jobsets(workload, state.seed, update)
+        estimates: list[GradientEstimate] = rl.sync(
             [
-                rl.submit(_estimate, config, weights, jobs, [ACTIONS, seed, update, task], **options)
+                rl.submit(_estimate, config, objective, weights, jobs, [ACTIONS, state.seed, update, task])
                 for task, (_, jobs) in enumerate(tasks)
             ]
         )
-        decisions = max(sum(estimate.decisions for estimate in estimates), 1)
-        shapes = _layout(state)
-        gradient = np.sum([flatten(estimate.gradient, shapes) for estimate in estimates], axis=0) / decisions
-        rate = self.learning_rate * rate_share(left)
-        moments = _moments(state, update)
-        direction, moments = adam(gradient, moments, 0.99) if self.optimiser == "adam" else rmsprop(gradient, moments)
-        model = unflatten(flatten(state["model"], shapes) + rate * direction, shapes)
+        # The settings fix the tasks and their order, so the sum is the same on any number of workers.
+        decisions = max(sum(each.decisions for each in estimates), 1)
+        gradients = {
+            name: np.sum([each.gradient[name] for each in estimates], axis=0) / decisions
+            for name in state.learner.parameters
+        }
+        learner = OPTIMISERS[self.optimiser](state.learner, gradients, self.learning_rate * rate_share(left))
 
         # Results at the environment's own load can be held against the heuristics' there.
         own = [each for each, (factor, _) in zip(estimates, tasks, strict=True) if factor == 1] or estimates
-        returns = np.concat([estimate.returns for estimate in own]).reshape(-1, self.episodes)
-        return {"model": model, "moments": moments}, {
-            "steps": sum(estimate.steps for estimate in estimates),
+        returns = np.concat([each.returns for each in own]).reshape(-1, self.episodes)
+        return learner, {
+            "steps": sum(each.steps for each in estimates),
             "mean_return": float(returns.mean()),
             "max_return": float(returns.max(axis=1).mean()),
-            "mean_slowdown": mean_of_known(np.concat([estimate.slowdowns for estimate in own])),
-            "entropy": sum(estimate.entropy for estimate in estimates) / decisions,
+            "mean_slowdown": mean_of_known(np.concat([each.slowdowns for each in own])),
+            "entropy": sum(each.entropy for each in estimates) / decisions,
         }
 
-    def _copy_teacher(self, rl: Tasks, state: State, cluster: Cluster, workload: Workload) -> tuple[State, Metrics]:
-        epoch, seed = state["iteration"] + 1, state["seed"]
-        jobs = workload.draw(np.random.default_rng([TEACHING, seed]), self.teacher_jobsets)
+    def _copy_teacher(
+        self, rl: Tasks, state: DeepRMState, cluster: Cluster, workload: Workload
+    ) -> tuple[Learner, Metrics]:
+        epoch = state.iteration + 1
+        jobs = workload.draw(np.random.default_rng([TEACHING, state.seed]), self.teacher_jobsets)
         teacher = self._config(cluster, workload, Heuristic(self.teacher))
-        model, moments, metrics = rl.sync(
-            rl.submit(_teach, teacher, self.network, state["model"], _moments(state, 0), jobs, [TEACHING, seed, epoch])
-        )
+        seed = [TEACHING, state.seed, epoch]
+        learner, metrics = rl.sync(rl.submit(_teach, teacher, self.network, state.learner, jobs, seed))
         scores = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in metrics.items() if name != "steps")
         log.info("Warm start, epoch %d of %d: %s", epoch, self.teacher_epochs, ", ".join(scores))
-        moments = (
-            no_moments(flatten(model).size) if epoch == self.teacher_epochs else moments
-        )  # only the weights carry over
-        return {"model": model, "moments": moments}, {"mean_return": math.nan, **metrics}
+        if epoch == self.teacher_epochs:  # only the weights carry over
+            learner = Learner.new(learner.parameters)
+        return learner, {"mean_return": math.nan, **metrics}
 
     def _config(self, cluster: Cluster, workload: Workload, scheduler: Heuristic | Learned) -> RolloutConfig:
         # The paper's baseline counts steps, idle ones too. A log's can last for days, and are always skipped.
         skip_idle = self.baseline == "tick" or workload.ticks == 0
         return RolloutConfig(cluster, scheduler, workload.ticks, skip_idle, record=True)
-
-
-_PAPER = DeepRM(
-    network="image",
-    hidden=20,
-    jobsets=10,
-    jobsets_per_task=5,
-    episodes=10,
-    fresh_jobsets=False,
-    load_factors=(1.0,),
-    baseline="step",
-    discount=1.0,
-    normalise=False,
-    optimiser="rmsprop",
-    learning_rate=0.001,
-    entropy_bonus=0.0,
-    anneal_iterations=0,
-    teacher_epochs=20,
-)
-PRESETS = {
-    "default": DeepRM(),
-    "paper": _PAPER,
-    "paper-full": replace(_PAPER, jobsets=100, episodes=20, teacher_epochs=0),
-}
-
-
-def preset(name: str) -> DeepRM:
-    """The settings called default, paper (the example of the authors' code) or paper-full (their experiments)."""
-    if name not in PRESETS:
-        raise unknown_name("preset", str(name), PRESETS)
-    return PRESETS[name]
 
 
 def rate_share(left: float) -> float:
@@ -226,30 +201,20 @@ def _scenario(env: Simulator, checksum: int) -> tuple[Cluster, Workload]:
     return cluster, workload
 
 
-def _layout(state: State) -> Shapes:
-    """The order of the weights in a vector. It is sorted, because JAX sorts a dict's keys."""
-    return dict(sorted(shapes_of(state["model"]).items()))
-
-
-def _moments(state: State, updates: int) -> Moments:
-    """The optimiser's state. Checkpoints of version 0.1 hold it layer by layer, with no count."""
-    moments: Moments = state["moments"]
-    if "count" in moments:
-        return moments
-    mu, nu = (flatten(moments[name], _layout(state)) for name in ("mean", "square"))
-    return {"count": np.array(updates, np.int32), "mu": mu, "nu": nu}
-
-
 # JAX loads inside the tasks. The driver has no use for it.
 
 
-def _estimate(*args: Any, **kwargs: Any) -> Any:
+def _estimate(
+    config: RolloutConfig, objective: Objective, weights: Parameters, jobs: JobSets, seed: list[int]
+) -> GradientEstimate:
     from rlspark.deeprm.learning.gradients import estimate
 
-    return estimate(*args, **kwargs)
+    return estimate(config, objective, weights, jobs, seed)
 
 
-def _teach(*args: Any) -> Any:
+def _teach(
+    teacher: RolloutConfig, network: str, learner: Learner, jobs: JobSets, seed: list[int]
+) -> tuple[Learner, Metrics]:
     from rlspark.deeprm.learning.warm_start import teach_epoch
 
-    return teach_epoch(*args)
+    return teach_epoch(teacher, network, learner, jobs, seed)

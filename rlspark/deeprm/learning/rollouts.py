@@ -1,7 +1,7 @@
 """Many episodes at once: the dynamics and a scheduler, compiled together by JAX."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 
 from rlspark.deeprm.learning.config import Learned, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
-from rlspark.deeprm.policies.cluster import Cluster, View, fits_now, indices
+from rlspark.deeprm.policies.cluster import Cluster, View, fits_now, indices, namespace
 from rlspark.deeprm.simulation import dynamics
 from rlspark.deeprm.simulation.dynamics import State
 from rlspark.deeprm.simulation.heuristics import Rule, choose
@@ -30,6 +30,10 @@ class Trajectories(NamedTuple):
     reward: Array
     live: Array
     open: Array  # live, with more than one action to choose from
+
+    def views_at(self, step: Array, episode: Array) -> View:
+        """The views of the given steps, laid along the first axis."""
+        return View(*(part[step, ..., episode] for part in self.view))
 
 
 class _Program(NamedTuple):
@@ -70,7 +74,12 @@ def prepare(network: str, cluster: Cluster, weights: Parameters) -> Parameters:
 
 @partial(jax.jit, static_argnums=0)
 def _stride(
-    program: _Program, jobs: JobSets, ticks: int, parameters: Any, carry: tuple[State, Array], chances: Array
+    program: _Program,
+    jobs: JobSets,
+    ticks: int,
+    parameters: Parameters | Rule,
+    carry: tuple[State, Array],
+    chances: Array,
 ) -> tuple[tuple[State, Array], Trajectories]:
     def one_step(carry: tuple[State, Array], chance: Array) -> tuple[tuple[State, Array], Trajectories]:
         state, steps_left = carry
@@ -81,25 +90,34 @@ def _stride(
         action, is_open = _choose(program, parameters, state, view, chance)
         after, reward = dynamics.step(program.cluster, jobs, state, action)
         after = jax.tree.map(lambda new, old: jnp.where(live, new, old), after, state)
-        steps_left = jnp.where(dynamics.finished(jobs, after, ticks), 0, steps_left - live)
+        steps_left = namespace(live).where(dynamics.finished(jobs, after, ticks), 0, steps_left - live)
         return (after, steps_left), Trajectories(view, state.tick, action, reward * live, live, live & is_open)
 
     return jax.lax.scan(one_step, carry, chances)
 
 
-def _choose(program: _Program, parameters: Any, state: State, view: View, chance: Array) -> tuple[Array, Array]:
-    cluster, scheduler = program.cluster, program.learned
-    if scheduler is None:
+def _choose(
+    program: _Program, parameters: Parameters | Rule, state: State, view: View, chance: Array
+) -> tuple[Array, Array]:
+    """Each episode's action, and whether it had a choice."""
+    cluster, scheduler, always = program.cluster, program.learned, np.array(True)
+    if isinstance(parameters, Rule):
         # A heuristic that looks at what fits never books ahead, so what is free now stays free.
         fits = fits_now(view._replace(free=view.free[:, :1]))
-        return choose(parameters, cluster, view, fits, state.slots, chance), True
+        return choose(parameters, cluster, view, fits, state.slots, chance), always
+    assert scheduler is not None
     network = NETWORKS[scheduler.network]
     scores = network.fast_scores(cluster, parameters, view)
-    is_open = True if network.allowed is None else network.allowed(cluster, view).sum(axis=0) > 1
-    if scheduler.greedy:
-        return jnp.argmax(scores, axis=0), is_open
-    odds = jnp.exp(scores - scores.max(axis=0))
+    is_open = always if network.allowed is None else network.allowed(cluster, view).sum(axis=0) > 1
+    return scores.argmax(axis=0) if scheduler.greedy else _sample(scores, chance), is_open
+
+
+def _sample(scores: Array, chance: Array) -> Array:
+    """An action drawn from the softmax of `scores`, by `chance`, which is uniform on [0, 1)."""
+    xp = namespace(scores)
+    odds = xp.exp(scores - scores.max(axis=0))
     below = np.tri(len(scores), dtype=np.float32) @ odds
     # Rounding may leave the draw above every sum. It then falls on the last action that is possible at all.
-    last = jnp.max(jnp.where(odds > 0, indices(len(scores)), 0), axis=0)
-    return jnp.minimum(jnp.sum(below <= chance * below[-1], axis=0), last), is_open
+    last = xp.max(xp.where(odds > 0, indices(len(scores)), 0), axis=0)
+    action: Array = xp.minimum(xp.sum(below <= chance * below[-1], axis=0), last)
+    return action

@@ -4,18 +4,24 @@ import numpy as np
 
 from rlspark.deeprm.policies.cluster import IDLE_CAP, Cluster, View, capacities, fits_now, indices, namespace
 from rlspark.deeprm.policies.observations import image
+from rlspark.policy import network
 from rlspark.policy.parameters import Array, Parameters
 
 FORBIDDEN = -1e9
 
 
-def dense(weights: Parameters, name: str, inputs: Array) -> Array:
-    outputs = weights[name] @ inputs.reshape(len(inputs), -1) + weights[f"{name}_bias"][:, None]
+def dense(weights: Parameters, layer: str, inputs: Array) -> Array:
+    """A layer of `rlspark.policy.network`, for inputs whose features come first and whose episodes come last.
+
+    Transposing them for that module's own `dense` makes the compiled rollouts over a quarter slower.
+    """
+    columns = inputs.reshape(len(inputs), -1)
+    outputs: Array = weights[f"weights_{layer}"].T @ columns + weights[f"biases_{layer}"][:, None]
     return outputs.reshape(-1, *inputs.shape[1:])
 
 
 def relu(values: Array) -> Array:
-    return namespace(values).maximum(values, 0)
+    return network.activate("relu", values)
 
 
 def image_scores(cluster: Cluster, weights: Parameters, view: View) -> Array:
@@ -31,11 +37,12 @@ def shared_scores(cluster: Cluster, weights: Parameters, view: View) -> Array:
     of_job, of_cluster = shared_features(cluster, view, fits)
     jobs = relu(dense(weights, "job", of_job))
     queue = xp.sum(jobs * (view.duration > 0), axis=1) * (2 / cluster.slots)
-    by_rate = weights.get("rate", 0) * (4 * view.rate - 2)  # policies of version 0.1 have no such weights
+    by_rate = weights["rate"] * (4 * view.rate - 2)
     context = relu(dense(weights, "context", xp.concat([of_cluster, queue])) + by_rate)
     jobs = relu(dense(weights, "job_in_context", jobs) + dense(weights, "shift", context)[:, None])
     scores = xp.concat([dense(weights, "start", jobs)[0], dense(weights, "wait", context)])
-    return xp.where(_allowed(cluster, view, fits), scores * 4, FORBIDDEN)
+    masked: Array = xp.where(_allowed(cluster, view, fits), scores * 4, FORBIDDEN)
+    return masked
 
 
 def shared_allowed(cluster: Cluster, view: View) -> Array:
@@ -46,7 +53,9 @@ def _allowed(cluster: Cluster, view: View, fits: Array) -> Array:
     # An unused cluster may wait for short jobs only until the idle counter is full, so every episode ends.
     xp = namespace(fits)
     unused = xp.all(view.free[:, :1] == capacities(cluster), axis=0)
-    return xp.concat([fits, ~(unused & (view.idle >= IDLE_CAP) & xp.any(fits, axis=0))])
+    must_start = unused & (view.idle >= IDLE_CAP) & xp.any(fits, axis=0)
+    allowed: Array = xp.concat([fits, ~must_start])
+    return allowed
 
 
 def shared_features(cluster: Cluster, view: View, fits: Array) -> tuple[Array, Array]:

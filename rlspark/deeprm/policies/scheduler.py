@@ -74,7 +74,7 @@ class SchedulingPolicy:
                 raise InputError(f"The scheduler was trained with {name}={trained}, so it cannot run with {wanted}.")
 
     def to_bytes(self) -> bytes:
-        header = {"kind": "deeprm", "network": self.network, "cluster": asdict(self.cluster)}
+        header = {"kind": "scheduler", "network": self.network, "cluster": asdict(self.cluster)}
         return pack(header, dict(sorted(self.weights.items())))
 
     @classmethod

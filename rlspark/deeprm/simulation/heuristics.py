@@ -69,9 +69,8 @@ def choose(rule: Rule, cluster: Cluster, view: View, fits: Array, order: Array, 
     allowed = xp.where(rule.in_order, in_turn, (view.duration < rule.held_from) | crowded_or_quiet)
     merit = rule.knob * _alignment(cluster, view) + (1 - rule.knob) / xp.maximum(view.duration, 1)
     best = _best(xp.where(rule.in_order, -order, merit), allowed & fits)
-    action: Array = xp.where(
-        rule.at_random, xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots), best
-    )
+    drawn = xp.minimum((chance * (cluster.slots + 1)).astype(np.int32), cluster.slots)
+    action: Array = xp.where(rule.at_random, drawn, best)
     return action
 
 
