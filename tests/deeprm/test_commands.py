@@ -17,7 +17,6 @@ LOG = "arrival,duration,cpu\n0,4,3\n1,2,4\n1,1,1\n900000,2,1\n"
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_run_is_compared_on_a_log_and_drawn(tmp_path, capsys):
     (log := tmp_path / "jobs.csv").write_text(LOG)
     env = rlspark.Simulator(ENV_ID, resources=1, slots=1, ticks=10)

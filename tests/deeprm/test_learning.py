@@ -69,7 +69,6 @@ def test_a_resumed_run_equals_an_unbroken_one(trained, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_one_seed_gives_the_same_weights_on_one_and_two_workers(rl_with):
     policies = []
     for workers in (2, 1):
@@ -90,7 +89,6 @@ def test_other_algorithms_refuse_to_start_from_a_scheduler(trained, algorithm):
         train(algorithm, 1, init_from=trained)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_the_paper_preset_copies_its_teacher_and_then_reinforces():
     run = train(replace(preset("paper"), teacher_epochs=2, teacher_jobsets=40), 3)

@@ -37,8 +37,8 @@ class JobLog:
 
     def part(self, held_out: bool) -> Array:
         """The jobs that a replay runs. Those larger than the cluster could never start."""
-        rows: Array = np.flatnonzero(~self.too_large)
-        if len(rows := rows[(rows >= self.split) == held_out]):
+        in_part = (np.arange(len(self.arrival)) >= self.split) == held_out
+        if len(rows := np.flatnonzero(in_part & ~self.too_large)):
             return rows
         use, fix = ("held out to test on", "larger") if held_out else ("left to train on", "smaller")
         others = ", or a larger capacity" * bool(self.too_large.any())

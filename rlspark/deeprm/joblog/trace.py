@@ -56,14 +56,14 @@ class Trace(Settings):
         return {role: name for role in roles if (name := getattr(self, f"{role}_column"))}
 
 
-TraceSource: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
+TraceSource: TypeAlias = Trace | Mapping[str, object] | str | os.PathLike[str]
 
 
 def as_trace(source: TraceSource, capacity: Any = None) -> Trace:
-    if isinstance(source, Mapping):
+    if not isinstance(source, Trace):
+        options: Mapping[str, Any] = source if isinstance(source, Mapping) else {"path": source}
         known = [field.name for field in fields(Trace)]
-        for name in source.keys() - known:
+        for name in options.keys() - known:
             raise unknown_name("trace option", str(name), known)
-        source = Trace(**{"path": "", **source})
-    trace = source if isinstance(source, Trace) else Trace(source)
-    return trace if capacity is None else replace(trace, capacity=capacity)
+        source = Trace(**{"path": "", **options})
+    return source if capacity is None else replace(source, capacity=capacity)

@@ -103,8 +103,8 @@ def _add_batch(
     term: PolicyGradient, sums: tuple[Parameters, Figures], prepared: Parameters, batch: Decisions, rates: Rates
 ) -> tuple[Parameters, Figures]:
     means = gradient_of((term,), prepared, batch, rates)
-    sums = jax.tree.map(lambda total, mean: total + BATCH * mean, sums, means)
-    return sums
+    gradient, metrics = jax.tree.map(lambda total, mean: total + BATCH * mean, sums, means)
+    return gradient, metrics
 
 
 @partial(jax.jit, static_argnums=(0, 1))
