@@ -1,5 +1,6 @@
 """How a network's outputs become an action within the environment's bounds."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -59,7 +60,7 @@ class ContinuousActions:
     def decode(self, outputs: Array) -> Array:
         """The actions, [..., *shape], for outputs shaped [..., size]."""
         scale, offset, low, high = self._compact_mapping
-        outputs = np.tanh(outputs) if self.squashed else outputs
+        outputs = _tanh(outputs) if self.squashed else outputs
         actions: Array = np.minimum(np.maximum(outputs * scale + offset, low), high)
         actions = np.rint(actions) if self.is_whole else actions
         return actions.astype(self.dtype, copy=False).reshape(outputs.shape[:-1] + self.shape)
@@ -109,6 +110,12 @@ class DiscreteActions:
 
 
 Actions: TypeAlias = ContinuousActions | DiscreteActions
+
+
+def _tanh(outputs: Array) -> Array:
+    """The C library's, because NumPy's rounds by CPU type, and a replay on another node needs the very same actions."""
+    values = np.fromiter(map(math.tanh, outputs.ravel().tolist()), outputs.dtype, outputs.size)
+    return values.reshape(outputs.shape)
 
 
 def actions_from_description(description: Mapping[str, Any]) -> Actions:

@@ -35,7 +35,7 @@ class Stage(Protocol[ActionsIn]):
 
 
 class Actor(Protocol[ActionsOut]):
-    def acting(self, episodes: Array) -> AbstractContextManager[Callable[[Array], ActionsOut]]:
+    def acting(self, rows: Array, episodes: Array) -> AbstractContextManager[Callable[[Array], ActionsOut]]:
         """Yields a function from these episodes' observations to their actions. It serves until one of them ends."""
 
 
@@ -68,7 +68,7 @@ class Player(Generic[ActionsT]):
         while self._started < len(self.returns) or (self._playing != _IDLE).any():
             fresh = self._assign_idle_worlds()
             rows = np.flatnonzero(self._playing != _IDLE)
-            with self._actor.acting(self._playing[rows]) as act:
+            with self._actor.acting(rows, self._playing[rows]) as act:
                 if len(fresh):
                     self._stage.reset(fresh, self._playing[fresh])
                     yield

@@ -13,8 +13,9 @@ from rlspark.envs.engines import Engine
 from rlspark.envs.guard import Guard
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
-from rlspark.policy.parameters import Array, shapes_of, unflatten
+from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
+from rlspark.rollout.forward import ForwardEach
 from rlspark.rollout.jobs import run_jobs
 from rlspark.rollout.placement import workers_of
 from rlspark.rollout.player import Player
@@ -88,7 +89,7 @@ def play_in(
     wanted = min(len(seeds), max(_FEWEST_WORLDS, worlds.block))
     worlds.resize(max(worlds.size, wanted))
     stage = _GuardedWorlds(worlds, seeds, options)
-    actor = _Variations(policy, vectors, players)
+    actor = _Variations(policy, vectors, players, worlds.size)
     player = Player(stage, actor, len(seeds), horizon)
     player.play()
     return Played(
@@ -127,16 +128,17 @@ class _Variations:
         sums, squares: Of each episode's flat observations, for the normaliser.
     """
 
-    def __init__(self, policy: Policy, vectors: Array, players: Array) -> None:
-        self._policy, self._vectors, self._players = policy, vectors, players
-        self._memory = np.tile(policy.network.initial_memory(), (len(players), 1, 1))
+    def __init__(self, policy: Policy, vectors: Array, players: Array, worlds: int) -> None:
+        self._policy, self._players = policy, players
+        self._forward = ForwardEach(policy, vectors, worlds)
+        self._memory = np.tile(policy.network.initial_memory(), (len(players), 1))
         self.sums = np.zeros((len(players), policy.observations.size))
         self.squares = np.zeros_like(self.sums)
 
     @contextmanager
-    def acting(self, episodes: Array) -> Iterator[Callable[[Array], Array]]:
+    def acting(self, rows: Array, episodes: Array) -> Iterator[Callable[[Array], Array]]:
         policy = self._policy
-        parameters = unflatten(self._vectors[self._players[episodes]], shapes_of(policy.parameters))
+        forward = self._forward.of(rows, self._players[episodes])
         memory, sums, squares = self._memory[episodes], self.sums[episodes], self.squares[episodes]
 
         def act(observations: Array) -> Array:
@@ -144,8 +146,8 @@ class _Variations:
             flat = policy.observations.encode(observations)
             sums += flat
             squares += np.square(flat, dtype=np.float64)
-            outputs, memory = policy.network.apply(parameters, policy.inputs(observations[:, None]), memory)
-            return policy.actions.decode(outputs[:, 0])
+            outputs, memory = forward(observations, memory)
+            return policy.actions.decode(outputs)
 
         yield act
         self._memory[episodes], self.sums[episodes], self.squares[episodes] = memory, sums, squares

@@ -97,7 +97,7 @@ class _OnePolicy:
         self._policy = policy
 
     @contextmanager
-    def acting(self, episodes: Array) -> Iterator[Callable[[Array], object]]:
+    def acting(self, rows: Array, episodes: Array) -> Iterator[Callable[[Array], object]]:
         reset = getattr(self._policy, "reset", None)
         if callable(reset) and not required_arguments(reset):
             reset()

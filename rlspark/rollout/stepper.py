@@ -8,6 +8,7 @@ from rlspark.envs.guard import Guard
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.rollout.experience import Experience
+from rlspark.rollout.forward import shared_forward
 from rlspark.rollout.state import RunningEpisodes
 from rlspark.tasks.batch import Options, Played, Summary
 
@@ -47,11 +48,12 @@ class Stepper:
         outputs, samples = np.empty((2, *noise.shape), np.float32)
         rewards, returns, lengths = np.empty((3, *shape))
         terminated, ended, dropped, counted = np.zeros((4, *shape), bool)
+        forward = shared_forward(policy, block)
         cuts = np.minimum(limits, episodes.limit)
 
         for time in range(horizon):
             observations[time], memories[time] = episodes.observation, episodes.memory
-            outputs[time] = self._act(block)
+            outputs[time], episodes.memory[:] = forward(observations[time], memories[time])
             actions = policy.actions.decode(np.add(outputs[time], noise[time], out=samples[time]))
             step = guard.step(actions, None, episodes.seed, observations[time])
             episodes.observation[:], rewards[time], terminated[time] = step.observations, step.rewards, step.terminated
@@ -90,17 +92,6 @@ class Stepper:
         )
         finished = Played(returns[counted], lengths[counted], dropped[counted], self._summaries, guard.take_errors())
         return experience, finished, counted.nonzero()[0]
-
-    def _act(self, block: int) -> Array:
-        """Each block goes through the network apart, so that no other changes its rounding."""
-        policy, episodes = self._policy, self._episodes
-        size = len(episodes.seed)
-        inputs = policy.inputs(episodes.observation.reshape(-1, block))
-        outputs, memory = policy.network.apply(
-            policy.parameters, inputs, episodes.memory.reshape(size // block, block, -1)
-        )
-        episodes.memory[:] = memory.reshape(size, -1)
-        return outputs.reshape(size, -1)
 
 
 def block_statistics(flat: Array, block: int) -> tuple[Array, Array]:

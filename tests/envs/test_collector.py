@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rlspark import PPO, Collector, Normaliser, Simulator
 from rlspark.envs.pool import world_pool
-from rlspark.rollout import collection
+from rlspark.rollout import collection, forward
 from rlspark.rollout.collection import extend_lineage
 from rlspark.rollout.placement import place
 from rlspark.rollout.stepper import block_statistics
@@ -198,3 +198,17 @@ def test_the_statistics_of_a_block_are_its_own_and_accurate():
 )
 def test_the_time_limit_is_known_for_each_kind_of_environment(env, limit):
     assert env.time_limit == limit
+
+
+def test_a_dense_policy_acts_in_the_collector_as_it_does_alone_and_without_the_compiler(env, monkeypatch):
+    collector, policy = Collector(env), PPO().policy(PPO(hidden=(4,)).init(env, 0))
+
+    def first_step():
+        return collector.collect(SimulatedCluster(1), collector.init(3, 0), policy, 1, std=0.0)[1]
+
+    compiled = first_step()
+    monkeypatch.setattr(forward, "why_no_compiler", lambda: "llvmlite cannot be loaded")
+    alone = policy.act(policy.observations.encode(compiled.observations[0]))
+    assert alone.all()
+    for experience in (compiled, first_step()):
+        np.testing.assert_allclose(experience.outputs[0], alone, rtol=1e-4)

@@ -28,7 +28,7 @@ class Countdown:
     def summaries(self, rows):
         return [{"episode": episode} for episode in self.playing[rows]]
 
-    def acting(self, episodes):
+    def acting(self, rows, episodes):
         return nullcontext(lambda observations: observations + 100.0 * episodes)
 
 
