@@ -2,17 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 
 from rlspark.learn.arrays import Figures
+from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.update import B, Backend, R, T, Term, Turn
-from rlspark.policy.network import Inputs, Network
+from rlspark.policy.network import MLP, Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
 
 
 def backend_for(*networks: Network, threads: int = 1) -> Backend:
     """The backend for an update that runs these networks, and is worth so many threads."""
-    return JaxBackend(threads)
+    on_jax = JaxBackend(threads)
+    are_dense = all(type(network) is MLP for network in networks)
+    return KernelBackend(on_jax) if are_dense and not _has_accelerator() else on_jax
+
+
+@cache
+def _has_accelerator() -> bool:
+    """JAX reaches a GPU through a plugin, so without one there is no need to load JAX and ask."""
+    if find_spec("jax_plugins") is None:
+        return False
+    from rlspark.policy.device import has_accelerator
+
+    return has_accelerator()
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,15 @@ def on_device(tree: Any, name: str = "", threads: int = 1) -> Any:
     return jax.device_put(tree, device)
 
 
-@cache
-def _choose_device(name: str, threads: int) -> object:
+def has_accelerator() -> bool:
     # JAX otherwise takes three quarters of a GPU for networks that need a few megabytes.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if jax.default_backend() != "cpu":
+    return jax.default_backend() != "cpu"
+
+
+@cache
+def _choose_device(name: str, threads: int) -> object:
+    if has_accelerator():
         return jax.local_devices()[0]
     # JAX's own CPU device splits sums over all cores, so its rounding depends on their number. A client of our own
     # leaves that device as it is for the user's code. This is the one use of an interface below JAX's public one.

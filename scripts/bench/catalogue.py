@@ -22,6 +22,7 @@ from scripts.bench import (
     stepper,
     stream,
     tables,
+    update,
 )
 from scripts.bench.timing import scaled
 from scripts.bench.trials import Size, add, run_command
@@ -65,6 +66,7 @@ BENCHMARKS = {
     "large": Benchmark(clusters.measure_large, runs_in=("full",)),
     "scores": Benchmark(clusters.measure_scores, runs_in=()),
     "learners": Benchmark(learners.measure, needs_peers=True, runs_in=("full", "smoke")),
+    "update": Benchmark(update.measure, runs_in=("full", "smoke")),
     "tables": Benchmark(tables.measure_cloning, runs_in=("full", "smoke")),
     "parquet": Benchmark(tables.measure_parquet, runs_in=("smoke",)),
     "scheduler": Benchmark(scheduler.measure),

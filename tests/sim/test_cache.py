@@ -54,7 +54,7 @@ def test_another_source_cpu_or_version_has_another_key(monkeypatch, owner, name,
 
 
 def test_the_key_covers_the_simulators_source_and_is_the_same_in_every_process():
-    sources = b"".join(cache._sources(cache.files("rlspark.sim")))
+    sources = b"".join(cache._sources())
     assert b"def substep(" in sources and b"def assemble(" in sources
     script = "from rlspark.sim.compiler.cache import cache_key; print(cache_key(b'model'))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == cache.cache_key(b"model")

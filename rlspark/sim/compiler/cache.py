@@ -4,11 +4,8 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import llvmlite
@@ -17,6 +14,7 @@ from llvmlite import binding as llvm
 from platformdirs import user_cache_path
 
 from rlspark.runtime.cache import WarmCache
+from rlspark.runtime.package import source_files
 
 log = logging.getLogger(__name__)
 
@@ -87,13 +85,8 @@ def _make_room(folder: Path, needed: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def _sources(folder: Traversable) -> Iterator[bytes]:
-    """On an executor the package may be in a zip file."""
-    for item in sorted(folder.iterdir(), key=lambda each: each.name):
-        if item.is_dir() and item.name != "__pycache__":
-            yield from _sources(item)
-        elif item.name.endswith((".py", ".pyc")):
-            yield item.read_bytes()
+def _sources() -> list[bytes]:
+    return [content for path, content in source_files() if path.startswith("rlspark/sim/")]
 
 
 def _digest(*parts: bytes) -> bytes:
@@ -101,4 +94,4 @@ def _digest(*parts: bytes) -> bytes:
 
 
 # Read at import, since the files may be edited or upgraded while this process goes on with the code that it has.
-_SOURCE = _digest(*_sources(files("rlspark.sim")))
+_SOURCE = _digest(*_sources())

@@ -41,7 +41,7 @@ _NEED_A_VALUE = {"sqrt", "exp", "log"}
 
 
 class Line(NamedTuple):
-    """An operation on the values of earlier lines, by their numbers. A "constant" has its value, and an "input" none."""
+    """An operation on the values of earlier lines, by their numbers, or else a "constant" or the next "input"."""
 
     operation: str
     operands: tuple[int, ...] = ()

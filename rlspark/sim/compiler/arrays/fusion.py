@@ -1,4 +1,4 @@
-"""Decides which matrices are written to memory, and when. The others are computed within the formula that reads them."""
+"""Decides which matrices are written to memory, and when. The others are computed in the formula that reads them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

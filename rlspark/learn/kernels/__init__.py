@@ -1,0 +1,1 @@
+"""The update loop of dense networks, through our own compiler. docs/learner.md says how it works."""
