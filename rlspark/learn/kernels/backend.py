@@ -40,7 +40,7 @@ class KernelBackend:
 
     def optimise(self, optimiser: Optimiser, learner: Learner, gradients: Parameters, learning_rate: float) -> Learner:
         turn = Turn(_Optimise(optimiser), None, _ONE_STEP_ON_NO_ROWS)
-        after, _ = self.scan([turn], learner, (gradients, learning_rate))
+        after, _ = self.scan([turn], Learner(*learner), (gradients, learning_rate))
         return Learner({name: after.parameters[name] for name in learner.parameters}, after.moments)
 
     def outputs(self, network: Network, parameters: Parameters, inputs: Inputs) -> Array:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rlspark.sim.compiler.functions import exp, log, tanh
@@ -22,10 +23,11 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "copy": lambda x: x,
     "negative": operator.neg,
     "abs": abs,
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
+    # Not a Value's operators, which take x * 0 for 0 and so would hide a NaN.
+    "add": partial(compute, "add"),
+    "subtract": partial(compute, "sub"),
+    "multiply": partial(compute, "mul"),
+    "divide": partial(compute, "div"),
     "maximum": maximum,
     "minimum": minimum,
     "less": lambda a, b: _number(a < b),

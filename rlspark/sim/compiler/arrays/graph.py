@@ -102,6 +102,15 @@ def product(left: Matrix, right: Matrix) -> Matrix:
     return record("product", (left.shape[0], right.shape[1]), left, right)
 
 
+def is_symmetric(x: Matrix) -> bool:
+    """Whether it is known to equal its transpose bit for bit, as `a @ a.T` and the square of that do."""
+    if x.operation != "product":
+        return False
+    left, right = x.operands
+    is_gram = right.operation == "transposed" and right.operands[0] is left
+    return is_gram or (left is right and is_symmetric(left))
+
+
 def across(operation: str, x: Matrix) -> Matrix:
     """The "sum" or the "max" of each row."""
     return x if x.shape[1] == 1 else record(operation, (x.shape[0], 1), x)

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from rlspark.sim.compiler.arrays.formulas import Line
 from rlspark.sim.compiler.arrays.fusion import Stage, Task, is_sum_over_rows, schedule
-from rlspark.sim.compiler.arrays.graph import ROWS, Matrix, Shape, record
+from rlspark.sim.compiler.arrays.graph import ROWS, Matrix, Shape, is_symmetric, record
 from rlspark.sim.compiler.arrays.loops import Map, PartialSums, Product, Reduction, Transposition
 
 WORKSPACE = "workspace"
@@ -63,6 +64,10 @@ class Plan:
         if height == 1 or matrix.operation == "streamed":
             return height
         return LINE * (math.ceil(height / LINE) | 1)
+
+    def layout(self, matrix: Matrix) -> tuple[int, tuple[int, int]]:
+        """The offset and the strides in bytes, for NumPy."""
+        return 4 * self.places[matrix].offset, (4, 4 * self.stride(matrix))
 
     def _floats(self, matrix: Matrix) -> int:
         """With room for a vector that is stored from the last element on."""
@@ -144,10 +149,9 @@ class Plan:
             case "product":
                 steps = 1, self.stride(task.reads[1])
                 steps = steps if task.reads[1] is result.operands[1].source else (steps[1], 1)
-                depth = self.shape(source)[1]
-                yield Call(
-                    Product(height, depth, columns, stride, source_stride, steps, is_sum_over_rows(result)), places
-                )
+                depth, accumulates = self.shape(source)[1], is_sum_over_rows(result)
+                product = Product(height, depth, columns, stride, source_stride, steps, accumulates)
+                yield from _by_halves(product, *places) if is_symmetric(result) else [Call(product, places)]
             case "transposed" if 1 in result.shape:
                 yield self._map(_COPY, source, target, task.reads)
             case "transposed":
@@ -174,3 +178,14 @@ class Plan:
             height, columns, steps = columns, 1, [(across, 0) for _, across in steps]
         loop = Map(formula, height, columns, self.stride(like), tuple(steps))
         return Call(loop, (target, *map(self._place, reads)))
+
+
+def _by_halves(product: Product, target: Place, left: Place, right: Place) -> Iterator[Call]:
+    """A symmetric product in four bands of rows: each as far as the diagonal, and then mirrored."""
+    size, stride = product.height, product.stride
+    band = LINE * math.ceil(size / (4 * LINE))
+    for top in range(0, size, band):
+        height = min(band, size - top)
+        yield Call(replace(product, height=height, columns=top + height), (target.plus(top), left.plus(top), right))
+        if top:
+            yield Call(Transposition(top, height, stride, stride), (target.plus(top * stride), target.plus(top)))

@@ -38,6 +38,7 @@ class Routine:
             for stages in self._plan.calls
         ]
         """For each pass, the names of the arrays that it needs."""
+        self._layouts = {matrix: self._plan.layout(matrix) for matrix in stored}
         self._argument = Rows()
         self._kernel = Kernel(self._trace, [self._argument], width, repr(self._plan.calls).encode())
 
@@ -49,8 +50,7 @@ class Routine:
 
     def view(self, workspace: Floats, matrix: Matrix) -> Floats:
         """Where a "stored" matrix lies."""
-        start, stride, (height, columns) = self._plan.places[matrix].offset, self._plan.stride(matrix), matrix.shape
-        return workspace[start : start + stride * columns].reshape(columns, stride)[:, :height].T
+        return np.ndarray(matrix.shape, np.float32, workspace, *self._layouts[matrix])
 
     def run(self, workspace: Floats, rounds: int, work: Sequence[Work]) -> None:
         """Runs without the GIL."""
