@@ -4,7 +4,7 @@ Like the `Observer`, its arithmetic is pure and can be traced.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import mujoco
 import numpy as np
@@ -17,6 +17,10 @@ from rlspark.tasks.definition import TaskDefinition, sensors_of
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.observer import Observer
 from rlspark.tasks.sensors import Sensors
+
+Description: TypeAlias = Mapping[str, tuple[str, ...] | Array | float]
+# The entry of a run's record of its task. An edit of what is under "robot" stops the run from being played.
+RECORD_KEY = "robot controller"
 
 
 class Controller:
@@ -53,6 +57,17 @@ class Controller:
         self._matrix = ((scales * per_control)[:, None] * to_joints).astype(np.float32)
         self._rest = rest.astype(np.float32)
 
+    @property
+    def description(self) -> Description:
+        """What a robot must know to run it, under the names of the exported file."""
+        return {
+            "joint_names": self.joint_names,
+            "joint_stiffness": self.joint_stiffness,
+            "joint_damping": self.joint_damping,
+            "default_joint_pos": self.default_joint_pos,
+            "control_period": self.control_period,
+        }
+
     def step(
         self, readings: Mapping[str, Array], memory: Array, actor: Callable[[Array], Array]
     ) -> tuple[Array, Array]:
@@ -62,6 +77,19 @@ class Controller:
         actions = xp.minimum(xp.maximum(actor(observation), -1), 1)
         targets = xp.minimum(xp.maximum(actions, self._lowest), self._highest) @ self._matrix + self._rest
         return targets, self.observer.next_memory(kept, actions)
+
+
+def controller_record(task: TaskDefinition) -> dict[str, object]:
+    """JSON data on what a policy's inputs and outputs mean, so that an edit is noticed. Empty without sensors."""
+    if (sensors := sensors_of(task)) is None:
+        return {}
+    clock = sensors.clock
+    record = {
+        "sensors": [f"{signal.name} x{signal.history}" for signal in sensors.signals],
+        "clock": clock and [clock.steps(task.robot), clock.least_command],
+        "action_scale": np.ravel(task.action_scale).tolist(),
+    }
+    return {RECORD_KEY: record}
 
 
 class Symmetry(NamedTuple):
