@@ -45,7 +45,7 @@ class Walk(RobotTask):
         return self.steps * (2 * np.pi / STRIDE_STEPS)
 
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
-        velocity, spin = state.in_base_frame(state.base_velocity), state.in_base_frame(state.base_angular_velocity)
+        velocity, spin = state.local_velocity, state.local_angular_velocity
         miss = np.square(velocity[:, 0] - self.command[:, 0]) + np.square(velocity[:, 1])
         # Diagonal feet swing together, each pair for half of a stride.
         swing = np.sin(self.phase())[:, None] * (1, -1, -1, 1)
@@ -66,14 +66,15 @@ class Walk(RobotTask):
         return np.asarray((state.contact_forces[:, self.body, 2] > 1).any(axis=1) | (state.down[:, 2] > -0.5))
 
     def info(self, state: RobotState) -> Mapping[str, Array]:
-        return {"speed_error": np.abs(state.in_base_frame(state.base_velocity)[:, 0] - self.command[:, 0])}
+        return {"speed_error": np.abs(state.local_velocity[:, 0] - self.command[:, 0])}
 
     def update(self, state: RobotState, actions: Array) -> None:
         self.last_actions = actions
         is_due = (self.steps % COMMAND_STEPS == 0) & ~self.is_held
-        self.command = np.where(is_due[:, None], self.new_command(), self.command)
+        if is_due.any():
+            self.command = np.where(is_due[:, None], self.new_command(), self.command)
 
     def observe(self, state: RobotState) -> Array:
-        base = state.in_base_frame(state.base_velocity), state.in_base_frame(state.base_angular_velocity), state.down
+        base = state.local_velocity, state.local_angular_velocity, state.down
         joints = state.joint_positions, state.joint_velocities, self.last_actions
         return np.column_stack([*base, *joints, self.command, np.sin(self.phase()), np.cos(self.phase())])

@@ -14,7 +14,7 @@ from rlspark.errors import InputError, unknown_name
 from rlspark.policy.parameters import Array
 from rlspark.robots.robot import Robot
 from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
-from rlspark.sim.splitmix import random_bits
+from rlspark.sim import splitmix
 
 Factors = tuple[NonNegative, NonNegative]
 _NOMINAL = (1.0, 1.0)
@@ -42,7 +42,7 @@ class Random:
     """Draws a row for each world. A row depends only on that world's seed, its step and the draws before it."""
 
     def __init__(self, seeds: Array, steps: Array) -> None:
-        self._seeds, self._start = seeds[:, None], steps[:, None] << 32
+        self._origins = splitmix.origins(seeds, steps << 32)[:, None]
         self._drawn = 0
 
     def select(self, stream: int) -> Self:
@@ -52,10 +52,12 @@ class Random:
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: int | None = None) -> Array:
         """Float32 [worlds, size], or without `size` [worlds, *shape of the bounds]."""
-        shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if size is None else (size,)
+        start = np.asarray(low, np.float32)
+        span = np.asarray(high, np.float32) - start
+        shape = span.shape if size is None else (size,)
         bits = self._bits(math.prod(shape))
         shares = (bits >> 40).astype(np.float32).reshape(len(bits), *shape) * 2.0**-24
-        return np.asarray(np.asarray(low, np.float32) + shares * np.subtract(high, low, dtype=np.float32))
+        return np.asarray(start + shares * span)
 
     def normal(self, size: int | None = None) -> Array:
         """Standard normal, by Box and Muller's transform."""
@@ -68,9 +70,9 @@ class Random:
         return np.multiply(levels, 2.0**-15, dtype=np.float32)
 
     def _bits(self, count: int) -> Array:
-        positions = self._start + np.arange(self._drawn + 1, self._drawn + count + 1)
+        positions = np.arange(self._drawn + 1, self._drawn + count + 1, dtype=np.uint64)
         self._drawn += count
-        return random_bits(self._seeds, positions)
+        return splitmix.bits_after(self._origins, positions)
 
 
 @dataclass(frozen=True, kw_only=True)
