@@ -12,6 +12,7 @@ from rlspark.errors import InputError, RLSparkError
 from rlspark.settings import given
 from rlspark.storage.json_values import encode
 from rlspark.tasks.batch import Env
+from rlspark.tasks.controller import controller_record
 from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.spelling import check_spelling
 from rlspark.tasks.trial import check_rows
@@ -83,4 +84,5 @@ def _record(env: TaskEnv) -> dict[str, Any]:
         "arrays": {name: f"{array.dtype} {list(array.shape[1:])}" for name, array in env.episodes.own.items()},
         "observations": {key: list(part.shape) for key, part in parts.items()},
         "actions": int(env.task.action_size),
+        **controller_record(env.task),
     }
