@@ -49,7 +49,8 @@ _HOMES = {
     "load_run": "runs.run",
     "plot": "runs.reports.plots",
     "record_video": "runs.reports.video",
-    "export_onnx": "runs.reports.export",
+    "export_onnx": "runs.export.files",
+    "export_c": "runs.export.files",
 }
 
 __all__ = ["__version__", *_HOMES]

@@ -25,7 +25,8 @@ from rlspark.runs.experiments.evaluation import evaluate as evaluate
 from rlspark.runs.experiments.grid import evaluate_grid as evaluate_grid
 from rlspark.runs.experiments.rollouts import rollouts as rollouts
 from rlspark.runs.experiments.sweeps import sweep as sweep
-from rlspark.runs.reports.export import export_onnx as export_onnx
+from rlspark.runs.export.files import export_c as export_c
+from rlspark.runs.export.files import export_onnx as export_onnx
 from rlspark.runs.reports.plots import plot as plot
 from rlspark.runs.reports.video import record_video as record_video
 from rlspark.runs.run import Run as Run

@@ -113,19 +113,34 @@ def _run_video(arguments: argparse.Namespace) -> int:
 
 def _add_export(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
-        "export", help="write a policy as ONNX", description="Writes ONNX, with the normaliser and clipping inside."
+        "export",
+        help="write a controller or a policy as ONNX or C",
+        description="A task with sensors gives a whole controller, from raw readings to joint targets. Any other run "
+        "gives its policy, with the normaliser and clipping inside.",
     )
     _add_policy_flags(parser)
-    parser.add_argument("--out", metavar="FILE.onnx", help="default: beside the policy file, and named like it")
-    parser.set_defaults(run=_run_export)
+    parser.add_argument(
+        "--out", metavar="FILE", help=".onnx or .c (default: .onnx, beside the policy file)"
+    )
+    parser.add_argument("--policy-only", action="store_true", help="from observation to action, even with sensors")
+    parser.add_argument("--env", metavar="ENV", help="the task whose controller it is, if the run cannot find it")
+    shared.add_env_arg_flag(parser)
+    shared.add_py_files_flag(parser)
+    parser.set_defaults(run=_run_export, simulator=None, trust=False)
 
 
 def _run_export(arguments: argparse.Namespace) -> int:
-    from rlspark.runs.reports.export import export_onnx
+    from rlspark.runs.export.files import controller_manifest, export_c, export_onnx
+    from rlspark.runs.reports.media import kind_of
 
     name = PurePath(arguments.folder).stem if arguments.folder.endswith(".npz") else "policy"
     out = _output_path(arguments, "best_policy.onnx" if arguments.best else f"{name}.onnx")
-    export_onnx(_read_policy(arguments), out)
+    export = export_c if kind_of(out, ["onnx", "c"]) == "c" else export_onnx
+    with shared.running_user_code():
+        policy, env = _read_policy(arguments), None
+        if not arguments.policy_only and (arguments.env or controller_manifest(policy, arguments.folder)):
+            policy, env = _read_policy_and_environment(arguments)
+        export(policy, out, env=env)
     print(without_credentials(out))
     return 0
 

@@ -1,0 +1,264 @@
+"""Judges an exported legged controller in plain MuJoCo: `python scripts/bench/judge_controller.py walk.onnx scene.xml`.
+
+It imports nothing of rlspark, and knows only the ONNX file, its metadata and the robot's file. The file's actuators are
+turned off, and a PD loop here applies torques within their limits. The joints' own damping and friction stay.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import mujoco
+import numpy as np
+import onnxruntime
+from mujoco.batch import Batch
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Figures: TypeAlias = dict[str, float | bool | list[float]]
+
+COMMANDS = [(x, 0, 0) for x in (-0.5, -0.25, 0.25, 0.5, 0.75, 1)] + [(0, 0.3, 0), (0, -0.3, 0), (0, 0, 1), (0, 0, -1)]
+SETTLING_SECONDS, MEASURED_SECONDS = 3, 5
+PUSH_SECONDS, COMMAND_SECONDS = 4, 5
+
+
+class Rig:
+    """The controller, and the robot with its feet on the floor."""
+
+    def __init__(self, controller: Path, scene: Path, timestep: float | None, with_visuals: bool) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(controller, options)
+        self.inputs = {port.name: port.shape[1] for port in self.session.get_inputs()}
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.kp, self.kd, self.pose = (
+            np.array(metadata[key].split(","), float)
+            for key in ("joint_stiffness", "joint_damping", "default_joint_pos")
+        )
+        self.period = float(metadata["control_period"])
+        self.model = model = load_scene(scene, with_visuals)
+        self.substeps = max(round(self.period / (timestep or model.opt.timestep)), 1)
+        model.opt.timestep = self.period / self.substeps
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+        joints = [model.joint(name).id for name in metadata["joint_names"].split(",")]
+        self.positions, self.velocities = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self.limits = np.array([effort_limit(model, joint) for joint in joints])
+        if model.jnt_type[0] != mujoco.mjtJoint.mjJNT_FREE:
+            raise SystemExit(f"The first joint in {scene} must be the base's free joint.")
+        self.trunk = int(np.argmax(model.body_mass * (model.body_weldid == model.jnt_bodyid[0])))
+        self.start = self._standing()
+
+    def _standing(self) -> Array:
+        model, data = self.model, mujoco.MjData(self.model)
+        data.qpos[:7], data.qpos[self.positions] = (0, 0, 5, 1, 0, 0, 0), self.pose
+        mujoco.mj_kinematics(model, data)
+        floor = int(np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)[0])
+        is_robot = model.body_rootid[model.geom_bodyid] == model.jnt_bodyid[0]
+        solid = np.flatnonzero(is_robot & (model.geom_contype + model.geom_conaffinity > 0))
+        data.qpos[2] -= min(mujoco.mj_geomDistance(model, data, floor, geom, 10, None) for geom in solid)
+        return np.array(data.qpos)
+
+    def steps(self, seconds: float) -> int:
+        return round(seconds / self.period)
+
+
+def load_scene(path: Path, with_visuals: bool) -> mujoco.MjModel:
+    """A URDF gets a free base and a floor, and its links pass through each other."""
+    spec = mujoco.MjSpec.from_file(str(path))
+    if path.suffix.lower() == ".urdf":
+        spec.worldbody.first_body().add_freejoint()
+        for geom in spec.geoms:
+            geom.conaffinity = 0
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), rgba=(0.3, 0.4, 0.5, 1))
+        spec.worldbody.add_light(pos=(0, 0, 3), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+    elif not with_visuals:
+        spec.compiler.discardvisual = True
+    return spec.compile()
+
+
+def effort_limit(model: mujoco.MjModel, joint: int) -> float:
+    """The least that the file states. A motor's control range bounds its force, and a position servo's does not."""
+    limits = [np.abs(model.jnt_actfrcrange[joint]).max() if model.jnt_actfrclimited[joint] else np.inf]
+    is_on_joint = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
+    for actuator in map(model.actuator, np.flatnonzero(is_on_joint)):
+        if actuator.forcelimited:
+            limits.append(np.abs(actuator.gear[0] * actuator.forcerange).max())
+        if actuator.ctrllimited and actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
+            limits.append(np.abs(actuator.gear[0] * actuator.gainprm[0] * actuator.ctrlrange).max())
+    return float(min(limits))
+
+
+@dataclass
+class Episodes:
+    """`commands` and `pushes` are [steps, episodes, 3 or 2]. The others have a number for each episode."""
+
+    commands: Array
+    pushes: Array | None = None
+    delays: Array | float = 0.0
+    payloads: Array | float = 0.0
+    frictions: Array | None = None
+
+
+def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
+    """After each step of the controller, the simulations and which have fallen. Those stay as they fell."""
+    count = episodes.commands.shape[1]
+    batch, rows = Batch(rig.model, count, nthread=1), np.arange(count)
+    batch.expand("body_mass")[:, rig.trunk] += episodes.payloads
+    if episodes.frictions is not None:
+        batch.expand("geom_friction")[:, :, 0] = episodes.frictions[:, None]
+        if rig.model.npair:
+            batch.expand("pair_friction")[:, :, :2] = episodes.frictions[:, None, None]
+    batch.set_const()
+    qpos, qvel, forces = map(batch.bind, ("qpos", "qvel", "qfrc_applied"))
+    qpos[:] = rig.start
+    lags = np.rint(np.broadcast_to(episodes.delays, count) / rig.model.opt.timestep).astype(int)
+    sent = np.tile(rig.pose, (lags.max() // rig.substeps + 2, count, 1))  # the newest first
+    memory, fallen = np.zeros((count, rig.inputs["memory"])), np.zeros(count, bool)
+    for step, command in enumerate(episodes.commands):
+        readings = {
+            "gyro": qvel[:, 3:6],
+            "gravity": in_base_axes(qpos, np.array([0.0, 0.0, -1.0])),
+            "joint_positions": qpos[:, rig.positions],
+            "joint_velocities": qvel[:, rig.velocities],
+            "command": command,
+            "memory": memory,
+        }
+        inputs = {name: readings[name].astype(np.float32) for name in rig.inputs}
+        targets, memory = rig.session.run(["joint_targets", "next_memory"], inputs)
+        sent = np.concatenate([targets[None], sent[:-1]])
+        fallen |= (readings["gravity"][:, 2] > -0.5) | (qpos[:, 2] < 0.45 * rig.start[2])
+        fallen |= ~np.isfinite(targets).all(axis=1)
+        if episodes.pushes is not None:
+            qvel[:, :2] += episodes.pushes[step]
+        standing = np.flatnonzero(~fallen)
+        for substep in range(rig.substeps if len(standing) else 0):
+            arrived = sent[-((substep - lags) // rig.substeps), rows]
+            torques = rig.kp * (arrived - qpos[:, rig.positions]) - rig.kd * qvel[:, rig.velocities]
+            forces[:, rig.velocities] = torques.clip(-rig.limits, rig.limits)
+            batch.step(standing)
+        # MuJoCo puts a simulation that diverges back at its start, which must not pass for standing.
+        fallen[standing] |= batch.bind("time")[standing].ravel() < (step + 0.999) * rig.period
+        yield batch, fallen
+
+
+def in_base_axes(qpos: Array, vectors: Array) -> Array:
+    scalar, axis = qpos[:, 3:4], -qpos[:, 4:7]
+    return np.asarray(vectors + 2 * np.cross(axis, np.cross(axis, vectors) + scalar * vectors))
+
+
+def tracking(rig: Rig) -> list[Figures]:
+    """For each command, the mean motion, its distance from the command, and the mean of that distance at each step."""
+    commands = np.tile(np.array(COMMANDS, float), (rig.steps(SETTLING_SECONDS + MEASURED_SECONDS), 1, 1))
+    motions, falls = [], np.zeros(len(COMMANDS), bool)
+    for batch, falls in play(rig, Episodes(commands)):  # noqa: B007
+        motions.append(np.column_stack([in_base_axes(batch.qpos, batch.qvel[:, :3])[:, :2], batch.qvel[:, 5]]))
+    errors = (np.array(motions) - commands)[rig.steps(SETTLING_SECONDS) :].swapaxes(0, 1)
+    return [
+        {
+            "command": list(command),
+            "motion": (command + error.mean(axis=0)).round(3).tolist(),
+            "speed_error": float(np.linalg.norm(error[:, :2].mean(axis=0))),
+            "speed_error_by_step": float(np.linalg.norm(error[:, :2], axis=1).mean()),
+            "turn_error": float(abs(error[:, 2].mean())),
+            "fell": bool(fell),
+        }
+        for command, error, fell in zip(COMMANDS, errors, falls, strict=True)
+    ]
+
+
+def standing(rig: Rig, speed_before: float) -> Figures:
+    """How often a foot leaves the floor, and how far the base moves, from 1.5 s after the command becomes zero."""
+    commands = np.zeros((rig.steps(SETTLING_SECONDS + MEASURED_SECONDS), 1, 3))
+    commands[: rig.steps(SETTLING_SECONDS - 1.5), :, 0] = speed_before
+    data, touching, places, fell = mujoco.MjData(rig.model), [], [], False
+    for batch, fallen in play(rig, Episodes(commands)):
+        data.qpos[:], fell = batch.qpos[0], bool(fallen[0])
+        mujoco.mj_fwdPosition(rig.model, data)
+        bodies = rig.model.geom_bodyid[data.contact.geom]
+        touching.append(set(bodies[bodies.min(axis=1) == 0].ravel()) - {0})
+        places.append(data.qpos[:2].copy())
+    first = rig.steps(SETTLING_SECONDS)
+    lifts = sum(len(touching[step - 1] - touching[step]) for step in range(first, len(touching)))
+    return {"foot_steps": lifts, "drift": float(np.linalg.norm(places[-1] - places[first])), "fell": fell}
+
+
+def falls(rig: Rig, count: int, seconds: float, payload: float, push: float, seed: int) -> list[Figures]:
+    """The episodes that end in a fall. Commands change, and pushes of half to all of `push` come from any side."""
+    random, steps = np.random.default_rng(seed), rig.steps(seconds)
+    drawn = random.uniform((-0.5, -0.3, -0.8), (1, 0.3, 0.8), (steps // rig.steps(COMMAND_SECONDS) + 1, count, 3))
+    drawn *= random.random((len(drawn), count, 1)) > 0.15
+    commands = drawn.repeat(rig.steps(COMMAND_SECONDS), axis=0)[:steps]
+    angles, sizes = random.uniform(0, 2 * np.pi, (steps, count)), random.uniform(push / 2, push, (steps, count))
+    is_due = np.arange(steps)[:, None] % rig.steps(PUSH_SECONDS) == random.integers(*map(rig.steps, (1, 4)), count)
+    pushes = np.stack([np.cos(angles), np.sin(angles)], axis=2) * (sizes * is_due)[..., None]
+    delays, payloads, frictions = random.uniform((0, 0, 0.4), (0.03, payload, 1.25), (count, 3)).T
+    lasted = np.zeros(count, int)
+    for _, fallen in play(rig, Episodes(commands, pushes, delays, payloads, frictions)):
+        lasted += ~fallen
+    return [
+        {
+            "seconds": lasted[row] * rig.period,
+            "delay": delays[row],
+            "payload": payloads[row],
+            "friction": frictions[row],
+            "command": commands[lasted[row], row].round(2).tolist(),
+        }
+        for row in np.flatnonzero(lasted < steps)
+    ]
+
+
+def film(rig: Rig, out: Path) -> None:
+    """It stands, walks, runs, turns and stops, seen from the side. Without a display, set MUJOCO_GL=egl."""
+    from PIL import Image
+
+    script = np.array([(0, 0, 0), (0.5, 0, 0), (1, 0, 0), (0.3, 0, 1), (0, 0, 0)], float)
+    data, camera, frames = mujoco.MjData(rig.model), mujoco.MjvCamera(), []
+    camera.distance, camera.azimuth, camera.elevation = 4.5 * rig.start[2], 110, -12
+    with mujoco.Renderer(rig.model, 240, 360) as renderer:
+        renderer.scene.flags[[mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]] = False
+        for step, (batch, _) in enumerate(play(rig, Episodes(script.repeat(rig.steps(1.6), axis=0)[:, None]))):
+            if step % 2 == 0:
+                data.qpos[:], camera.lookat = batch.qpos[0], (*batch.qpos[0, :2], 0.7 * rig.start[2])
+                mujoco.mj_fwdPosition(rig.model, data)
+                renderer.update_scene(data, camera)
+                frames.append(Image.fromarray(renderer.render()))
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=2000 * rig.period, loop=0)
+
+
+def _line(figures: Figures) -> str:
+    return "  ".join(f"{name} {x:.3f}" if isinstance(x, float) else f"{name} {x}" for name, x in figures.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("controller", type=Path, help="the .onnx file")
+    parser.add_argument("scene", type=Path, help="MJCF with a flat floor, or a URDF that MuJoCo itself can read")
+    parser.add_argument("--episodes", type=int, default=500, help="in which falls are counted (default: 500)")
+    parser.add_argument("--seconds", type=float, default=20, help="of each of those (default: 20)")
+    parser.add_argument("--payload", type=float, default=3, help="the most, in kg (default: 3)")
+    parser.add_argument("--push", type=float, default=1, help="the most that one adds, in m/s (default: 1)")
+    parser.add_argument("--timestep", type=float, help="of the physics and the PD loop (default: the file's)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--film", type=Path, metavar="FILE.gif")
+    parser.add_argument("--json", action="store_true")
+    given = parser.parse_args()
+    rig = Rig(given.controller, given.scene, given.timestep, with_visuals=given.film is not None)
+    report = {"tracking": tracking(rig), "standing": [standing(rig, 0), standing(rig, 0.5)], "falls": []}
+    if given.episodes:
+        report["falls"] = falls(rig, given.episodes, given.seconds, given.payload, given.push, given.seed)
+    if given.film:
+        film(rig, given.film)
+    if given.json:
+        print(json.dumps(report | {"episodes": given.episodes}))
+        return
+    for title, rows in report.items():
+        print(title, *map(_line, rows[:12]), sep="\n  ")
+    print(f"{len(report['falls'])} of {given.episodes} episodes fell. This took {time.process_time():.0f} s of CPU.")
+
+
+if __name__ == "__main__":
+    main()
