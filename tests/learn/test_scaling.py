@@ -10,8 +10,8 @@ import pytest
 import rlspark.deeprm
 from rlspark import ES, PPO, InputError, Simulator
 from rlspark.envs.engines import with_engine
-from rlspark.learn import descent
 from rlspark.learn.evolution import noise
+from rlspark.learn.reducers import FixedPoint
 from rlspark.rollout import worker
 from rlspark.rollout.collection import Collection
 from rlspark.runtime.cache import WarmCache
@@ -119,14 +119,14 @@ def test_the_sum_of_gradients_depends_neither_on_the_workers_nor_on_a_loss_in_mi
 
 @pytest.mark.parametrize("pipeline", ["direct", pytest.param("kafka", marks=pytest.mark.slow)])
 def test_on_spark_a_node_killed_in_mid_update_changes_nothing(alone, rl_with, request, pipeline, monkeypatch):
-    apply, calls = descent.Descent._apply, iter(range(99))
+    apply, calls = FixedPoint.vector, iter(range(99))
 
     def deadly(*args):
         if next(calls) == 2:
             os.kill(rl.status().nodes[0].pid, signal.SIGKILL)
         return apply(*args)
 
-    monkeypatch.setattr(descent.Descent, "_apply", deadly)
+    monkeypatch.setattr(FixedPoint, "vector", deadly)
     address = "direct" if pipeline == "direct" else f"kafka://{request.getfixturevalue('broker').servers}"
     with rl_with(workers=2, pipeline=address) as rl:
         run = trained(rl, SHARED)

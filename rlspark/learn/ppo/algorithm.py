@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from rlspark.learn.arrays import Figures, log_probabilities, one_hot
 from rlspark.learn.backends import backend_for
 from rlspark.learn.forward import Forward, History
 from rlspark.learn.networks import (
-    Groups,
     Observer,
     first_rows,
     new_actor,
@@ -22,6 +20,8 @@ from rlspark.learn.networks import (
     with_earlier_critic,
 )
 from rlspark.learn.optimisers import Adam, steered
+from rlspark.learn.ppo import symmetry
+from rlspark.learn.ppo.batch import Batch, Rates
 from rlspark.learn.ppo.settings import PPOSettings
 from rlspark.learn.ppo.state import LOG_STD, Actor, PPOState, Rollout, first_state, with_memory
 from rlspark.learn.protocol import Metrics, require_finite
@@ -29,7 +29,7 @@ from rlspark.learn.reducers import Descent, Minibatches, OnDriver, OnWorkers, Re
 from rlspark.learn.returns import generalised_advantages
 from rlspark.learn.update import Backend, Term, Update
 from rlspark.policy.actions import Actions, DiscreteActions
-from rlspark.policy.network import Inputs, Network
+from rlspark.policy.network import Network
 from rlspark.policy.normaliser import CLIP
 from rlspark.policy.parameters import Array, Parameters, shapes_of
 from rlspark.policy.policy import Policy
@@ -41,36 +41,6 @@ from rlspark.runtime.current import Tasks
 _ADAM = Adam(epsilon=1e-5)
 # Far past the clip range, a ratio adds nothing but the risk of overflow.
 _LARGEST_LOG_RATIO = 20.0
-
-
-class Batch(NamedTuple):
-    """A row for each step, by time and then by world.
-
-    Attributes:
-        history: None for a policy with no memory.
-        outputs: Those of the policy that collected.
-        actions: The outputs plus noise or, for discrete actions, the choices one-hot.
-        targets: What the critic should have estimated.
-        extras: Whatever a subclass adds for loss terms of its own.
-    """
-
-    observations: Groups[Inputs]
-    history: History | None
-    outputs: Array
-    actions: Array
-    advantages: Array
-    targets: Array
-    extras: dict[str, Array]
-
-
-class Rates(NamedTuple):
-    """`old_log_std` is that of the policy that collected."""
-
-    learning_rate: float
-    log_std: float | Array
-    old_log_std: float | Array
-    clip: float
-    entropy: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +92,7 @@ class PPO(PPOSettings):
 
     def batch_maker(self, state: PPOState) -> Callable[[Experience], Batch]:
         """It may run on the workers, so it should hold no more of the state than it needs."""
-        return Advantages(
+        advantages = Advantages(
             backend=self._backend(state),
             observer=state.observer,
             actions=state.env.actions,
@@ -132,9 +102,11 @@ class PPO(PPOSettings):
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
         )
+        return symmetry.with_mirror_images(state, advantages) if self.symmetry else advantages
 
     def actor_terms(self, state: PPOState, actor: Forward) -> tuple[Term[Batch, Rates], ...]:
-        return (PolicyLoss(actor, state.env.actions),)
+        policy_loss = PolicyLoss(actor, state.env.actions)
+        return (policy_loss, symmetry.loss_term(state, actor, self.symmetry)) if self.symmetry else (policy_loss,)
 
     def critic_terms(self, state: PPOState, critic: Forward) -> tuple[Term[Batch, Rates], ...]:
         return (ValueLoss(critic),)
@@ -159,6 +131,12 @@ class PPO(PPOSettings):
             normalisers=with_earlier_critic(state.architecture, state.normalisers, earlier.normalisers),
             returns=state.returns._replace(discounted=earlier.returns.discounted),
         )
+
+    def check(self, env: Simulator) -> None:
+        super().check(env)
+        if (resolved := self.resolve(env)).symmetry:
+            policy = resolved.policy(resolved.init(env, 0))
+            symmetry.mirrors(env, policy.observations, policy.network)
 
     def warm_up(self, state: PPOState) -> None:
         """Compiles the update, if that is the driver's."""
