@@ -1,18 +1,16 @@
-"""Checks values against their annotations, so that a setting's bounds and help are declared once, beside it.
+"""Declares each setting once, with its type, bounds, default and help, and checks values against that.
 
 @dataclass(frozen=True, kw_only=True)
 class Example(Settings):
     epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps.")
-    gamma: Share | None = setting(None, "The discount.")
 """
 
 import dataclasses
 import numbers
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Annotated, Any, Self, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta, inspect
@@ -29,103 +27,139 @@ Finite = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
 Positive = Annotated[float, Meta(gt=0, le=_LARGEST)]
 NonNegative = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
+Layer: TypeAlias = Mapping[str, object]
+"""Values of settings, by name."""
 
-def checked(name: str, value: Any, annotation: Any) -> Any:
+
+def checked(name: str, value: object, annotation: object) -> Any:
     """`value` as the plain type that `annotation` declares, so that 1e6 is a million steps. Raises `InputError`."""
-    for reading in _readings(value):
-        with suppress(msgspec.ValidationError, OverflowError):
-            return msgspec.convert(reading, annotation)
-    declared = inspect.type_info(annotation)
-    if isinstance(declared, inspect.LiteralType) and all(isinstance(each, str) for each in declared.values):
-        raise unknown_name(name.rpartition("'s ")[2], str(value), map(str, declared.values))
-    raise InputError(f"{name} must be {_in_words(declared)}, not {value!r}.")
+    declared, plain = inspect.type_info(annotation), _plain(value)
+    if _takes_only_lists(declared) and not isinstance(plain, list | None):
+        plain = [plain]
+    try:
+        return msgspec.convert(plain, annotation)
+    except (msgspec.ValidationError, OverflowError):
+        if isinstance(declared, inspect.LiteralType) and all(isinstance(each, str) for each in declared.values):
+            raise unknown_name(name.rpartition("'s ")[2], str(value), map(str, declared.values)) from None
+        raise InputError(f"{name} must be {_in_words(declared)}, not {value!r}.") from None
 
 
 def setting(default: T, help: str) -> T:
-    """A field of `Settings`, which is checked against its annotation."""
-    return dataclasses.field(default=default, metadata={"help": help})
+    """A field of `Settings`. If its annotation is plain data, its value is checked against that."""
+    return dataclasses.field(default=default, metadata={"help": help, "default": default})
+
+
+def derived(help: str) -> Any:
+    """A field of `Overrides` with no default, because its owner works it out from the other settings."""
+    return setting(None, help)
+
+
+def _is_setting(field: object) -> bool:
+    return isinstance(field, dataclasses.Field) and "help" in field.metadata
+
+
+def _described(field: dataclasses.Field[object]) -> str:
+    """The help, with the default where the signature does not show it."""
+    help, default = field.metadata["help"], field.metadata["default"]
+    is_hidden = field.default is None and isinstance(default, int | float | str | tuple)
+    return f"{help} Default: {default!r}." if is_hidden else str(help)
 
 
 class Settings:
-    """The base of a dataclass of `setting` fields. It checks them, and remembers which ones the caller passed."""
+    """The base of a dataclass of `setting` fields. It checks them, and lists them in its docstring."""
 
-    _given: frozenset[str]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        instance = super().__new__(cls)
-        positional = getattr(cls, "__match_args__", ())[: len(args)]
-        object.__setattr__(instance, "_given", frozenset([*positional, *kwargs]))
-        return instance
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
 
     def __init_subclass__(cls) -> None:
-        # So that help() and Jupyter's ? show each setting.
-        lines = [
-            f"\n        {name}: {field.metadata['help']}"
-            for name, field in ({**getattr(cls, "__dataclass_fields__", {}), **vars(cls)}).items()
-            if isinstance(field, dataclasses.Field) and "help" in field.metadata
-        ]
+        fields = {**getattr(cls, "__dataclass_fields__", {}), **vars(cls)}
+        lines = [f"\n        {name}: {_described(field)}" for name, field in fields.items() if _is_setting(field)]
         if lines:
             cls.__doc__ = f"{(cls.__doc__ or '').rstrip()}\n\n    Attributes:{''.join(lines)}\n"
 
     def __post_init__(self) -> None:
-        for name, annotation in _declared(cast(Any, type(self))).items():
-            object.__setattr__(self, name, checked(self._title(name), getattr(self, name), annotation))
-        # `dataclasses.replace` passes every field, which says nothing of what the caller chose.
-        if self._given >= {field.name for field in dataclasses.fields(cast(Any, self)) if field.init}:
-            object.__setattr__(self, "_given", frozenset(_changed(self)))
+        owner: type = type(self)
+        for name, annotation in plain_annotations(owner).items():
+            field, value = self.__dataclass_fields__[name], getattr(self, name)
+            is_left_out = value is None and field.default is None
+            if _is_setting(field) and not is_left_out:
+                object.__setattr__(self, name, checked(self._title(name), value, annotation))
 
     def _title(self, name: str) -> str:
         """What messages call a setting."""
         return f"{type(self).__name__}'s {name}"
 
 
-def given(settings: Any) -> dict[str, Any]:
-    """What the caller set. In a plain dataclass, that is whatever differs from its default."""
-    if not isinstance(settings, Settings):
-        return _changed(settings)
-    names = (field.name for field in dataclasses.fields(cast(Any, settings)))
-    return {name: getattr(settings, name) for name in names if name in settings._given}
+class Overrides(Settings):
+    """Settings that go on top of others. One that is not given is None until `filled`.
+
+    The annotations are the types of the filled copy, which is the only one that trains.
+    """
+
+    def __init_subclass__(cls) -> None:
+        for field in filter(_is_setting, vars(cls).values()):
+            field.default = None
+        super().__init_subclass__()
+
+    @classmethod
+    def defaults(cls) -> dict[str, object]:
+        """The default in each setting's declaration."""
+        return {field.name: field.metadata["default"] for field in dataclasses.fields(cls) if _is_setting(field)}
+
+    def filled(self, *layers: Layer) -> Self:
+        """A copy whose settings of None come from the last layer that has them, or else from the defaults."""
+        values = self.defaults()
+        for layer in layers:
+            values.update(layer)
+        missing: dict[str, Any] = {name: value for name, value in values.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **missing) if missing else self
 
 
-def _changed(settings: Any) -> dict[str, Any]:
-    values = {field: getattr(settings, field.name) for field in dataclasses.fields(settings) if field.init}
-    return {field.name: value for field, value in values.items() if repr(value) != repr(_default(field))}
-
-
-def replace(settings: T, /, **changes: Any) -> T:
-    """`dataclasses.replace`, after which only `changes` and what was set before count as `given`."""
-    copy: T = dataclasses.replace(settings, **changes)  # type: ignore[type-var]
-    if isinstance(settings, Settings):
-        object.__setattr__(copy, "_given", settings._given | changes.keys())
-    return copy
+def is_open(value: object) -> bool:
+    """Whether a setting's value leaves the choice to rlspark."""
+    return value is None or (isinstance(value, str) and value == "auto")
 
 
 @cache
-def _declared(owner: Any) -> dict[str, Any]:
-    annotations = get_type_hints(owner, include_extras=True)
-    return {field.name: annotations[field.name] for field in dataclasses.fields(owner) if "help" in field.metadata}
+def plain_annotations(owner: type) -> dict[str, object]:
+    """The annotations of a dataclass's fields that hold numbers, text, flags or lists of those."""
+    try:
+        annotations = get_type_hints(owner, include_extras=True)
+    except NameError:  # a type is imported only for the type checker
+        annotations = {field.name: field.type for field in dataclasses.fields(owner)}
+    names = (field.name for field in dataclasses.fields(owner))
+    return {name: annotations[name] for name in names if _is_plain_annotation(annotations[name])}
 
 
-def _default(field: dataclasses.Field[Any]) -> Any:
-    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+def _is_plain_annotation(annotation: object) -> bool:
+    try:
+        return _is_plain(inspect.type_info(annotation))
+    except (NameError, TypeError):  # msgspec cannot read it
+        return False
 
 
-def _readings(value: Any) -> Iterator[Any]:
-    """What `value` may mean, the most literal first."""
-    yield _plain(value)
-    yield [_plain(value)]  # one number for a list of one
-    if value is None:  # the command line reads the word as None
-        yield "none"
-    elif isinstance(value, str) and value.lower() == "none":  # TOML has no null
-        yield None
+def _is_plain(declared: inspect.Type) -> bool:
+    match declared:
+        case inspect.Metadata(type=inner) | inspect.CollectionType(item_type=inner):
+            return _is_plain(inner)
+        case inspect.UnionType(types=parts) | inspect.TupleType(item_types=parts):
+            return all(map(_is_plain, parts))
+    scalars = (inspect.BoolType, inspect.IntType, inspect.FloatType, inspect.StrType, inspect.NoneType)
+    return isinstance(declared, (*scalars, inspect.LiteralType))
 
 
-def _plain(value: Any) -> Any:
+def _takes_only_lists(declared: inspect.Type) -> bool:
+    """Such a setting takes one item for a list of one, as in hidden=64."""
+    options = declared.types if isinstance(declared, inspect.UnionType) else (declared,)
+    return all(isinstance(each, inspect.CollectionType | inspect.NoneType) for each in options)
+
+
+def _plain(value: object) -> object:
     """NumPy's numbers and any collection as Python's own, and a whole float as an int, which msgspec widens again."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, numbers.Real) and not isinstance(value, int):
-        return int(float(value)) if value % 1 == 0 and abs(float(value)) <= 2**63 else float(value)
-    if isinstance(value, Iterable) and hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping):
+        number = float(value)
+        return int(number) if number.is_integer() and abs(number) <= 2**63 else number
+    if isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping):
         return [_plain(item) for item in value]
     return value
 

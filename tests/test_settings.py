@@ -1,6 +1,5 @@
 import math
-import pickle
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from msgspec import Meta
 
 from rlspark import InputError
-from rlspark.settings import Count, Finite, Positive, Settings, Share, checked, given, replace, setting
+from rlspark.settings import Count, Finite, Overrides, Positive, Settings, Share, checked, setting
 
 Widths = Annotated[tuple[Count, ...], Meta(max_length=2)]
 
@@ -31,8 +30,7 @@ class Example(Settings):
         (1e300, Finite, 1e300),
         (64, Widths, (64,)),
         (np.array([2.0, 3.0]), Widths, (2, 3)),
-        ("None", Share | None, None),
-        (None, Literal["none", "all"], "none"),
+        ("speed", tuple[str, ...] | None, ("speed",)),
     ],
 )
 def test_a_value_becomes_its_declared_type(value, annotation, expected):
@@ -67,17 +65,16 @@ def test_settings_are_checked_and_documented():
     assert "gamma: The discount." in Example.__doc__
 
 
-def test_a_setting_counts_as_given_even_at_its_default():
-    assert given(Example()) == {}
-    assert given(pickle.loads(pickle.dumps(Example(10)))) == {"epochs": 10}
-    assert given(replace(Example(), gamma=1)) == {"gamma": 1.0}
+@dataclass(frozen=True)
+class Layered(Overrides):
+    epochs: Count = setting(10, "Passes.")
+    gamma: Share = setting(0.99, "The discount.")
+    clip: Positive = setting(0.3, "The clip.")
 
 
-def test_in_a_plain_dataclass_a_changed_value_counts_as_given():
-    @dataclass
-    class Plain:
-        size: int
-        rate: float = 0.1
-        decay: float = 0.9
-
-    assert given(Plain(2, rate=0.1, decay=0.5)) == {"size": 2, "decay": 0.5}
+def test_an_override_is_none_until_it_is_filled_from_the_last_layer_or_its_default():
+    assert asdict(Layered(epochs=10)) == {"epochs": 10, "gamma": None, "clip": None}
+    assert Layered(epochs=10).filled({"epochs": 3, "gamma": 0.5}, {"gamma": 0.9}) == Layered(10, 0.9, 0.3)
+    assert "epochs: Passes. Default: 10." in Layered.__doc__
+    with pytest.raises(InputError, match="gamma must be a number, from 0 to 1, not 2"):
+        Layered().filled({"gamma": 2})

@@ -40,7 +40,7 @@ def apply_config(arguments: argparse.Namespace, flags: Iterable[argparse.Action]
     return tables
 
 
-def _read(path: str) -> dict[str, Any]:
+def _read(path: str) -> dict[str, object]:
     try:
         with Path(path).expanduser().open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -55,16 +55,23 @@ def _read(path: str) -> dict[str, Any]:
         raise InputError(f'{path} is not valid TOML: {error}. Lines read key = "text" or key = 0.5.') from error
 
 
-def _dotted(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _dotted(table: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     """The entries under dotted keys. A nested table's `name` chooses the inner algorithm."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from ((key if inner == "name" else f"{key}.{inner}", item) for inner, item in _dotted(value))
         else:
-            yield key, value
+            yield key, _with_none(value)
 
 
-def _as_flag_value(action: argparse.Action, value: Any, where: str) -> Any:
+def _with_none(value: object) -> object:
+    """TOML has no null, so a setting takes the word."""
+    if isinstance(value, list):
+        return [_with_none(item) for item in value]
+    return None if isinstance(value, str) and value.lower() == "none" else value
+
+
+def _as_flag_value(action: argparse.Action, value: object, where: str) -> object:
     if action.const is True and isinstance(value, bool):
         return value
     if action.nargs == 0:

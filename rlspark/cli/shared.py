@@ -8,15 +8,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rlspark.errors import InputError, RLSparkError
 from rlspark.runs.signals import Terminated
 
 if TYPE_CHECKING:
     from rlspark.runtime.context import RLContext
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 
@@ -146,6 +148,11 @@ def count(text: str) -> int:
     return number
 
 
+def names(text: str) -> list[str]:
+    """An argparse type for names with commas between them."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def add_env_arg_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env-arg", action="append", default=[], metavar="KEY=VALUE", help="an argument of the environment; repeatable"
@@ -164,7 +171,7 @@ def add_log_info_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--log-info",
         action="extend",
-        type=lambda text: [key.strip() for key in text.split(",") if key.strip()],
+        type=names,
         metavar="KEY,...",
         help="numbers in the environment's info to report, such as 'reward/*'; repeatable",
     )
@@ -185,7 +192,7 @@ def arguments_on_trial(names: Iterable[str]) -> Iterator[None]:
         ) from error
 
 
-def assignments(flag: str, pairs: Iterable[str], parse: Callable[[str], Any] | None = None) -> dict[str, Any]:
+def assignments(flag: str, pairs: Iterable[str], parse: Callable[[str], object] | None = None) -> dict[str, Any]:
     values = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
@@ -195,7 +202,7 @@ def assignments(flag: str, pairs: Iterable[str], parse: Callable[[str], Any] | N
     return values
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> object:
     """A Python literal, with true, false and none in any case. Anything else is text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -203,3 +210,12 @@ def parse_value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
+
+
+def parse_setting(text: str) -> object:
+    """As `parse_value`, and a list may hold names without quotes, as in joints,camera or [joints, camera]."""
+    with suppress(SyntaxError, ValueError, MemoryError, RecursionError):
+        if isinstance(tree := ast.parse(text, mode="eval").body, ast.List | ast.Tuple):
+            tree.elts = [ast.Constant(item.id) if isinstance(item, ast.Name) else item for item in tree.elts]
+            text = ast.unparse(tree)
+    return parse_value(text)

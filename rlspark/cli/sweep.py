@@ -2,20 +2,21 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
 
 from rlspark.cli import shared, train
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: shared.Subparsers) -> None:
     parser = subparsers.add_parser(
         "sweep",
         help="train several settings and seeds",
         description="Trains every combination of the varied values with every seed, into folders within --out.",
         allow_abbrev=False,  # or --seed 5 would pass for --seeds 5
     )
-    train.add_training_flags(parser)
+    train.add_training_flags(parser, without=("seed",))
     add = parser.add_argument
     add("--vary", action="append", default=[], metavar="KEY=A,B", help="values of an algorithm's setting; repeatable")
     add("--vary-env", action="append", default=[], metavar="KEY=A,B", help="values of an environment's argument")
@@ -29,8 +30,10 @@ def run(arguments: argparse.Namespace) -> int:
         request, options, tables = train.read_request(arguments)
         if "out" not in options:
             options["out"] = train.default_folder(arguments, "sweep")
-        settings = tables["vary"] | shared.assignments("--vary", arguments.vary, _values)
-        env_args = tables["vary_env"] | shared.assignments("--vary-env", arguments.vary_env, _values)
+        settings = tables["vary"] | shared.assignments("--vary", arguments.vary, partial(_values, shared.parse_setting))
+        env_args = tables["vary_env"] | shared.assignments(
+            "--vary-env", arguments.vary_env, partial(_values, shared.parse_value)
+        )
 
         from rlspark.runs.experiments.sweeps import DEFAULT_CONCURRENCY, SweepPlan
 
@@ -47,6 +50,6 @@ def _seeds(text: str) -> int | list[int]:
     return [shared.whole(seed) for seed in text.split(",") if seed] if "," in text else shared.count(text)
 
 
-def _values(text: str) -> list[Any]:
+def _values(parse: Callable[[str], object], text: str) -> list[object]:
     """The values between the commas that stand outside brackets."""
-    return [shared.parse_value(item.strip()) for item in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", text)]
+    return [parse(item.strip()) for item in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", text)]

@@ -6,27 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 from rlspark.cli import shared
 from rlspark.cli.config import apply_config
+from rlspark.cli.options import add_option_flags, given_options
 from rlspark.errors import InputError
+from rlspark.learn.registry import ALGORITHMS
+from rlspark.runs.options import Options
 
 if TYPE_CHECKING:
     from rlspark.runs.spec import RunRequest
 
-_OPTIONS = (
-    *("steps", "seed", "out", "resume", "init_from", "target_return", "max_seconds"),
-    *("eval_every", "eval_episodes", "checkpoint_seconds", "tensorboard", "mlflow", "buffer_from", "engine", "isolate"),
-    "simulator",
-    *("log_info", "best_by", "keep_every", "init_critic", "on_env_error", "max_env_errors", "step_timeout"),
-)
 
-
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: shared.Subparsers) -> None:
     parser = subparsers.add_parser("train", help="train a policy", description="Trains a policy into a run folder.")
     add_training_flags(parser)
-    parser.add_argument("--seed", type=shared.whole, metavar="S", help="one seed gives one result (default: 0)")
     parser.set_defaults(run=run, flags=parser._actions)
 
 
-def add_training_flags(parser: argparse.ArgumentParser) -> None:
+def add_training_flags(parser: argparse.ArgumentParser, without: tuple[str, ...] = ()) -> None:
     """The flags that `train` and `sweep` share. Each defaults to None, so that a config file can fill it."""
     add = parser.add_argument
     add(
@@ -35,40 +30,13 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ENV",
         help="a Gymnasium id such as Walker2DBulletEnv-v0, module:Id or file.py:factory",
     )
-    add("--algo", metavar="NAME", help="ppo (default), sac, es, ars or averaging")
+    add("--algo", metavar="NAME", help=f"one of {', '.join(ALGORITHMS)} (default: ppo)")
     add("--preset", metavar="NAME", help="default, or fast: the least wall time on a compiled robot")
-    add(
-        "--steps",
-        type=shared.count,
-        metavar="N",
-        help="environment steps in total (default: the resumed run's, the preset's, or 1,000,000)",
-    )
-    add("--out", metavar="DIR", help="a folder, or a URL such as s3://bucket/run (default: under runs/)")
-    add("--resume", action="store_true", default=None, help="continue what is in --out, or start if there is nothing")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the algorithm; repeatable")
     shared.add_env_arg_flag(parser)
+    add("--eval-env-arg", action="append", default=[], metavar="KEY=VALUE", help="the same for evaluations alone")
     add("--config", metavar="FILE.toml", help="reads these flags from a file")
-    add("--init-from", metavar="RUN", help="start from the weights of a run folder or policy file")
-    add("--init-critic", action="store_true", default=None, help="keep that run's critic and optimiser too")
-    add("--target-return", type=float, metavar="R", help="stop at this mean return")
-    add("--max-seconds", type=float, metavar="T", help="stop after training for this long")
-    add("--eval-every", type=shared.count, metavar="N", help="evaluate every N steps and keep the best policy")
-    add("--eval-episodes", type=shared.count, metavar="N", help="episodes in each evaluation (default: 10)")
-    add("--eval-env", metavar="ENV", help="evaluate in another environment")
-    add("--eval-env-arg", action="append", default=[], metavar="KEY=VALUE", help="or with another argument; repeatable")
-    add("--best-by", metavar="COLUMN", help="what makes a policy the best (default: eval_return)")
-    add("--keep-every", type=shared.count, metavar="N", help="keep a copy of the policy every N steps")
-    shared.add_log_info_flag(parser)
-    add("--checkpoint-seconds", type=float, metavar="T", help="time between checkpoints (default: 2 to 60 s, by cost)")
-    add("--tensorboard", nargs="?", const=True, metavar="DIR", help="write TensorBoard logs, by default inside --out")
-    add("--mlflow", nargs="?", const=True, metavar="EXPERIMENT", help="log to the server of MLFLOW_TRACKING_URI")
-    add("--buffer-from", metavar="DIR", help="with sac: Parquet files of steps that the replay buffer starts with")
-    add("--engine", metavar="NAME", help="auto (default), compiled or stock")
-    shared.add_simulator_flag(parser)
-    add("--isolate", action=argparse.BooleanOptionalAction, help="a process for each world (default: where needed)")
-    add("--on-env-error", metavar="WHAT", help="raise (default), or reset: drop a step that fails, and go on")
-    add("--max-env-errors", type=shared.whole, metavar="N", help="the most errors that reset survives (default: 100)")
-    add("--step-timeout", type=float, metavar="T", help="seconds after which a step counts as failed")
+    add_option_flags(parser, without)
     shared.add_context_flags(parser)
 
 
@@ -77,7 +45,7 @@ def read_request(arguments: argparse.Namespace) -> tuple["RunRequest", dict[str,
     tables = apply_config(arguments, arguments.flags)
     if arguments.env is None and not (arguments.resume and arguments.out):
         raise InputError("Name an environment, as in: rlspark train Walker2DBulletEnv-v0")
-    settings = tables["set"] | shared.assignments("--set", arguments.set)
+    settings = tables["set"] | shared.assignments("--set", arguments.set, shared.parse_setting)
     settings |= {} if arguments.preset is None else {"preset_name": arguments.preset}
     env_args = tables["env_arg"] | shared.assignments("--env-arg", arguments.env_arg)
     shared.py_files(arguments)
@@ -86,7 +54,7 @@ def read_request(arguments: argparse.Namespace) -> tuple["RunRequest", dict[str,
     from rlspark.runs.spec import RunRequest
 
     env = None if arguments.env is None else Simulator(arguments.env)
-    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name, None)) is not None}
+    options = given_options(arguments)
     eval_args = tables["eval_env_arg"] | shared.assignments("--eval-env-arg", arguments.eval_env_arg)
     if arguments.eval_env is not None:
         options["eval_env"] = Simulator(arguments.eval_env, **eval_args)
@@ -109,7 +77,6 @@ def run(arguments: argparse.Namespace) -> int:
         if "out" not in options:
             options["out"] = default_folder(arguments, f"seed{options.get('seed', 0)}")
 
-        from rlspark.runs.options import Options
         from rlspark.runs.training import Training
 
         with shared.arguments_on_trial(request.env_args):

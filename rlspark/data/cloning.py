@@ -16,7 +16,7 @@ from rlspark.data.losses import Batch, CloningLoss, Rates
 from rlspark.data.reading import Columns, StepTable
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, unknown_name
-from rlspark.learn.actors import ActorSettings
+from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.arrays import one_hot
 from rlspark.learn.backends import backend_for
 from rlspark.learn.forward import Forward

@@ -126,7 +126,7 @@ def run_train(arguments: argparse.Namespace) -> int:
         else:
             _refuse(arguments, ("max_wait",), "needs --replay")
             if arguments.preset is not None:  # so that a run of another preset is refused, not continued
-                settings = {"network": algorithm.network} | settings
+                settings = {"network": algorithm.filled().network} | settings
         env = _environment(arguments, inherited, holdout=0.2, replay=replay)
         options = Options(
             **_given(arguments, ("iterations", "steps", "max_seconds", "seed", "out", "resume", "init_from"))
@@ -136,7 +136,7 @@ def run_train(arguments: argparse.Namespace) -> int:
             if training.complete:
                 run = training.run(None)
             else:
-                training.prepare()
+                training.warm_up()
                 with shared.open_context(arguments) as rl:
                     run = training.run(rl)
     print(f"{run}. Saved in {run.out}")

@@ -31,7 +31,9 @@ from rlspark.sim.files import robots_among
 from rlspark.storage.json_values import as_shown
 from rlspark.storage.secrets import without_credentials
 from rlspark.tasks.batch import Options
+from rlspark.tasks.catalogue import training_of
 from rlspark.tasks.scoring import Scoring
+from rlspark.tasks.training import TrainingConfig
 
 log = logging.getLogger(__name__)
 
@@ -215,6 +217,11 @@ class Simulator(Borrowed):
     def task(self) -> TaskFacts | None:
         """What is known of it if it is a `RobotTask`."""
         return self._trial.task
+
+    @property
+    def training(self) -> TrainingConfig:
+        """The settings that its task learns well with, by algorithm."""
+        return self.task.training if self.task else training_of(self.spec, self.kwargs, self.scoring)
 
     @cached_property
     def _trial(self) -> Trial:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import fields
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,12 +10,12 @@ import numpy as np
 from rlspark.envs.isolation import Child
 from rlspark.envs.world import Stepping
 from rlspark.errors import InputError, RLSparkError
-from rlspark.settings import given
 from rlspark.storage.json_values import encode
 from rlspark.tasks.batch import Env
 from rlspark.tasks.controller import controller_record
 from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.spelling import check_spelling
+from rlspark.tasks.training import TrainingConfig, checked_training
 from rlspark.tasks.trial import check_rows
 
 _REAL_STEPS = 4
@@ -28,12 +29,15 @@ class TaskFacts(NamedTuple):
     Attributes:
         simulator: That of its robot.
         record: JSON data with an entry for each thing that a stored run's snapshots and policy depend on.
+        actor_obs: The keys of the observation that a policy may see, or () if it may see all.
     """
 
     why_not_compiled: str | None
     training_steps: int
     simulator: str
     record: dict[str, Any]
+    training: TrainingConfig
+    actor_obs: tuple[str, ...]
 
 
 def try_task(name: str, env: Env, make: Callable[[], Env], stepping: Stepping) -> TaskFacts:
@@ -46,7 +50,14 @@ def try_task(name: str, env: Env, make: Callable[[], Env], stepping: Stepping) -
     else:
         _check_rows(env)
     reason = task.robot.why_not_compiled if inner is env else "it has a wrapper"
-    return TaskFacts(reason, int(task.training_steps), str(task.robot.simulator), _record(inner))
+    return TaskFacts(
+        why_not_compiled=reason,
+        training_steps=int(task.training_steps),
+        simulator=str(task.robot.simulator),
+        record=_record(inner),
+        training=checked_training(type(task).__name__, task.training),
+        actor_obs=inner.actor_obs or (),
+    )
 
 
 def _check_rows(env: Env) -> None:
@@ -76,9 +87,11 @@ def _record(env: TaskEnv) -> dict[str, Any]:
     env.reset(seed=0)
     observation, *_, info = env.step(np.zeros(env.task.action_size))
     parts = observation if isinstance(observation, dict) else {"observation": observation}
-    settings = given(env.task.robot)
+    # Defaults are left out, so that a setting which a later version adds is no edit.
+    robot = env.task.robot
+    settings = {each.name: value for each in fields(robot) if (value := getattr(robot, each.name)) != each.default}
     return {
-        "robot file": env.task.robot.digest,
+        "robot file": robot.digest,
         "robot settings": encode({name: settings[name] for name in settings if name not in _NOT_RECORDED}),
         "terms": list(info),
         "arrays": {name: f"{array.dtype} {list(array.shape[1:])}" for name, array in env.episodes.own.items()},

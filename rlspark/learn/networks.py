@@ -10,7 +10,7 @@ import numpy as np
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn.actors import ActorSettings
+from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.optimisers import Adam, Muon, Optimiser, hidden_matrices
 from rlspark.learn.protocol import check_first_policy
 from rlspark.policy.actions import is_squashed, with_squashing

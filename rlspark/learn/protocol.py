@@ -1,7 +1,7 @@
 """What `train` needs of an algorithm, and the checks that the built-in ones share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeGuard, runtime_checkable
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from msgspec import Meta
@@ -12,7 +12,7 @@ from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.runtime.current import Tasks
 
-State: TypeAlias = dict[str, Any]
+State = TypeVar("State")
 Metrics: TypeAlias = dict[str, float]
 Widths = Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(max_length=16)]
 
@@ -29,24 +29,11 @@ class LoggedSteps(NamedTuple):
 
 
 @runtime_checkable
-class Algorithm(Protocol):
+class Algorithm(Protocol[State]):
     """A frozen dataclass of settings. Everything that changes in a run is in the state.
 
     The state is a tree of dicts with string keys, lists, tuples, NumPy arrays and plain values. The run's `Simulator`
-    may be a leaf too. These methods are optional:
-
-    - `resolve(env)` returns the algorithm with every open setting filled in. A run records the result.
-    - `for_workers(env, workers)` comes before that, and returns it with what is "auto" fitted to so many workers.
-    - `parallelism(env)` returns the most workers that it keeps busy, and the setting that raises that.
-    - `budget(env)` returns the steps of a run that is given none, or None.
-    - `for_budget(env, steps)` comes before `resolve` too, and returns it with its open schedules so many steps long.
-    - `steps_per_iteration(env)` gives those steps to a run whose budget is in iterations.
-    - `check(env)` raises `InputError` before Spark starts.
-    - `init_from(state, policy)` returns the state that starts from a trained policy.
-    - `init_critic(state, earlier)` follows that, and takes the critic and the optimiser from that run's state.
-    - `init_buffer(state, steps)` follows those, and puts at most `buffer_size` logged steps in a replay buffer.
-    - `warm_up(state)` does slow preparation, such as compiling, while Spark starts.
-    - `release(rl, state)` frees what the workers hold, as the run ends.
+    may be a leaf too. docs/own-algorithm.md lists the optional methods.
     """
 
     def init(self, env: Simulator, seed: int) -> State: ...
@@ -62,6 +49,90 @@ class Algorithm(Protocol):
     def policy(self, state: State) -> Policy: ...
 
 
+AnyAlgorithm: TypeAlias = Algorithm[Any]
+
+# Each optional method has a protocol, which callers test with `isinstance`. They stand in the order of their calls.
+
+
+@runtime_checkable
+class FitsWorkers(Protocol):
+    def for_workers(self, env: Simulator, workers: int, /) -> AnyAlgorithm:
+        """The algorithm with what is "auto" fitted to so many workers."""
+
+
+@runtime_checkable
+class HasBudget(Protocol):
+    def budget(self, env: Simulator, /) -> int | None:
+        """The steps of a run that is given none."""
+
+
+@runtime_checkable
+class HasIterationSize(Protocol):
+    def steps_per_iteration(self, env: Simulator, /) -> int:
+        """Turns a budget in iterations into steps."""
+
+
+@runtime_checkable
+class FitsBudget(Protocol):
+    def for_budget(self, env: Simulator, steps: int, /) -> AnyAlgorithm:
+        """The algorithm with its open schedules so many steps long."""
+
+
+@runtime_checkable
+class Resolves(Protocol):
+    def resolve(self, env: Simulator, /) -> AnyAlgorithm:
+        """The algorithm with every open setting filled in. A run records it, and calls all other methods on it."""
+
+
+@runtime_checkable
+class Checks(Protocol):
+    def check(self, env: Simulator, /) -> None:
+        """Raises `InputError` before Spark starts."""
+
+
+@runtime_checkable
+class StartsFromPolicy(Protocol):
+    def init_from(self, state: State, policy: Policy, /) -> State:
+        """The state that starts from a trained policy."""
+
+
+@runtime_checkable
+class StartsFromCritic(Protocol):
+    def init_critic(self, state: State, earlier: object, /) -> State:
+        """Takes the critic and the optimiser from the state of that policy's run."""
+
+
+@runtime_checkable
+class StartsFromSteps(Protocol):
+    @property
+    def buffer_size(self) -> int: ...
+
+    def init_buffer(self, state: State, steps: LoggedSteps, /) -> State:
+        """Puts at most `buffer_size` logged steps in a replay buffer."""
+
+
+@runtime_checkable
+class WarmsUp(Protocol):
+    def warm_up(self, state: object, /) -> None:
+        """Does slow preparation, such as compiling, while Spark starts."""
+
+
+@runtime_checkable
+class HasParallelism(Protocol):
+    def parallelism(self, env: Simulator, /) -> tuple[int, str]:
+        """The most workers that it keeps busy, and the setting that raises that."""
+
+
+@runtime_checkable
+class Releases(Protocol):
+    def release(self, rl: Tasks, state: object, /) -> None:
+        """Frees what the workers hold, as the run ends."""
+
+
+def resolved(algorithm: AnyAlgorithm, env: Simulator) -> AnyAlgorithm:
+    return algorithm.resolve(env) if isinstance(algorithm, Resolves) else algorithm
+
+
 def check_first_policy(policy: object, env: Simulator) -> None:
     """Raises `InputError` unless `policy` is a network that fits `env`."""
     if not isinstance(policy, Policy):
@@ -69,7 +140,7 @@ def check_first_policy(policy: object, env: Simulator) -> None:
     policy.check(env.observations, env.actions, env.name)
 
 
-def require_finite(results: Mapping[str, Any], iteration: int) -> None:
+def require_finite(results: Mapping[str, float | Array], iteration: int) -> None:
     """Raises `NotFiniteError` for the first loss or weight that is NaN or infinite."""
     for name, values in results.items():
         if not np.isfinite(values).all():
@@ -77,8 +148,3 @@ def require_finite(results: Mapping[str, Any], iteration: int) -> None:
                 f"The {name} became NaN or infinite in iteration {iteration + 1}. "
                 "Lower learning_rate, or look for extreme observations or rewards."
             )
-
-
-def has_method(algorithm: object, name: str) -> TypeGuard[Any]:
-    """Whether it has one of the optional methods. An algorithm may have a setting of the same name."""
-    return callable(getattr(algorithm, name, None))

@@ -32,6 +32,8 @@ from rlspark.sim.simulation import Array
 log = logging.getLogger(__name__)
 
 MAX_WORLDS = 2**20
+# Users read these from the robot, so where they are None they get their values as it is made.
+_FILLED_IN = ("simulator", "timestep", "fixed_base")
 
 _descriptions = WarmCache(capacity=4)
 _warn_once = cache(log.warning)
@@ -60,11 +62,14 @@ class Robot(SceneSettings):
     _: KW_ONLY
     solver_iterations: Iterations | None = setting(None, "PyBullet's sweeps over contacts and limits. By default 50.")
     setup: Callable[[int, int], object] | None = None
+    _filled_in = frozenset[str]()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.path, str | os.PathLike):
             raise InputError(f"A Robot needs the path of a URDF, xacro or MJCF file, not {self.path!r}.")
+        unset = {name for name in _FILLED_IN if getattr(self, name) is None}
+        vars(self)["_filled_in"] = self._filled_in | unset
         is_for_pybullet = self.setup is not None or self.solver_iterations is not None
         vars(self)["simulator"] = self.simulator or ("pybullet" if is_for_pybullet else "mujoco")
         if self.setup is not None and self.simulator != "pybullet":
@@ -195,13 +200,14 @@ class Robot(SceneSettings):
         for name in changes.keys() - (known := {field.name for field in fields(self)} - {"path"}):
             raise unknown_name("setting of Robot", name, known)
         robot = copy.copy(self)
-        vars(robot).update(changes, _given=self._given | changes.keys())
+        vars(robot).update(changes, _filled_in=self._filled_in - changes.keys())
         robot.__post_init__()
         return robot
 
     def _with_defaults(self, simulator: str | None = None) -> Self:
         """The robot with the settings of `using_defaults`, and in `simulator` if that is given."""
-        changes = {name: value for name, value in _defaults.get({}).items() if name not in self._given}
+        defaults = _defaults.get({})
+        changes = {name: defaults[name] for name in defaults if name in self._filled_in or getattr(self, name) is None}
         if simulator and (changes or simulator != self.simulator):
             changes["simulator"] = simulator
         return self.with_settings(**changes) if changes else self
@@ -218,7 +224,7 @@ class Robot(SceneSettings):
 
     def __getstate__(self) -> dict[str, object]:
         """The settings and the files travel. The model is far larger, and is built again where it is used."""
-        kept = {"_given", "files", *(field.name for field in fields(self))}
+        kept = {"_filled_in", "files", *(field.name for field in fields(self))}
         return {name: value for name, value in vars(self).items() if name in kept}
 
     def __repr__(self) -> str:

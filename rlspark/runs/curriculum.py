@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
@@ -13,7 +12,7 @@ from rlspark.runs.store.metrics import Record, numbers_in
 from rlspark.tasks.batch import Options
 
 
-def next_options(curriculum: Callable[[Record], Any], record: Record, env: Simulator) -> Options:
+def next_options(curriculum: Callable[[Record], object], record: Record, env: Simulator) -> Options:
     """Until an episode has ended, a column that the record lacks reads as NaN."""
     options = curriculum(defaultdict(lambda: math.nan, record) if math.isnan(record["mean_return"]) else dict(record))
     if not isinstance(options, Mapping | None):

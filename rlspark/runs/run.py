@@ -40,7 +40,7 @@ class Run:
     out: str | None
     manifest: Manifest
     _env: Simulator | None = None
-    _state: Any = None
+    _state: object = None
 
     @property
     def env(self) -> Simulator:
@@ -82,13 +82,13 @@ def load_run(location: Location) -> Run:
         records,
         cast(Policy, None if policy is None else policy_from_bytes(policy, (folder.path / POLICY).name)),
         None if best is None else policy_from_bytes(best, (folder.path / BEST_POLICY).name),
-        manifest.get("stop_reason"),
+        manifest["stop_reason"],
         folder.name,
         manifest,
     )
 
 
-def learned_state(source: Any, env: Simulator) -> Any:
+def learned_state(source: object, env: Simulator) -> object:
     """The algorithm's state at the end of a `Run`, or in a run folder's checkpoint."""
     if isinstance(source, Run) and source._state is not None:
         return source._state
@@ -100,17 +100,18 @@ def learned_state(source: Any, env: Simulator) -> Any:
     raise InputError(f"init_critic needs a run or a run folder as init_from, and a policy has no critic: {source!r}.")
 
 
-def env_for(source: Any, env: Any, simulator: str | None = None) -> Simulator:
+def env_for(source: object, env: object, simulator: str | None = None) -> Simulator:
     """`env`, for the policy `source` to play in. Without `simulator`, a run plays its task where it was trained."""
     named = (env if isinstance(env, Simulator) else Simulator(env)).in_simulator(simulator)
     if isinstance(source, Run):
         return named if named is source._env else as_trained(named, source.manifest)
-    is_folder = isinstance(source, str | os.PathLike) and not str(source).endswith(".npz")
-    manifest = RunFolder(source).read_manifest() if is_folder else None
+    if not isinstance(source, str | os.PathLike) or str(source).endswith(".npz"):
+        return named
+    manifest = RunFolder(source).read_manifest()
     return named if manifest is None else as_trained(named, manifest)
 
 
-def as_policy(source: Any, env: Simulator | None = None) -> Any:
+def as_policy(source: object, env: Simulator | None = None) -> Any:
     """A policy, from itself, a `Run`, a run folder or a policy file. With `env`, it has to fit that."""
     if isinstance(source, str | os.PathLike):
         source = load_policy(source)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from typing import Any
 
 from rlspark.envs.info import is_logged
 from rlspark.envs.simulator import Simulator
@@ -18,7 +17,7 @@ EVALUATION_SEED = 1_000_000
 UNRATED = (-math.inf, -math.inf, -math.inf)
 
 
-def evaluation_columns(rl: Tasks, env: Simulator, policy: Any, episodes: int) -> Record:
+def evaluation_columns(rl: Tasks, env: Simulator, policy: object, episodes: int) -> Record:
     result = evaluate(rl, env, policy, episodes=episodes, seed=EVALUATION_SEED)
     figures = {"return": result.mean_return, **result.figures, **result.info}
     if env.stepping.survives_errors:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from rlspark.errors import RLSparkError
 from rlspark.rollout.placement import awaited
+from rlspark.runtime.current import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class StalledError(RLSparkError):
 class Watchdog:
     """A thread that watches the iterations of the thread which entered it."""
 
-    def __init__(self, rl: Any, max_seconds: float | None) -> None:
+    def __init__(self, rl: Tasks, max_seconds: float | None) -> None:
         self._rl, self._max_seconds = rl, math.inf if max_seconds is None else max_seconds
         self._started, self._longest = time.monotonic(), 0.0
         self._began = self._next_warning = math.inf

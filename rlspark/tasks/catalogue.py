@@ -7,7 +7,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlspark.tasks.batch import Env, EnvBatch
 from rlspark.tasks.scoring import Scoring
-from rlspark.tasks.walkers import names, odometer
+from rlspark.tasks.training import TrainingConfig
+from rlspark.tasks.walkers import names, odometer, training
 from rlspark.tasks.walkers.direct import DirectWalkers
 
 WHAT_COMPILES = f"PyBullet's {', '.join(names.WALKERS)} with no argument other than a time limit"
@@ -40,6 +41,16 @@ def scoring_of(env: Env) -> Scoring:
 def scoring_of_spec(spec: EnvSpec | None) -> Scoring:
     """For one of pybullet-envs-gymnasium's environments, without building it."""
     return odometer.WALKING if names.is_walker(spec) else Scoring()
+
+
+def training_of(spec: EnvSpec | None, kwargs: Mapping[str, object], scoring: Scoring) -> TrainingConfig:
+    """The training config of a registered environment. It is empty unless that is an unmodified walker."""
+    if walker := names.unmodified_walker(spec, kwargs):
+        return training.training_of(walker)
+    is_gymnasiums = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+    if is_gymnasiums and names.is_unmodified(spec, kwargs) and "distance" in scoring.fitnesses:
+        return training.BY_DISTANCE
+    return {}
 
 
 def _compiled_walkers(make: Callable[[], Env]) -> EnvBatch:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from rlspark.robots.state import RobotState
 from rlspark.settings import Count, checked
 from rlspark.tasks.randomness import Random, Randomisation
 from rlspark.tasks.sensors import Sensors, Signal
+from rlspark.tasks.training import TrainingConfig
 
 Options: TypeAlias = Mapping[str, object]
 
@@ -28,6 +30,7 @@ class TaskDefinition:
         sensors: All that the actor sees. What `observe` gives is then for the critic alone.
         action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
         training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
+        training: The settings that it learns well with, by algorithm, as in `{"ppo": {"gamma": 0.9}}`.
         random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.
         steps: How many steps each world's episode has had.
     """
@@ -38,6 +41,7 @@ class TaskDefinition:
     max_episode_steps = 1000
     action_scale: float | Array = 1.0
     training_steps = 10_000_000
+    training: TrainingConfig = MappingProxyType({})
     random: Random
     steps: Array
 

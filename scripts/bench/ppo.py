@@ -71,7 +71,7 @@ def _like_ours(scale: float) -> tuple[int, int, dict[str, Any]]:
         "max_grad_norm": ours.max_grad_norm,
         "policy_kwargs": {"net_arch": list(ours.hidden), "log_std_init": ours.log_std},
     }
-    return ours.shards * ours.envs_per_shard, scaled(_THEIR_ITERATIONS, scale), settings
+    return int(ours.num_envs), scaled(_THEIR_ITERATIONS, scale), settings
 
 
 def _like_zoo(scale: float) -> tuple[int, int, dict[str, Any]]:

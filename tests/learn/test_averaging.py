@@ -13,7 +13,7 @@ from rlspark.policy.parameters import flatten
 from rlspark.runtime.inline import InlineContext
 
 CARTPOLE = "CartPole-v1"
-SMALL_PPO = PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
+SMALL_PPO = PPO(num_envs=4, horizon=32, minibatch=64, epochs=2, hidden=(16,))
 
 
 @dataclass(frozen=True)

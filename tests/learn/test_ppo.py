@@ -13,7 +13,7 @@ from rlspark.runs.store.checkpoint import pack, unpack
 from rlspark.runtime.inline import InlineContext
 from tests.own_process import in_own_process
 
-SMALL = PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
+SMALL = PPO(num_envs=4, horizon=32, minibatch=64, epochs=2, hidden=(16,))
 
 
 def trained(rl, algorithm, env, iterations, state=None):
@@ -46,11 +46,6 @@ def test_one_seed_gives_the_same_weights_on_one_worker_and_two(rl, rl_with, walk
 
 def test_episodes_are_replayed_where_the_cache_is_lost(walker, unbroken):
     assert_same(trained(None, SMALL, walker, 3), unbroken)
-
-
-@pytest.mark.parametrize("worlds", [{"num_envs": 4}, {"shards": 1, "envs_per_shard": 4}])
-def test_only_the_number_of_worlds_counts(walker, unbroken, worlds):
-    assert_same(trained(InlineContext(), replace(SMALL, **worlds), walker, 3), unbroken)
 
 
 class LongEpisodes(gymnasium.Env):
@@ -169,7 +164,13 @@ def test_init_from_takes_over_the_policy(walker, unbroken):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"shards": 0}, {"gamma": 1.5}, {"learning_rate": float("nan")}, {"hidden": (0,)}, {"horizon": 10**9}],
+    [
+        {"num_envs": 0},
+        {"gamma": 1.5},
+        {"learning_rate": float("nan")},
+        {"hidden": (0,)},
+        {"num_envs": 8, "horizon": 10**9},
+    ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -16,7 +17,6 @@ from rlspark.runs.store import pieces
 from rlspark.runs.store.checkpoint import pack, unpack
 from rlspark.runs.store.folder import RunFolder
 from rlspark.runtime.inline import InlineContext
-from rlspark.settings import replace
 from tests.envs.toys import Goal, Point, Sight
 from tests.simulated_cluster import SimulatedCluster
 

@@ -55,7 +55,6 @@ def test_deeprm_takes_a_task_of_job_sets_for_each_worker():
         ({"num_envs": 16}, 128, 256, True),
         ({"num_envs": 1024}, 64, 2048, True),
         ({"num_envs": 1024, "horizon": 8, "overlap": False}, 8, 256, False),
-        ({"shards": 32}, 256, 256, False),
     ],
 )
 def test_more_worlds_bring_their_own_horizon_minibatch_and_overlap(settings, horizon, minibatch, overlap):

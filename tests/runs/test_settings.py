@@ -2,13 +2,13 @@ import pytest
 
 import rlspark
 from rlspark.errors import InputError
-from rlspark.runs.settings import algorithm_named, settings_of, with_settings
+from rlspark.runs.settings import as_algorithm, settings_of, with_settings
 from rlspark.runs.store.metrics import MetricsTable, parse_metrics
 from tests.runs.toys import Wander
 
 
 def test_values_take_the_declared_type():
-    changed = with_settings(Wander(fail_at=1), {"scale": 1, "hidden": [64, 32.0], "ballast": 1e3, "fail-at": "none"})
+    changed = with_settings(Wander(fail_at=1), {"scale": 1, "hidden": [64, 32.0], "ballast": 1e3, "fail-at": None})
     assert repr(changed) == "Wander(scale=1.0, hidden=(64, 32), ballast=1000, fail_at=None)"
     assert with_settings(Wander(), {"hidden": 8}).hidden == (8,)
 
@@ -30,7 +30,7 @@ def test_bad_settings(changes, message):
 
 
 def test_dotted_keys_reach_the_inner_algorithm():
-    changed = with_settings(algorithm_named("Averaging"), {"algorithm.learning_rate": 0.125, "algorithm": "es"})
+    changed = with_settings(as_algorithm("Averaging"), {"algorithm.learning_rate": 0.125, "algorithm": "es"})
     assert changed.algorithm == rlspark.ES(learning_rate=0.125)
     assert settings_of(changed).items() >= {"algorithm": "ES", "algorithm.learning_rate": 0.125}.items()
 

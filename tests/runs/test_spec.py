@@ -3,7 +3,7 @@
 import argparse
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,8 +15,10 @@ import pytest
 import rlspark
 from rlspark.errors import InputError
 from rlspark.runs.store import migrations
-from rlspark.settings import Settings, given, replace
-from rlspark.storage.json_values import changes, encode
+from rlspark.runs.store.migrations.format3 import is_only_masked_otherwise
+from rlspark.settings import Overrides, setting
+from rlspark.storage.changes import changes
+from rlspark.storage.json_values import encode
 from tests.runs.toys import Reach, Wander, contents
 
 
@@ -35,14 +37,16 @@ def warned(caplog, monkeypatch):
 
 
 def version(**defaults):
-    """Wander as another version of its author's code has it."""
-    annotations = dict.fromkeys(defaults, object)
-    return dataclass(frozen=True)(type("Wander", (Wander, Settings), {**defaults, "__annotations__": annotations}))
+    """Wander as a version of its author's code has it, with settings that are None until they are given."""
+    defaults = {"scale": 0.1, "hidden": (4,)} | defaults
+    members = {name: setting(default, "") for name, default in defaults.items()}
+    members |= {"__annotations__": dict.fromkeys(defaults, object), "resolve": lambda self, env: self.filled()}
+    return dataclass(frozen=True)(type("Wander", (Wander, Overrides), members))
 
 
 def test_what_is_left_out_comes_from_the_run(train, inline):
-    train(Wander(scale=0.3, hidden=(2,)), rlspark.Simulator(Reach, target=0.25, extra=(1, 2)), seed=7)
-    resumed = train(Wander(), iterations=3)
+    train(version()(scale=0.3, hidden=(2,)), rlspark.Simulator(Reach, target=0.25, extra=(1, 2)), seed=7)
+    resumed = train(version()(), iterations=3)
     unbroken = rlspark.train(inline, Reach, Wander(scale=0.3), iterations=3, seed=7)
     assert resumed.policy.to_bytes() == unbroken.policy.to_bytes()
     assert resumed.env.kwargs == {"target": 0.25, "extra": (1, 2)}
@@ -77,17 +81,16 @@ def test_a_plain_dataclass_that_builds_its_own_fields_resumes(train, warned, kin
     assert len(train(kind(), iterations=2).metrics) == 2 and not warned()
 
 
-def test_stored_values_that_override_a_plain_dataclass_are_named_once(train, warned):
-    train(Wander(scale=0.5, hidden=(2,)))
-    train(Wander(scale=0.1), iterations=2)
-    (warning,) = warned()
-    assert "scale=0.5 in place of 0.1" in warning and "hidden=[2]" in warning
+def test_a_plain_dataclass_means_each_of_its_values_even_at_its_default(train):
+    train(Wander(scale=0.5))
+    with pytest.raises(InputError, match=r"scale was 0\.5 and is now 0\.1"):
+        train(Wander(scale=0.1), iterations=2)
 
 
 def test_a_changed_default_and_an_added_setting_do_not_stop_a_resume(train):
     train(Wander())
     later = version(scale=0.5, momentum=0.9)
-    later.resolve = lambda self, env: replace(self, **{"scale": 0.7, "momentum": 0.7, **given(self)})
+    later.resolve = lambda self, env: self.filled({"scale": 0.7, "momentum": 0.7})
     with pytest.raises(InputError, match=r"momentum was 0\.9 and is now 0\.5"):
         train(later(momentum=0.5), iterations=2)
     with pytest.raises(InputError, match=r"scale was 0\.1 and is now 0\.5"):
@@ -118,7 +121,9 @@ def test_a_users_algorithm_has_to_be_given_again(train):
 def test_what_was_resolved_is_recorded_and_wins_over_a_later_preset(train):
     def resolving(preset):
         kind = version(scale="auto")
-        kind.resolve = lambda self, env: replace(self, scale=preset) if self.scale == "auto" else self
+        kind.resolve = lambda self, env: (
+            replace(self, scale=preset) if self.scale in (None, "auto") else self
+        ).filled()
         return kind
 
     assert train(resolving(0.25)()).manifest["algorithm"]["settings"]["scale"] == 0.25
@@ -164,6 +169,8 @@ def configured(g):
     [
         lambda g: partial(gymnasium.make, "Pendulum-v1", g=g),
         lambda g: partial(Reach, g),
+        lambda g: partial(lambda num_steps: Reach(num_steps), num_steps=g),
+        lambda g: rlspark.Simulator(Reach, extra={"steps": g}),
         lambda g: partial(Reach, **({"target": g} if g > 2 else {})),
         lambda g: partial(Reach, extra=f"level {g}"),
         lambda g: partial(Reach, extra=np.full(1000, g)),
@@ -245,7 +252,8 @@ def test_another_function_is_a_change_though_both_hold_numbers():
 
 @pytest.mark.parametrize(("name", "value"), [("wandb_key", "abc"), ("url", "s3://me:a/b@bucket")])
 def test_a_secret_that_an_earlier_version_recorded_is_no_change(name, value):
-    assert encode(value, name) != value and not list(changes(name, value, encode(value, name)))
+    assert encode(value, name) != value
+    assert all(map(is_only_masked_otherwise, changes(name, value, encode(value, name))))
 
 
 def test_a_factorys_address_that_format_2_masked_otherwise_is_no_change(train, tmp_path):

@@ -9,7 +9,7 @@ import psutil
 
 import rlspark
 
-ALGORITHM = rlspark.PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
+ALGORITHM = rlspark.PPO(num_envs=4, horizon=32, minibatch=64, epochs=2, hidden=(16,))
 ITERATIONS = 12
 
 

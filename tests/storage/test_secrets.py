@@ -2,8 +2,15 @@ import json
 
 import pytest
 
-from rlspark.storage.json_values import as_shown, changes, decode, encode
+from rlspark.runs.store.migrations.format3 import is_only_masked_otherwise
+from rlspark.storage import changes as differences
+from rlspark.storage.json_values import as_shown, decode, encode
 from rlspark.storage.secrets import names_a_secret, without_credentials
+
+
+def changes(*arguments):
+    """Those that a resume refuses."""
+    return [each for each in differences.changes(*arguments) if not is_only_masked_otherwise(each)]
 
 
 def test_what_counts_as_a_secret():

@@ -1,6 +1,6 @@
 """Trains a `BackfillPolicy` on a job log in seconds, by evolution strategies (Salimans et al., 2017)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -23,13 +23,14 @@ from rlspark.learn.optimisers import Learner
 from rlspark.learn.protocol import Metrics
 from rlspark.policy.parameters import Array, Parameters, shapes_of, unflatten
 from rlspark.runtime.current import Tasks
-from rlspark.settings import Count, Positive, Settings, replace, setting
+from rlspark.settings import Count, Overrides, Positive, setting
 from rlspark.storage.states import stored_as
 
 WINDOWS = (512, 4096)  # jobs; mixed lengths, so that a policy meets both short and long queues
 LOAD_SPREAD = 0.1  # arrivals are sped up or slowed by about this much, so that a short log is not learned by heart
 _NEGLIGIBLE_SLOWDOWN, _NEGLIGIBLE_WAIT = 0.1, 60
 _Step = Annotated[float, Meta(gt=0, le=1)]
+_USUAL_JOBSETS = 8
 
 
 @stored_as("backfill")
@@ -45,7 +46,7 @@ class BackfillState(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BackfillES(Settings):
+class BackfillES(Overrides):
     """Lowers the bounded slowdown of DeepRM-v0's job log in a replay, and keeps the longest wait in check."""
 
     max_wait: Positive | None = setting(None, "Seconds after which the oldest job takes the reservation in any case.")
@@ -53,7 +54,7 @@ class BackfillES(Settings):
     wait_penalty: Annotated[float, Meta(ge=0, le=1000)] = setting(3.0, "The cost of a longest wait e times that aim.")
     window: Count | None = setting(None, "Consecutive jobs in a job set. By default 512 to 4,096, at random.")
     jobsets: Annotated[int, Meta(ge=1, le=1000)] | Literal["auto"] = setting(
-        8, "Job sets in an iteration. Each is a task."
+        _USUAL_JOBSETS, "Job sets in an iteration. Each is a task."
     )
     pairs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Directions in an iteration. Each is tried both ways.")
     sigma: _Step = setting(0.2, "The standard deviation of the noise on each weight.")
@@ -64,10 +65,14 @@ class BackfillES(Settings):
     @property
     def iterations(self) -> int:
         """A length of run that suits these settings."""
+        self = self.filled()
         return self.anneal_iterations
 
+    def resolve(self, env: Simulator) -> Self:
+        return replace(self, jobsets=_USUAL_JOBSETS).filled() if self.jobsets == "auto" else self.filled()
+
     def for_workers(self, env: Simulator, workers: int) -> Self:
-        jobsets = min(sizing.worlds_for(workers, int(BackfillES.jobsets), 1), 1000)
+        jobsets = min(sizing.worlds_for(workers, _USUAL_JOBSETS, 1), 1000)
         return replace(self, jobsets=jobsets) if self.jobsets == "auto" else self
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
@@ -77,6 +82,7 @@ class BackfillES(Settings):
         _read(env).part(held_out=False)
 
     def init(self, env: Simulator, seed: int) -> BackfillState:
+        self = self.filled()
         log = _read(env)
         jobs = log.window(log.part(held_out=False))
         features = job_features(jobs.sizes)
@@ -92,15 +98,18 @@ class BackfillES(Settings):
         return BackfillState(env, seed, 0, Learner.new(model), scaling, log.checksum)
 
     def init_from(self, state: BackfillState, policy: object) -> BackfillState:
+        self = self.filled()
         if not isinstance(policy, BackfillPolicy) or shapes_of(policy.weights) != shapes_of(state.learner.parameters):
             raise InputError(f"Cannot start from {policy!r}: these settings give {self.policy(state)!r}.")
         return state._replace(learner=Learner.new(dict(policy.weights)), scaling=policy.scaling)
 
     def policy(self, state: BackfillState) -> BackfillPolicy:
+        self = self.filled()
         _training_jobs(state.env, state.checksum)
         return BackfillPolicy(state.learner.parameters, state.scaling, self.max_wait)
 
     def step(self, rl: Tasks, state: BackfillState) -> tuple[BackfillState, Metrics]:
+        self = self.filled()
         strategy = Strategy(self.pairs, self.sigma, _scaled_differences, OPTIMISERS["adam"])
         left = max(1 - state.iteration / self.anneal_iterations, 0)
         rate = self.learning_rate * rate_share(left)

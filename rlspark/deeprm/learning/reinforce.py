@@ -2,14 +2,13 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
 
-from rlspark import settings as validation
 from rlspark.deeprm.env import scenario_of
 from rlspark.deeprm.learning.config import GradientEstimate, Learned, Objective, RolloutConfig
 from rlspark.deeprm.learning.networks import NETWORKS
@@ -26,13 +25,14 @@ from rlspark.learn.optimisers import Adam, Learner, Optimiser, RMSprop
 from rlspark.learn.protocol import Metrics, require_finite
 from rlspark.policy.parameters import Parameters, flatten, shapes_of
 from rlspark.runtime.current import Tasks
-from rlspark.settings import Count, NonNegative, Positive, Settings, Share, Whole, checked, setting
+from rlspark.settings import Count, NonNegative, Overrides, Positive, Share, Whole, checked, setting
 from rlspark.storage.states import stored_as
 
 log = logging.getLogger(__name__)
 
 MAX_EPISODES_IN_A_TASK = 1024
 OPTIMISERS = {"adam": Optimiser(Adam(decay=0.99)), "rmsprop": Optimiser(RMSprop())}
+_USUAL_JOBSETS = 48
 
 
 @stored_as("deeprm")
@@ -47,14 +47,16 @@ class DeepRMState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DeepRM(Settings):
+class DeepRM(Overrides):
     """REINFORCE for DeepRM-v0. The defaults learn best; `preset("paper")` gives the settings of Mao et al."""
 
     network: Literal["shared", "image"] = setting(
         "shared", '"shared" scores all slots with one network and masks jobs that do not fit. "image" is the paper\'s.'
     )
     hidden: Annotated[int, Meta(ge=1, le=1024)] = setting(16, "Units in a layer.")
-    jobsets: Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"] = setting(48, "Job sets in an iteration.")
+    jobsets: Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"] = setting(
+        _USUAL_JOBSETS, "Job sets in an iteration."
+    )
     jobsets_per_task: Count = setting(8, "Job sets in a task.")
     episodes: Annotated[int, Meta(ge=2, le=MAX_EPISODES_IN_A_TASK)] = setting(
         8, "Episodes on each job set. Their mean return is the baseline."
@@ -81,17 +83,22 @@ class DeepRM(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        fitting = Annotated[int, Meta(ge=1, le=MAX_EPISODES_IN_A_TASK // self.episodes)]
-        checked(f"With episodes={self.episodes}, jobsets_per_task", self.jobsets_per_task, fitting)
+        if self.episodes and self.jobsets_per_task:
+            fitting = Annotated[int, Meta(ge=1, le=MAX_EPISODES_IN_A_TASK // self.episodes)]
+            checked(f"With episodes={self.episodes}, jobsets_per_task", self.jobsets_per_task, fitting)
 
     @property
     def iterations(self) -> int:
         """A length of run that suits these settings."""
+        self = self.filled()
         return self.teacher_epochs + (self.anneal_iterations or 1000)
 
+    def resolve(self, env: Simulator) -> Self:
+        return replace(self, jobsets=_USUAL_JOBSETS).filled() if self.jobsets == "auto" else self.filled()
+
     def for_workers(self, env: Simulator, workers: int) -> Self:
-        jobsets = sizing.worlds_for(workers * self.jobsets_per_task, int(DeepRM.jobsets), 1)
-        return validation.replace(self, jobsets=jobsets) if self.jobsets == "auto" else self
+        jobsets = sizing.worlds_for(workers * self.filled().jobsets_per_task, _USUAL_JOBSETS, 1)
+        return replace(self, jobsets=jobsets) if self.jobsets == "auto" else self
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return -(-int(self.jobsets) // self.jobsets_per_task), "jobsets"
@@ -103,11 +110,13 @@ class DeepRM(Settings):
             raise InputError("With rate=0 no job arrives, so there is nothing to learn. Set a rate above 0.")
 
     def init(self, env: Simulator, seed: int) -> DeepRMState:
+        self = self.filled()
         cluster, workload = scenario_of(env)
         weights = NETWORKS[self.network].init(cluster, self.hidden, np.random.default_rng([WEIGHTS, seed]))
         return DeepRMState(env, seed, 0, Learner.new(weights), workload.checksum)
 
     def init_from(self, state: DeepRMState, policy: object) -> DeepRMState:
+        self = self.filled()
         if not isinstance(policy, SchedulingPolicy) or shapes_of(policy.weights) != shapes_of(state.learner.parameters):
             raise InputError(f"Cannot start from {policy!r}: these settings give {self.policy(state)!r}.")
         policy.check_cluster(scenario_of(state.env)[0])
@@ -115,10 +124,12 @@ class DeepRM(Settings):
         return state._replace(learner=Learner.new(weights), iteration=self.teacher_epochs)
 
     def policy(self, state: DeepRMState) -> SchedulingPolicy:
+        self = self.filled()
         cluster, _ = _scenario(state.env, state.checksum)
         return SchedulingPolicy(self.network, cluster, state.learner.parameters)
 
     def step(self, rl: Tasks, state: DeepRMState) -> tuple[DeepRMState, Metrics]:
+        self = self.filled()
         cluster, workload = _scenario(state.env, state.checksum)
         learn = self._copy_teacher if state.iteration < self.teacher_epochs else self._reinforce
         learner, metrics = learn(rl, state, cluster, workload)

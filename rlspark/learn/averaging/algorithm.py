@@ -2,7 +2,7 @@
 
 import math
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from numbers import Real
 from typing import Annotated, Any, NamedTuple, Self
@@ -10,7 +10,6 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 from msgspec import Meta
 
-from rlspark import settings as validation
 from rlspark.envs.guard import error_metrics
 from rlspark.envs.pool import world_pool
 from rlspark.envs.simulator import Simulator
@@ -27,7 +26,16 @@ from rlspark.learn.averaging.replica import Change, Report, Round, SharedModel, 
 from rlspark.learn.averaging.sharing import S, merged, model_of, shared_part, with_entries, with_model
 from rlspark.learn.evolution.noise import pair_seeds
 from rlspark.learn.ppo.algorithm import PPO
-from rlspark.learn.protocol import Algorithm, Metrics, has_method
+from rlspark.learn.protocol import (
+    Algorithm,
+    AnyAlgorithm,
+    Checks,
+    FitsBudget,
+    HasIterationSize,
+    Metrics,
+    StartsFromPolicy,
+    resolved,
+)
 from rlspark.policy.parameters import Array, Parameters, flatten, shapes_of, unflatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collector import Collector
@@ -35,13 +43,14 @@ from rlspark.rollout.placement import WarmTasks
 from rlspark.runtime.current import Tasks
 from rlspark.runtime.inline import InlineContext
 from rlspark.runtime.options import remote
-from rlspark.settings import Count, NonNegative, Settings, setting
+from rlspark.settings import Count, NonNegative, Overrides, derived, setting
 from rlspark.storage.states import stored_as
 
 _USUAL_ITERATIONS, _USUAL_EPISODE, _LONGEST_EPISODE = 4, 1000, 10_000
 # A mask costs about as much as it saves in one round, so it lasts for several. The first of so many rounds sends
 # everything, which lets a pruned weight grow back.
 _ROUNDS_OF_A_MASK = 10
+_USUAL_ALGORITHM = PPO()
 
 
 @stored_as("sent model")
@@ -71,7 +80,7 @@ class AveragingState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LocalAveraging(Settings):
+class LocalAveraging(Overrides):
     """Replicas of `algorithm` train apart, each inside one worker, and the driver averages their models.
 
     The algorithm keeps its trainable arrays in the dict `state["model"]`. A replica begins each round from
@@ -79,63 +88,68 @@ class LocalAveraging(Settings):
     Optimiser moments and running episodes start afresh, as they never travel.
     """
 
-    algorithm: Algorithm = field(default_factory=PPO)
+    algorithm: AnyAlgorithm = setting(_USUAL_ALGORITHM, "What each replica runs. By default PPO.")
     _: KW_ONLY
     replicas: Annotated[int, Meta(ge=1, le=1024)] = setting(4, "Tasks in a round, and so the most busy workers.")
-    iterations: Count | None = setting(None, "Of each replica in a round. By default 4, or for PPO a whole episode.")
+    iterations: Count = derived("Of each replica in a round. By default 4, or for PPO a whole episode.")
     prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(0.0, "The largest share of each matrix that is not sent.")
     prune_tolerance: NonNegative = setting(0.05, "The share of its return that the pruned model may lose.")
     prune_episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Episodes on which each share is judged.")
     bits: int = setting(FULL_PRECISION, "32 sends float32. From 2 to 8, updates travel with that many bits a value.")
 
     def __post_init__(self) -> None:
-        if not isinstance(self.algorithm, Algorithm) or isinstance(self.algorithm, type | LocalAveraging):
+        if not isinstance(self.algorithm, Algorithm | None) or isinstance(self.algorithm, type | LocalAveraging):
             raise InputError(f"LocalAveraging wraps an algorithm such as rlspark.ES(), not {self.algorithm!r}.")
         super().__post_init__()
-        if self.bits not in (*range(2, 9), FULL_PRECISION):
+        if self.bits not in (None, *range(2, 9), FULL_PRECISION):
             raise InputError(f"LocalAveraging's bits must be 32, or a whole number from 2 to 8, not {self.bits!r}.")
 
     def resolve(self, env: Simulator) -> Self:
-        inner: Any = self.algorithm
+        self = self.filled()
+        inner = self.algorithm
         if isinstance(inner, PPO) and inner.overlap is None:  # a replica is one process, with no wait to overlap
-            inner = validation.replace(inner, overlap=False)
-        inner = inner.resolve(env) if has_method(inner, "resolve") else inner
-        return validation.replace(self, algorithm=inner, iterations=self.iterations or _iterations_for(inner, env))
+            inner = replace(inner, overlap=False)
+        inner = resolved(inner, env)
+        return replace(self, algorithm=inner, iterations=self.iterations or _iterations_for(inner, env))
 
     def for_budget(self, env: Simulator, steps: int) -> Self:
         """A schedule counts the steps of one replica."""
-        if not has_method(self.algorithm, "for_budget"):
+        self = self.filled()
+        if not isinstance(self.algorithm, FitsBudget):
             return self
-        return validation.replace(self, algorithm=self.algorithm.for_budget(env, max(steps // self.replicas, 1)))
+        return replace(self, algorithm=self.algorithm.for_budget(env, max(steps // self.replicas, 1)))
 
     def steps_per_iteration(self, env: Simulator) -> int:
         """Of all replicas in a round, or 0 if the algorithm does not say."""
-        if not has_method(self.algorithm, "steps_per_iteration"):
+        self = self.resolve(env)
+        if not isinstance(self.algorithm, HasIterationSize):
             return 0
-        resolved: Any = self.resolve(env)
-        return int(self.replicas * resolved.iterations * resolved.algorithm.steps_per_iteration(env))
+        return self.replicas * self.iterations * self.algorithm.steps_per_iteration(env)
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self.replicas, "replicas"
 
     def check(self, env: Simulator) -> None:
-        if has_method(self.algorithm, "check"):
+        if isinstance(self.algorithm, Checks):
             self.algorithm.check(env)
         self.init(env, 0)
 
     def init(self, env: Simulator, seed: int) -> AveragingState:
+        self = self.resolve(env)
         return self._checked(AveragingState(env, seed, 0, self.algorithm.init(env, seed)))
 
     def init_from(self, state: AveragingState, policy: Policy) -> AveragingState:
-        if not has_method(self.algorithm, "init_from"):
+        self = self.resolve(state.env)
+        if not isinstance(self.algorithm, StartsFromPolicy):
             raise InputError(f"{type(self.algorithm).__name__} has no init_from(state, policy) method.")
         return self._checked(AveragingState(state.env, state.seed, 0, self.algorithm.init_from(state.inner, policy)))
 
     def policy(self, state: AveragingState) -> Policy:
         """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state.sent`."""
-        return self.algorithm.policy(state.inner)
+        return self.filled().algorithm.policy(state.inner)
 
     def step(self, rl: Tasks, state: AveragingState) -> tuple[AveragingState, Metrics]:
+        self = self.resolve(state.env)
         exact = flatten(model_of(state.inner))
         sent = state.sent or Sent(exact, np.ones(exact.size, bool))
         held = SharedModel(sent.vector, sent.kept)
@@ -170,7 +184,7 @@ class LocalAveraging(Settings):
             env=state.env,
             seed=state.seed,
             number=state.round,
-            iterations=self.iterations or _iterations_for(self.algorithm, state.env),
+            iterations=self.iterations,
             bits=self.bits,
             shared=shared_part(state.inner),
             shapes=shapes_of(model_of(state.inner)),
@@ -231,7 +245,7 @@ def _with_vector(inner: S, vector: Array) -> S:
     return with_model(inner, unflatten(vector, shapes_of(model_of(inner))))
 
 
-def _iterations_for(algorithm: Algorithm, env: Simulator) -> int:
+def _iterations_for(algorithm: AnyAlgorithm, env: Simulator) -> int:
     """Episodes start afresh in each round, so a round that is shorter would never train on their later steps."""
     if not isinstance(algorithm, PPO):
         return _USUAL_ITERATIONS

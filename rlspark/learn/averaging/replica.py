@@ -12,7 +12,7 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import NotFiniteError
 from rlspark.learn.averaging.compression import FULL_PRECISION, Encoded, decode, encode, unpack_mask
 from rlspark.learn.averaging.sharing import model_of, shared_part, with_entries, with_model
-from rlspark.learn.protocol import Algorithm, Metrics, has_method
+from rlspark.learn.protocol import AnyAlgorithm, Metrics, Releases, StartsFromPolicy
 from rlspark.policy.parameters import Array, Shapes, flatten, shapes_of, unflatten
 from rlspark.runtime.current import current
 from rlspark.runtime.inline import InlineContext
@@ -50,7 +50,7 @@ class Change(NamedTuple):
 class Round:
     """What all replicas start from. `shared` is the `shared_part` of the algorithm's state."""
 
-    algorithm: Algorithm
+    algorithm: AnyAlgorithm
     env: Simulator
     seed: int
     number: int
@@ -80,14 +80,14 @@ def train_replica(start: Round, index: int) -> Report | None:
     parameters = unflatten(vector.copy(), start.shapes)
     state = with_model(with_entries(fresh, start.shared), parameters)
     if shapes_of(model_of(fresh)) != start.shapes:  # the run began from a policy with other layers
-        assert has_method(algorithm, "init_from")
+        assert isinstance(algorithm, StartsFromPolicy)
         state = with_model(algorithm.init_from(state, algorithm.policy(state)), parameters)
 
     local, totals = InlineContext(current().cache), Counter[str]()
     for _ in range(start.iterations):
         state, metrics = algorithm.step(local, state)
         totals.update({name: metrics[name] for name in metrics.keys() & {"steps", "env_errors"}})
-    if has_method(algorithm, "release"):
+    if isinstance(algorithm, Releases):
         algorithm.release(local, state)
     update = flatten(model_of(state), start.shapes) - vector
     if not np.isfinite(update).all():

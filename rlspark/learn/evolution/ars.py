@@ -1,38 +1,43 @@
 """Augmented random search (Mania, Guy and Recht, 2018), version V2-t. Unlike the paper's, the policy has biases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn.evolution.search import Pairs, Search
+from rlspark.learn.evolution.search import Search
+from rlspark.learn.evolution.settings import Pairs
 from rlspark.learn.optimisers import Optimiser, Plain
 from rlspark.learn.protocol import Widths
 from rlspark.policy.parameters import Array
-from rlspark.settings import Count, Positive, setting
+from rlspark.settings import Count, Positive, derived, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class ARS(Search):
-    """Steps along the best directions, by default with a linear policy. It also has the settings of `Search`."""
+    """Steps along the best directions, by default with a linear policy."""
 
     pairs: Pairs = setting(16, "Directions in a generation.")
-    sigma: Positive | None = setting(0.03, "The standard deviation of the noise on each parameter.")
+    sigma: Positive = setting(0.03, "The standard deviation of the noise on each parameter.")
     hidden: Widths = setting((), "The widths of the hidden layers.")
-    top: Count | None = setting(None, "How many directions count: those that scored highest. By default half.")
+    top: Count = derived("How many directions count: those that scored highest. By default half.")
     learning_rate: Positive = setting(0.02, "The step size.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.top and self.pairs != "auto" and self.top > self._pairs:
-            raise InputError(f"ARS's top must be a whole number, from 1 to {self._pairs:,} (pairs), not {self.top}.")
+        if self.top and isinstance(self.pairs, int) and self.top > self.pairs:
+            raise InputError(f"ARS's top must be a whole number, from 1 to {self.pairs:,} (pairs), not {self.top}.")
 
-    @property
-    def _pairs(self) -> int:
-        return max(super()._pairs, self.top or 0) if self.pairs == "auto" else super()._pairs
+    def _derived(self, env: Simulator, asked: Self) -> Self:
+        if self.pairs == "auto":
+            self = replace(self, pairs=max(self._layers(env)["pairs"], self.top or 0))
+        self = super()._derived(env, asked)
+        return replace(self, top=self.top or (self._pairs + 1) // 2)
 
     def _weigh(self, scores: Array) -> Array:
-        return top_weights(scores, self.top or (len(scores) + 1) // 2)
+        return top_weights(scores, self.top)
 
     def _optimiser(self) -> Optimiser:
         return Optimiser(Plain())

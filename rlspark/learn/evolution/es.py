@@ -1,7 +1,6 @@
 """Evolution strategies (Salimans et al., 2017): mirrored samples, centred ranks and Adam."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from rlspark.settings import Count, Positive, Share, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ES(Search):
-    """Follows the gradient of the candidates' ranks. It also has the settings of `Search`."""
+    """Follows the gradient of the candidates' ranks."""
 
-    learning_rate: Positive | None = setting(None, "Adam's step size.")
+    learning_rate: Positive = setting(0.05, "Adam's step size.")
     final_learning_share: Share = setting(1.0, "The share of the learning rate that is left after `anneal_steps`.")
     anneal_steps: Count = setting(1_000_000, "The steps over which the learning rate falls.")
     weight_decay: Share = setting(0.005, "Each generation shrinks the weights by this times the learning rate.")
@@ -28,7 +27,7 @@ class ES(Search):
         return Optimiser(Adam(), weight_decay=self.weight_decay)
 
     def _learning_rate(self, steps: int) -> float:
-        return annealed(1.0, self.final_learning_share, steps, self.anneal_steps) * cast(float, self.learning_rate)
+        return annealed(1.0, self.final_learning_share, steps, self.anneal_steps) * self.learning_rate
 
 
 def centred_ranks(scores: Array) -> Array:

@@ -1,36 +1,32 @@
 """What ES and ARS share: score mirrored candidates around a policy on the workers, then move the policy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal, NamedTuple, Self, cast
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Meta
 
 from rlspark.envs.guard import error_metrics
 from rlspark.envs.info import mean_figures
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn import sizing
 from rlspark.learn.evolution.noise import Generation
+from rlspark.learn.evolution.settings import SearchSettings
 from rlspark.learn.evolution.strategy import Strategy
 from rlspark.learn.optimisers import Learner, Optimiser
-from rlspark.learn.presets import PresetSettings
-from rlspark.learn.protocol import Metrics, Widths, check_first_policy, require_finite
+from rlspark.learn.protocol import Metrics, check_first_policy, require_finite
 from rlspark.policy.actions import is_squashed, with_squashing
-from rlspark.policy.network import MLP, Activation
+from rlspark.policy.network import MLP
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, flatten
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collector import Collector
 from rlspark.runtime.current import Tasks
-from rlspark.settings import Count, Finite, Positive, replace, setting
 from rlspark.storage.states import stored_as
 from rlspark.tasks.batch import Played
 from rlspark.tasks.scoring import RETURN
 
-Pairs = Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"]
 # Candidates are drawn alike, so the first few are a fair sample, and the rest need send no statistics.
 OBSERVED_CANDIDATES = 8
 
@@ -50,23 +46,8 @@ class SearchState(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search(PresetSettings):
-    """The settings and the generation that ES and ARS have in common."""
-
-    pairs: Pairs = setting(20, "Directions in a generation. Each gives two candidates, one either way.")
-    sigma: Positive | None = setting(None, "The standard deviation of the noise on each parameter.")
-    episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(1, "Episodes that each candidate plays.")
-    fitness: Literal["auto", "return", "distance"] = setting("auto", "The sum of rewards, or the metres walked.")
-    horizon: Count | None = setting(None, "Steps after which an episode is cut off: 500 for distance, else 10,000.")
-    step_bonus: Finite = setting(0.0, "Added to the fitness for each step.")
-    shaped_steps: Count | None = setting(None, "Steps after which the fitness is the plain return of whole episodes.")
-    hidden: Widths = setting((32,), "The widths of the hidden layers. With none, the policy is linear.")
-    activation: Activation = setting("tanh", "The function between layers.")
-
-    def check(self, env: Simulator) -> None:
-        super().check(env)
-        if self.fitness != "auto":
-            env.scoring.fitness(self.fitness, env.name)
+class Search(SearchSettings):
+    """The generation that ES and ARS have in common."""
 
     def init(self, env: Simulator, seed: int) -> SearchState:
         self = self.resolve(env)
@@ -105,7 +86,7 @@ class Search(PresetSettings):
         self = self.resolve(state.env)
         if state.steps >= (self.shaped_steps or math.inf):
             self = replace(self, fitness="return", step_bonus=0, horizon=RETURN.horizon)
-        strategy = Strategy(self._pairs, cast(float, self.sigma), self._weigh, self._optimiser())
+        strategy = Strategy(self._pairs, self.sigma, self._weigh, self._optimiser())
         fitness = partial(self._play, rl, state)
         rate = self._learning_rate(state.steps)
         learner, played = strategy.step(rl, state.learner, fitness, state.seed, state.iteration, rate)
@@ -122,22 +103,10 @@ class Search(PresetSettings):
     def _play(self, rl: Tasks, state: SearchState, generation: Generation) -> tuple[Array, Played]:
         """The candidates' scores, and their episodes."""
         players, count = partial(generation.players, self.episodes), 2 * generation.pairs
-        played = Collector(state.env).play(
-            rl, self.policy(state), players, count, cast(int, self.horizon), OBSERVED_CANDIDATES
-        )
+        played = Collector(state.env).play(rl, self.policy(state), players, count, self.horizon, OBSERVED_CANDIDATES)
         earned = state.env.scoring.fitnesses[self.fitness].score(played)
         earned = failures_last(earned + self.step_bonus * played.lengths, played.failed)
         return earned.reshape(generation.pairs, 2, self.episodes).mean(axis=2), played
-
-    def for_workers(self, env: Simulator, workers: int) -> Self:
-        # Several episodes for each worker even out their lengths.
-        pairs = sizing.worlds_for(
-            workers, self.resolve(env)._pairs, 1 if (block := Collector(env).block) == 1 else block // 2
-        )
-        return replace(self, pairs=max(pairs, 2 * workers)) if self.pairs == "auto" else self
-
-    def parallelism(self, env: Simulator) -> tuple[int, str]:
-        return math.ceil(2 * self._pairs / Collector(env).block), "pairs"
 
     def _weigh(self, scores: Array) -> Array:
         """Each direction's weight in the gradient. `scores` is [pairs, 2]: along, then against."""
@@ -148,10 +117,6 @@ class Search(PresetSettings):
 
     def _learning_rate(self, steps: int) -> float:
         raise NotImplementedError
-
-    @property
-    def _pairs(self) -> int:
-        return int(type(self).pairs if self.pairs == "auto" else self.pairs)
 
     def _metrics(self, played: Played) -> Metrics:
         """As in the collector's, an episode that failed counts only for its steps."""
@@ -165,11 +130,6 @@ class Search(PresetSettings):
             "mean_length": float(played.lengths[whole].mean()),
             **mean_figures([each for each, is_whole in zip(played.summaries, whole, strict=False) if is_whole]),
         }
-
-    def _derived(self, env: Simulator, chosen: set[str]) -> Self:
-        return replace(
-            self, pairs=self._pairs, horizon=self.horizon or env.scoring.fitness(self.fitness, env.name).horizon
-        )
 
 
 def failures_last(fitness: Array, failed: Array) -> Array:

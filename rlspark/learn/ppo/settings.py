@@ -1,18 +1,20 @@
 """PPO's settings, and those that follow from others."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self, cast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn import sizing
-from rlspark.learn.actors import ActorSettings
+from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.optimisers import annealed
+from rlspark.learn.presets import KINDS
 from rlspark.rollout.collector import Collector
-from rlspark.settings import Count, NonNegative, Positive, Share, Whole, replace, setting
+from rlspark.settings import Count, Layer, NonNegative, Positive, Share, derived, setting
 
 MAX_BATCH = 2**24
 MAX_BATCH_NUMBERS = 2**28
@@ -21,16 +23,32 @@ LogStd = Annotated[float, Meta(ge=-10, le=10)]
 
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings(ActorSettings):
-    num_envs: Count | Literal["auto"] | None = setting(None, 'Worlds. "auto" takes enough for the workers.')
-    shards: Annotated[int, Meta(ge=1, le=4096)] = setting(4, "Times `envs_per_shard`, the default of `num_envs`.")
-    envs_per_shard: Count = setting(2, "See `shards`.")
+    by_kind: ClassVar[Mapping[str, Layer]] = {
+        # Where each step costs the same until a rare goal, as in Acrobot, a ReLU critic rates unusual states worst, and
+        # the policy learns to avoid them.
+        "discrete actions": {"gae_lambda": 0.95, "activation": "tanh", "hidden": (64, 64)},
+        "cameras": {"network": "cnn", "epochs": 4, "activation": "relu", "hidden": (128,)},
+        "compiled tasks": {
+            "num_envs": 512,
+            "horizon": 24,
+            "minibatch": 1024,
+            "epochs": 3,
+            "hidden": (128, 64),
+            "clip": 0.2,
+            "learning_rate": 1e-3,
+            "log_std": -0.9,
+            "final_log_std": -2.2,
+            "gamma": 0.98,
+        },
+    }
+
+    num_envs: Count | Literal["auto"] = setting(8, 'Worlds. "auto" takes enough for the workers.')
     horizon: Count = setting(256, "Steps of each world in an iteration.")
-    drill_steps: Whole | None = setting(None, "Cuts every second world's episodes short, to practise the start.")
     stagger: bool = setting(False, "Cuts first episodes at lengths spread up to the time limit, so worlds run apart.")
     minibatch: Annotated[int, Meta(ge=2)] = setting(256, "Steps in each gradient step.")
     epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps.")
-    gamma: Share | None = setting(None, "The discount.")
-    gae_lambda: Share | None = setting(None, "Trades the bias of advantages (0) against their variance (1).")
+    gamma: Share = setting(0.99, "The discount.")
+    gae_lambda: Share = setting(0.9, "Trades the bias of advantages (0) against their variance (1).")
     clip: Positive = setting(0.3, "How far an action's probability may change, as a share, before it stops counting.")
     learning_rate: Positive = setting(5e-4, "Adam's step size at the start.")
     final_learning_share: Share = setting(0.05, "The share of the learning rate that is left after `anneal_steps`.")
@@ -43,20 +61,20 @@ class PPOSettings(ActorSettings):
     symmetry: NonNegative = setting(0.0, "The weight of a loss for mirrored actions, for a task with sensors.")
     max_grad_norm: Positive = setting(0.5, "Each network's gradient is scaled down to this norm.")
     sequence: Count = setting(32, "For a network with memory, the steps through which a gradient goes back.")
-    overlap: bool | None = setting(None, "Collects the next batch during the update, one iteration stale.")
-    learner: Literal["driver", "workers"] | None = setting(None, "Who computes gradients. By default by their cost.")
+    overlap: bool = derived("Collects the next batch during the update, one iteration stale.")
+    learner: Literal["driver", "workers"] = derived("Who computes gradients. By default by their cost.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 2 <= self._batch <= MAX_BATCH:
+        if isinstance(self.num_envs, int) and self.horizon and not 2 <= self._batch <= MAX_BATCH:
             raise InputError(f"PPO's num_envs * horizon must be 2 to {MAX_BATCH:,}, not {self._batch:,}.")
         if self.overlap and self.learner == "workers":
             raise InputError('With learner="workers" they have no wait to overlap. Leave out one of the two.')
 
     def check(self, env: Simulator) -> None:
         super().check(env)
-        Collector(env).check(self.resolve(env)._worlds)
-        if (size := self.resolve(env)._batch * env.observations.size) > MAX_BATCH_NUMBERS:
+        Collector(env).check(self._worlds)
+        if (size := self._batch * env.observations.size) > MAX_BATCH_NUMBERS:
             raise InputError(
                 f"An iteration of {env.name} holds {size:,} observed numbers. The limit is {MAX_BATCH_NUMBERS:,}. "
                 "Lower horizon, or make the observation smaller."
@@ -66,16 +84,21 @@ class PPOSettings(ActorSettings):
         worlds = sizing.worlds_for(workers, self.resolve(env)._worlds, Collector(env).block)
         return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
 
+    def budget(self, env: Simulator) -> int | None:
+        is_compiled = env.stepping.engine == "compiled"
+        return super().budget(env) or (env.task.training_steps if env.task and is_compiled else None)
+
     def for_budget(self, env: Simulator, steps: int) -> Self:
         """A short run of a task gets fewer worlds too, since it could not learn in the few iterations of the usual."""
-        preset, sizes = self._preset_for(env), {"num_envs", "shards", "envs_per_shard", "horizon"}
         fitted = super().for_budget(env, steps)
-        if env.task is None or "num_envs" not in preset or self._chosen & sizes:
+        if not KINDS["compiled tasks"](env) or self.num_envs or self.horizon:
             return fitted
-        usual = preset["num_envs"]
-        worlds = sizing.worlds_within(steps, usual, preset["horizon"], Collector(env).block)
-        minibatch = self.minibatch if "minibatch" in self._chosen else preset["minibatch"] * worlds // usual
-        return fitted if worlds == usual else replace(fitted, num_envs=worlds, minibatch=minibatch)
+        usual = self.resolve(env)
+        worlds = sizing.worlds_within(steps, usual._worlds, usual.horizon, Collector(env).block)
+        if worlds == usual._worlds:
+            return fitted
+        minibatch = self.minibatch or max(usual.minibatch * worlds // usual._worlds, 2)
+        return replace(fitted, num_envs=worlds, minibatch=minibatch)
 
     def steps_per_iteration(self, env: Simulator) -> int:
         return self.resolve(env)._batch
@@ -86,17 +109,15 @@ class PPOSettings(ActorSettings):
     def _annealed(self, iteration: int, start: float, end: float) -> float:
         return annealed(start, end, iteration * self._batch, self.anneal_steps)
 
-    def _derived(self, env: Simulator, chosen: set[str]) -> Self:
-        usual = self._preset_for(env).get("num_envs", PPOSettings.shards * PPOSettings.envs_per_shard)
-        has_more = "num_envs" in chosen and self._worlds > usual
-        if "num_envs" not in chosen:
-            by_shards = chosen & {"shards", "envs_per_shard"}
-            self = replace(
-                self, num_envs=self.shards * self.envs_per_shard if by_shards else Collector(env).fitted(usual)
-            )
-        if has_more and "horizon" not in chosen:
+    def _derived(self, env: Simulator, asked: Self) -> Self:
+        self = super()._derived(env, asked)
+        usual = self._layers(env)["num_envs"]
+        has_more = isinstance(asked.num_envs, int) and asked.num_envs > usual
+        if not isinstance(asked.num_envs, int):
+            self = replace(self, num_envs=Collector(env).fitted(usual))
+        if has_more and asked.horizon is None:
             self = replace(self, horizon=sizing.horizon_for(self._worlds, usual, self.horizon))
-        if has_more and "minibatch" not in chosen:
+        if has_more and asked.minibatch is None:
             self = replace(self, minibatch=sizing.minibatch_for(self._batch, self.minibatch))
         if self.learner is None:
             shared = sizing.is_worth_sharing(min(self.minibatch, self._batch), env.observations.size, self.hidden)
@@ -123,12 +144,8 @@ class PPOSettings(ActorSettings):
         return next(n for n in range(min(self.sequence, self.horizon), self.horizon + 1) if self.horizon % n == 0)
 
     @property
-    def _gamma(self) -> float:
-        return cast(float, self.gamma)
-
-    @property
     def _worlds(self) -> int:
-        return self.num_envs if isinstance(self.num_envs, int) else self.shards * self.envs_per_shard
+        return int(self.num_envs)
 
     @property
     def _batch(self) -> int:

@@ -127,11 +127,11 @@ class SAC(SACSettings):
         Collector(state.env).release(rl, state.collector)
 
     def _collect(self, rl: Tasks, state: SACState) -> Collection:
-        start = state.round * self._horizon
+        start = state.round * self.horizon
         floor = annealed(state.first_noise, 0.0, start * self._worlds + 1, self.exploration_steps + 1)
         std = np.maximum(np.exp(state.log_std), floor)
-        noise = pink_noise(state.seed, start, self._horizon, self._worlds, state.env.actions.size)
-        return Collector(state.env).start(rl, state.collector, self.policy(state), self._horizon, std, noise=noise)
+        noise = pink_noise(state.seed, start, self.horizon, self._worlds, state.env.actions.size)
+        return Collector(state.env).start(rl, state.collector, self.policy(state), self.horizon, std, noise=noise)
 
     def _remember(self, state: SACState, rows: Array, ended: Array, observed: Normaliser) -> SACState:
         """Takes in rows shaped [time, worlds]."""
@@ -149,7 +149,7 @@ class SAC(SACSettings):
         """The gradient steps of one round: in each group, `policy_delay` of the critics and then one of the actor."""
         if state.replay.stop < max(self.warm_up_steps // 2, 1):
             return state
-        steps = self._worlds * self._horizon
+        steps = self._worlds * self.horizon
         rate = self.learning_rate * annealed(1.0, self.final_learning_share, state.round * steps, self.anneal_steps)
         is_warm = state.round * steps >= self.warm_up_steps
         rates = Rates(rate, rate * is_warm, self.tau, self.target_entropy * state.env.actions.size)

@@ -1,8 +1,9 @@
 """SAC's settings, and those that follow from others."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self, cast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import psutil
 from msgspec import Meta
@@ -10,23 +11,25 @@ from msgspec import Meta
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn import sizing
-from rlspark.learn.actors import ActorSettings
+from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.sac import hindsight
 from rlspark.learn.sac.replay import row_type
 from rlspark.policy.actions import ContinuousActions
 from rlspark.rollout.collector import Collector
 from rlspark.runtime.memory import machine_memory
-from rlspark.settings import Count, Finite, Positive, Share, Whole, replace, setting
+from rlspark.settings import Count, Finite, Layer, Positive, Share, Whole, derived, setting
 
-_USUAL_WORLDS, _USUAL_HORIZON = 4, 25
+_STEPS_IN_A_ROUND = 100
 # Such episodes are short, and few of their steps tell anything.
 _FOR_GOALS = {"gamma": 0.95, "minibatch": 256}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ActorSettings):
+    by_kind: ClassVar[Mapping[str, Layer]] = {"cameras": {"network": "cnn", "buffer_size": 100_000}}
+
     num_envs: Annotated[int, Meta(ge=1, le=4096)] | Literal["auto"] = setting(4, 'Worlds. "auto" fits the workers.')
-    horizon: Count | None = setting(None, "Steps of each world in a round. By default a round has about 100 in all.")
+    horizon: Count = derived("Steps of each world in a round. By default a round has about 100 in all.")
     rounds: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Rounds of collecting and learning in an iteration.")
     updates_per_step: Annotated[float, Meta(gt=0, le=100)] = setting(1.0, "The critics' gradient steps for each step.")
     policy_delay: Annotated[int, Meta(ge=1, le=100)] = setting(
@@ -60,7 +63,6 @@ class SACSettings(ActorSettings):
                 "low and high, or use PPO."
             )
         super().check(env)
-        self = self.resolve(env)
         Collector(env).check(self._worlds)
         if self.her:
             hindsight.check_goals(env)
@@ -74,7 +76,7 @@ class SACSettings(ActorSettings):
             )
 
     def for_workers(self, env: Simulator, workers: int) -> Self:
-        worlds = Collector(env).fitted(sizing.worlds_for(workers, _USUAL_WORLDS, 1))
+        worlds = Collector(env).fitted(sizing.worlds_for(workers, self._layers(env)["num_envs"], 1))
         return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
 
     def steps_per_iteration(self, env: Simulator) -> int:
@@ -83,20 +85,22 @@ class SACSettings(ActorSettings):
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         return self._worlds // math.gcd(self._worlds, Collector(env).block), "num_envs"
 
-    def _derived(self, env: Simulator, chosen: set[str]) -> Self:
-        worlds = self._worlds if "num_envs" in chosen else Collector(env).fitted(_USUAL_WORLDS)
-        horizon = self.horizon or math.ceil(_USUAL_WORLDS * _USUAL_HORIZON / worlds)
-        for_goals = {name: value for name, value in _FOR_GOALS.items() if self.her and name not in chosen}
-        return replace(self, num_envs=worlds, horizon=horizon, **for_goals)
+    def _layers(self, env: Simulator) -> dict[str, Any]:
+        layers = super()._layers(env)
+        if layers["her"] if self.her is None else self.her:
+            layers |= {name: value for name, value in _FOR_GOALS.items() if name not in self._task_layer(env)}
+        return layers
+
+    def _derived(self, env: Simulator, asked: Self) -> Self:
+        self = super()._derived(env, asked)
+        if not isinstance(asked.num_envs, int):
+            self = replace(self, num_envs=Collector(env).fitted(self._layers(env)["num_envs"]))
+        return replace(self, horizon=self.horizon or math.ceil(_STEPS_IN_A_ROUND / self._worlds))
 
     @property
     def _worlds(self) -> int:
-        return self.num_envs if isinstance(self.num_envs, int) else _USUAL_WORLDS
-
-    @property
-    def _horizon(self) -> int:
-        return cast(int, self.horizon)
+        return int(self.num_envs)
 
     @property
     def _iteration_steps(self) -> int:
-        return self._worlds * self._horizon * self.rounds
+        return self._worlds * self.horizon * self.rounds

@@ -185,11 +185,11 @@ class SweepPlan:
                 found[point] = manifest
         if first := next(iter(found.values()), None):
             algorithm, environment = first["algorithm"], first["environment"]
-            own = {key.replace("-", "_") for change in changes for key in change} | {*algorithm.get("unresolved", ())}
+            own = {key.replace("-", "_") for change in changes for key in change} | {*algorithm["unresolved"]}
             settings = {key: value for key, value in algorithm["settings"].items() if key not in own}
             varied = {key for argument in arguments for key in argument}
             kwargs = {key: value for key, value in environment["kwargs"].items() if key not in varied}
-            shared = {"algorithm": {"name": algorithm["name"], "settings": settings}}
+            shared = {"algorithm": algorithm | {"settings": settings}}
             found[None] = first | shared | {"environment": environment | {"kwargs": kwargs}}
         return found
 

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata, resources
 from pathlib import Path
 
+from rlspark.learn.registry import ALGORITHMS, built_in
 from rlspark.policy.archive import unpack
 from rlspark.policy.files import POLICY_FILE
 from rlspark.policy.network import NETWORKS
 from rlspark.runs.reports.mlflow_model import CODE_ARCHIVE
-from rlspark.runs.settings import ALGORITHMS
 from rlspark.runs.store.manifest import Manifest, environment_name, setting_label
 from rlspark.runtime.package import source_files
 from rlspark.storage.json_values import as_text
@@ -74,7 +74,7 @@ def parameters_of(manifest: Manifest, algorithm: object) -> dict[str, str]:
     values = {f"env.{name}": data for name, data in environment["kwargs"].items()}
     values |= {"the setting engine" if name == "engine" else setting_label(name): settings[name] for name in settings}
     asked = os.environ.get(TEXT_VARIABLE, "").replace(",", " ").split()
-    choices = _choices_in([type(algorithm), *ALGORITHMS.values()])
+    choices = _choices_in([type(algorithm), *filter(None, map(built_in, ALGORITHMS))])
     parameters = {
         "environment": environment_name(environment["name"]),
         "algorithm": manifest["algorithm"]["name"],

@@ -15,19 +15,20 @@ from rlspark.errors import InputError
 from rlspark.policy.files import policy_from_bytes
 from rlspark.runs.store.folder import POLICY, RunFolder
 from rlspark.runs.store.manifest import Manifest, environment_name
-from rlspark.storage.json_values import NOT_SET, changes, decode_each, encode
+from rlspark.storage.changes import NOT_SET, changes
+from rlspark.storage.json_values import decode_each, encode
 
 log = logging.getLogger(__name__)
 
 
-def rebuild_environment(manifest: Manifest, overrides: Mapping[str, Any]) -> Simulator:
+def rebuild_environment(manifest: Manifest, overrides: Mapping[str, object]) -> Simulator:
     """The run's environment, with `overrides` on top of the recorded arguments."""
     env = with_recorded_robots(from_description(manifest["environment"], overrides), manifest)
     stepping = stepping_of(manifest["options"])
     return env.with_stepping(**vars(stepping) | {"isolate": stepping.isolate or stepping.wants_isolation or None})
 
 
-def from_description(recorded: Mapping[str, Any], overrides: Mapping[str, Any]) -> Simulator:
+def from_description(recorded: Manifest, overrides: Mapping[str, object]) -> Simulator:
     source = recorded["source"]
     if source and ".py:" in recorded["name"] and not os.path.exists(source.rpartition(":")[0]):
         source = recorded["name"]  # on another machine, the path as it was typed may still hold
@@ -40,13 +41,13 @@ def stepping_of(options: Mapping[str, Any]) -> Stepping:
     return Stepping(**chosen)
 
 
-def is_named(env: Simulator, recorded: Mapping[str, Any]) -> bool:
+def is_named(env: Simulator, recorded: Manifest) -> bool:
     """Whether `env` is the recorded environment. A program names by `make` what a command names `robot.py:make`."""
     names = {environment_name(name) for name in (env.name, recorded["name"])}
     return len(names) == 1 or names in ({name, name.rpartition(":")[2]} for name in names)
 
 
-def with_recorded_arguments(env: Simulator, recorded: Mapping[str, Any]) -> Simulator:
+def with_recorded_arguments(env: Simulator, recorded: Manifest) -> Simulator:
     """`env` with the arguments that it leaves out, if it is the recorded environment."""
     if not is_named(env, recorded):
         return env
@@ -62,7 +63,7 @@ def with_recorded_robots(env: Simulator, manifest: Manifest) -> Simulator:
     return env.in_simulator(None if env.robot_simulator else manifest["simulator"], if_task=True)
 
 
-def describe_task(env: Simulator) -> dict[str, Any]:
+def describe_task(env: Simulator) -> Manifest:
     """The entries of run.json for a task's simulator, robot and layout."""
     defaults = {"robot_defaults": dict(env.robot_defaults)} if env.robot_defaults else {}
     return {"simulator": env.task and env.task.simulator, "task": env.task and encode(env.task.record)} | defaults
@@ -73,7 +74,7 @@ def edits(manifest: Manifest, env: Simulator) -> list[str]:
     before = manifest["task"] or {}
     now = (describe_task(env)["task"] or {}) if before else {}
     return [
-        "the robot's files have been edited" if key == "robot file" else change
+        "the robot's files have been edited" if key == "robot file" else str(change)
         for key in before
         for change in changes(key, before[key], now.get(key, NOT_SET))
     ]
@@ -96,7 +97,7 @@ def require_same_spaces(folder: RunFolder, manifest: Manifest, env: Simulator) -
         ) from None
 
 
-def environment_to_play(manifest: Manifest, overrides: Mapping[str, Any], simulator: str | None = None) -> Simulator:
+def environment_to_play(manifest: Manifest, overrides: Mapping[str, object], simulator: str | None = None) -> Simulator:
     """The run's environment, for a caller that has named none and so expects the robot that was trained."""
     env = rebuild_environment(manifest, overrides).in_simulator(simulator)
     found = edits(manifest, env)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rlspark.rollout.state  # noqa: F401 (a user's algorithm may hold the collector's state, and import it only later)
+from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, RLSparkError
 from rlspark.learn.sac.ring import Ring
 from rlspark.runs.store import pieces
@@ -18,6 +19,7 @@ from rlspark.storage.files import Location, RemotePath, open_path
 from rlspark.storage.lease import locked
 from rlspark.storage.secrets import without_credentials
 from rlspark.storage.states import typed
+from rlspark.tasks.batch import Options
 
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint.npz"
@@ -29,10 +31,10 @@ KEPT_POLICY = "policy-{steps:010}.npz"
 
 
 class Checkpoint(NamedTuple):
-    state: Any
+    state: object
     metrics: bytes
     best_policy: bytes | None
-    reset_options: dict[str, Any] | None = None
+    reset_options: Options = None
 
 
 class RunFolder:
@@ -80,7 +82,7 @@ class RunFolder:
             raise self._lacks(MANIFEST)
         return manifest if started else None
 
-    def read_checkpoint(self, manifest: Manifest, env: object, with_rings: bool = True) -> Checkpoint:
+    def read_checkpoint(self, manifest: Manifest, env: Simulator, with_rings: bool = True) -> Checkpoint:
         content, source = self.read(CHECKPOINT), (self.path / CHECKPOINT).name
         if content is None:
             raise self._lacks(CHECKPOINT)

@@ -6,32 +6,32 @@ import platform
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
-from typing import Any
 
 from rlspark.errors import InputError
+from rlspark.learn.protocol import AnyAlgorithm
 from rlspark.runs.settings import settings_of
 from rlspark.runs.store.migrations import Manifest as Manifest
 from rlspark.runs.store.migrations import current_format, migrate_manifest, require_readable
+from rlspark.settings import is_open
 from rlspark.storage.json_values import as_text, encode
 from rlspark.version import VERSION
 
 _PACKAGES = ("numpy", "gymnasium", "jax", "llvmlite", "pybullet", "mujoco", "pyspark")
 
 
-def new_manifest(**entries: Any) -> Manifest:
+def new_manifest(**entries: object) -> Manifest:
     packages = {"python": platform.python_version(), "rlspark": VERSION, **_versions()}
     return {"format": current_format(), **entries, "packages": packages, "stop_reason": None}
 
 
-def describe_algorithm(algorithm: Any, unresolved: Any) -> dict[str, Any]:
-    """`unresolved` is the algorithm before its `resolve`. Each None and "auto" that this filled in is noted."""
+def describe_algorithm(algorithm: AnyAlgorithm, asked: AnyAlgorithm) -> Manifest:
+    """`asked` is the algorithm before its `resolve`. The settings that it left open are listed as unresolved."""
+    left_open = [name for name, value in settings_of(asked).items() if is_open(value)]
     settings = encode_settings(settings_of(algorithm))
-    before = encode_settings(settings_of(unresolved))
-    before = {name: data for name, data in before.items() if data in (None, "auto") and data != settings.get(name)}
-    return {"name": type(algorithm).__name__, "settings": settings, **({"unresolved": before} if before else {})}
+    return {"name": type(algorithm).__name__, "settings": settings, "unresolved": left_open}
 
 
-def encode_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+def encode_settings(settings: Mapping[str, object]) -> dict[str, object]:
     return {name: encode(list(value) if type(value) is tuple else value, name) for name, value in settings.items()}
 
 
@@ -49,7 +49,14 @@ def parse_manifest(content: bytes, source: str) -> Manifest:
         }:
             manifest = migrate_manifest(manifest, source)
             match manifest:
-                case {"engine": str(), "simulator": str() | None, "task": dict() | None, "options": dict()}:
+                case {
+                    "engine": str(),
+                    "simulator": str() | None,
+                    "task": dict() | None,
+                    "options": dict(),
+                    "algorithm": {"unresolved": list()},
+                    "stop_reason": str() | None,
+                }:
                     return manifest
         case {"format": int(found)}:
             require_readable(found, source)
@@ -78,7 +85,7 @@ def identity(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def value_text(name: str, value: Any) -> str:
+def value_text(name: str, value: object) -> str:
     """A setting or an argument as it appears in a label, with secrets masked."""
     data = encode(value, name)
     return data if isinstance(data, str) else as_text(data)

@@ -32,7 +32,7 @@ class SceneSettings(Settings):
     substeps: Iterations = setting(4, "Substeps in a step.")
     kp: Gains | None = setting(None, "Makes `step` take target positions: torque for each unit of error.")
     kd: Gains = setting(0.0, "With `kp`, torque against each unit of speed.")
-    motor_on_each_joint: bool = setting(False, "Drives every joint, mimics too, in place of the file's actuators.")
+    motor_on_each_joint: bool | None = setting(None, "Drives all joints, mimics too, in place of the file's actuators.")
     armature: Gains | None = setting(
         None, "Each motor's inertia at its joint. By default the file's, and more where the gains need it."
     )

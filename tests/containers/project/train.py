@@ -10,7 +10,7 @@ from greeting import read_greeting
 
 import rlspark
 
-ALGORITHM = rlspark.PPO(shards=4, envs_per_shard=2, horizon=64, minibatch=128, epochs=2, hidden=(16,))
+ALGORITHM = rlspark.PPO(num_envs=8, horizon=64, minibatch=128, epochs=2, hidden=(16,))
 
 
 def ask_for_a_kill(record):

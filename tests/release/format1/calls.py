@@ -8,7 +8,7 @@ import rlspark
 from rlspark.deeprm import ENV_ID, DeepRM
 
 WALKER = "Walker2DBulletEnv-v0"
-PPO = rlspark.PPO(shards=2, envs_per_shard=2, horizon=4, minibatch=8, epochs=1, hidden=(4,))
+PPO = rlspark.PPO(num_envs=4, horizon=4, minibatch=8, epochs=1, hidden=(4,))
 ES = rlspark.ES(pairs=2, horizon=10, hidden=(4,))
 DEEPRM = DeepRM(hidden=4, jobsets=2, jobsets_per_task=2, episodes=2)
 RUNS = {

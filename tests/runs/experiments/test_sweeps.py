@@ -36,7 +36,7 @@ def test_runs_overlap_and_each_equals_a_run_alone(inline, tmp_path):
 
 
 def test_runs_that_share_workers_and_a_seed_keep_their_episodes_apart(rl):
-    ppo = rlspark.PPO(shards=2, envs_per_shard=2, horizon=32, minibatch=64, epochs=2, hidden=(16,))
+    ppo = rlspark.PPO(num_envs=4, horizon=32, minibatch=64, epochs=2, hidden=(16,))
     runs = rlspark.sweep(rl, "Pendulum-v1", ppo, {"learning_rate": [0.01, ppo.learning_rate]}, seeds=1, iterations=6)
     alone = rlspark.train(rl, "Pendulum-v1", ppo, iterations=6)
     assert runs[0].policy.to_bytes() != runs[1].policy.to_bytes() == alone.policy.to_bytes()

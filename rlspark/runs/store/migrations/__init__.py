@@ -3,8 +3,7 @@
 To change what run.json or an algorithm's state holds, append a `Migration`. That also raises the format's number.
 """
 
-from typing import Any
-
+from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.runs.store.migrations import format2, format3, format4
 from rlspark.runs.store.migrations.step import Manifest as Manifest
@@ -28,7 +27,7 @@ def migrate_manifest(manifest: Manifest, source: str) -> Manifest:
     return {**manifest, "format": current_format()}
 
 
-def migrate_state(state: Any, found: int, manifest: Manifest, env: Any, source: str) -> Any:
+def migrate_state(state: object, found: int, manifest: Manifest, env: Simulator, source: str) -> object:
     for migration in _steps_from(found, source):
         state = migration.state(state, manifest, env)
     return state

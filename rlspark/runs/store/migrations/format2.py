@@ -6,26 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from rlspark.runs.store.migrations.step import Manifest
+from rlspark.envs.simulator import Simulator
+from rlspark.policy.actions import ContinuousActions
+from rlspark.runs.store.migrations.step import Manifest, prefixes_with
+from rlspark.settings import is_open
 
 
 def pin_defaults(manifest: Manifest) -> Manifest:
-    """Format 1 had one engine, and left some settings open, which today's defaults would fill in otherwise."""
-    settings = manifest["algorithm"]["settings"]
-    prefixes = [
-        key.removesuffix(name) for key in settings for name in ("drill_steps", "step_bonus") if key.endswith(name)
-    ]
-    pinned = settings | {f"{prefix}preset_name": "0.1" for prefix in prefixes if f"{prefix}hidden" in settings}
-    # Drills took every second world of a shard, so shards of one world had none.
-    pinned |= {
-        f"{prefix}drill_steps": 0
-        for prefix in prefixes
-        if settings.get(f"{prefix}envs_per_shard") == 1 and "Bullet" in manifest["environment"]["name"]
-    }
-    return manifest | {"engine": "stock", "algorithm": manifest["algorithm"] | {"settings": pinned}}
+    """Format 1 had one engine, and its PPO had one kind of network and learned on the driver."""
+    settings = dict(manifest["algorithm"]["settings"])
+    for prefix in prefixes_with(settings, "drill_steps", "envs_per_shard"):
+        settings |= {f"{prefix}network": "mlp", f"{prefix}learner": "driver", f"{prefix}overlap": False}
+    return manifest | {"engine": "stock", "algorithm": manifest["algorithm"] | {"settings": settings, "format": 1}}
 
 
-def adopt_collector(state: Any, manifest: Manifest, env: Any) -> Any:
+def settings_in(algorithm: Manifest, env: Simulator) -> dict[str, object]:
+    """Those of run.json's `algorithm`. Format 1 stored some as None or "auto", and chose them by the environment."""
+    stored: dict[str, object] = algorithm["settings"]
+    if algorithm.get("format") != 1:
+        return stored
+    chosen: dict[str, object] = {}
+    for prefix in prefixes_with(stored, "gae_lambda", "final_log_std", "max_grad_norm"):
+        is_continuous = isinstance(env.actions, ContinuousActions)
+        chosen[f"{prefix}gamma"] = 0.98 if is_continuous else 0.99
+        chosen[f"{prefix}gae_lambda"] = 0.9 if is_continuous else 0.95
+    for prefix in prefixes_with(stored, "step_bonus", "activation"):
+        if any(is_open(stored.get(prefix + name, 0)) for name in ("fitness", "sigma", "learning_rate")):
+            walks = "distance" in env.scoring.fitnesses
+            chosen[f"{prefix}fitness"] = "distance" if walks else "return"
+            chosen[f"{prefix}sigma"] = 0.05 if walks else 0.1
+            chosen[f"{prefix}learning_rate"] = 0.02 if walks else 0.05
+    return {name: chosen.get(name, value) if is_open(value) else value for name, value in stored.items()}
+
+
+def adopt_collector(state: Any, manifest: Manifest, env: Simulator) -> object:
     """In format 1, PPO kept its episodes by shard, and ES had names of its own for Adam's moments."""
     match state:
         case {"inner": inner, "exact": _}:

@@ -1,8 +1,15 @@
 """From format 2 to format 3."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
+from rlspark.errors import InputError
+from rlspark.runs.options import Options
+from rlspark.runs.store.metrics import Record
 from rlspark.runs.store.migrations.step import Manifest
+from rlspark.storage.changes import Change
+from rlspark.storage.secrets import without_credentials
 
 
 def pin_simulator(manifest: Manifest) -> Manifest:
@@ -27,3 +34,27 @@ def _date_digests(data: Any) -> Any:
         case list():
             return [_date_digests(child) for child in data]
     return data
+
+
+def is_only_masked_otherwise(change: Change) -> bool:
+    """Whether it is one text, in which an earlier format saw fewer credentials, or took a container for a login."""
+    match change.before, change.now:
+        case {"format": 2}, {"kind": "address"}:
+            return True  # the digests cannot be compared
+        case (({"$withheld": str(before)} | str(before)), ({"$withheld": str(now)} | str(now))):
+            return without_credentials(before) in (now, re.sub(r"://[^/@]+@", "://***@", now))
+    return False
+
+
+def without_stored_budget(usual: Options, stored: Manifest, records: list[Record], folder: str) -> Options:
+    """The options of a resume that names no budget, for a run of format 1 or 2, which did not store its own."""
+    if stored.get("stop_reason") == "iterations":
+        return replace(usual, steps=None, iterations=len(records))
+    if stored.get("stop_reason") in ("steps", "target_return"):
+        return replace(usual, steps=int(records[-1]["steps"]), iterations=None)
+    if len(records) > 1 and usual.goal_reached(records[-2]) in ("steps", "iterations"):
+        raise InputError(
+            f"{folder} stopped at {records[-1]['steps']:,} steps, short of a budget that an earlier version of "
+            "rlspark did not record. Give it once with --steps (steps=)."
+        )
+    return usual

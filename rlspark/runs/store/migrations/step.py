@@ -1,7 +1,9 @@
 """What a migration is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from rlspark.envs.simulator import Simulator
 
 Manifest = dict[str, Any]
 
@@ -16,4 +18,10 @@ class Migration(NamedTuple):
     """
 
     manifest: Callable[[Manifest], Manifest]
-    state: Callable[[Any, Manifest, Any], Any] = lambda state, manifest, env: state
+    state: Callable[[object, Manifest, Simulator], object] = lambda state, manifest, env: state
+
+
+def prefixes_with(settings: Mapping[str, object], *names: str) -> list[str]:
+    """Finds an algorithm by its settings, as a subclass has another name. An inner one's prefix is "algorithm."."""
+    prefixes = [key.removesuffix(names[0]) for key in settings if key.rpartition(".")[2] == names[0]]
+    return [prefix for prefix in prefixes if all(prefix + name in settings for name in names)]

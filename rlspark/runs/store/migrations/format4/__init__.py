@@ -3,14 +3,14 @@
 from pkgutil import resolve_name
 
 from rlspark.envs.simulator import Simulator
-from rlspark.runs.store.migrations.format4 import episodes, learners
+from rlspark.runs.store.migrations.format4 import episodes, learners, settings
 from rlspark.runs.store.migrations.step import Manifest
 
 _LAZY_STATES = "rlspark.deeprm.migrations.states:type_state"
 
 
 def manifest(manifest: Manifest) -> Manifest:
-    return manifest
+    return settings.update_manifest(manifest)
 
 
 def state(state: object, manifest: Manifest, env: Simulator) -> object:
