@@ -72,7 +72,8 @@ def _with_none(value: object) -> object:
 
 
 def _as_flag_value(action: argparse.Action, value: object, where: str) -> object:
-    if action.const is True and isinstance(value, bool):
+    is_switch = action.nargs == 0 or action.const is True
+    if is_switch and isinstance(value, bool):
         return value
     if action.nargs == 0:
         raise InputError(f"{where} must be true or false, not {value!r}.")
