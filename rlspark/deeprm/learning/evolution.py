@@ -123,7 +123,7 @@ class BackfillES(Overrides):
         vectors = [generation.centre, *generation.vectors(range(2 * self.pairs))]
         policies = rl.put([BackfillPolicy(unflatten(each, shapes), state.scaling, self.max_wait) for each in vectors])
         random = np.random.default_rng([TRAINING, state.seed, state.iteration])
-        jobsets = int(BackfillES.jobsets if self.jobsets == "auto" else self.jobsets)
+        jobsets = _USUAL_JOBSETS if self.jobsets == "auto" else self.jobsets
         windows = [self._draw(state, random) for _ in range(jobsets)]
         results = np.array(rl.sync([rl.submit(_replay_each, jobs, policies) for jobs in windows]))
         slowdown, longest_wait = results[:, 0].mean(axis=0), results[:, 1]

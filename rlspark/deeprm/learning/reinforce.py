@@ -139,7 +139,7 @@ class DeepRM(Overrides):
     def training_jobsets(self, workload: Workload, seed: int, update: int = 0) -> list[tuple[float, JobSets]]:
         """The load factor and the job sets of each task in an update."""
         random = np.random.default_rng([TRAINING, seed, update if self.fresh_jobsets else 0])
-        tasks, jobsets = [], int(DeepRM.jobsets if self.jobsets == "auto" else self.jobsets)
+        tasks, jobsets = [], _USUAL_JOBSETS if self.jobsets == "auto" else self.jobsets
         for task, first in enumerate(range(0, jobsets, self.jobsets_per_task)):
             factor = self.load_factors[task % len(self.load_factors)]
             tasks.append((factor, workload.busier(factor).draw(random, min(self.jobsets_per_task, jobsets - first))))

@@ -10,7 +10,7 @@ _COMMON = {"env", "seed", "iteration", "model", "moments"}
 
 
 def type_state(state: object, manifest: Manifest) -> object:
-    """Any other algorithm's state stays as it is."""
+    """Another algorithm's state stays as it is."""
     if not isinstance(state, dict):
         return state
     if state.keys() == _COMMON | {"workload"}:
