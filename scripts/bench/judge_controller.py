@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -40,7 +41,7 @@ class Rig:
             for key in ("joint_stiffness", "joint_damping", "default_joint_pos")
         )
         self.period = float(metadata["control_period"])
-        self.model = model = load_scene(scene, with_visuals)
+        self.model = model = load_urdf(scene) if scene.suffix.lower() == ".urdf" else load_mjcf(scene, with_visuals)
         self.substeps = max(round(self.period / (timestep or model.opt.timestep)), 1)
         model.opt.timestep = self.period / self.substeps
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
@@ -66,17 +67,24 @@ class Rig:
         return round(seconds / self.period)
 
 
-def load_scene(path: Path, with_visuals: bool) -> mujoco.MjModel:
-    """A URDF gets a free base and a floor, and its links pass through each other."""
+def load_mjcf(path: Path, with_visuals: bool) -> mujoco.MjModel:
     spec = mujoco.MjSpec.from_file(str(path))
-    if path.suffix.lower() == ".urdf":
-        spec.worldbody.first_body().add_freejoint()
-        for geom in spec.geoms:
-            geom.conaffinity = 0
-        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), rgba=(0.3, 0.4, 0.5, 1))
-        spec.worldbody.add_light(pos=(0, 0, 3), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
-    elif not with_visuals:
-        spec.compiler.discardvisual = True
+    spec.compiler.discardvisual = not with_visuals
+    return spec.compile()
+
+
+def load_urdf(path: Path) -> mujoco.MjModel:
+    """With a free base and a floor, and links that pass through each other. MuJoCo cannot read most makers' visuals."""
+    robot = ElementTree.parse(path).getroot()
+    for link in robot.findall("link"):
+        link[:] = [child for child in link if child.tag != "visual"]
+    spec = mujoco.MjSpec.from_string(ElementTree.tostring(robot, "unicode"))
+    spec.modelfiledir = str(path.parent)
+    spec.worldbody.first_body().add_freejoint()
+    for geom in spec.geoms:
+        geom.conaffinity = 0
+    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), rgba=(0.3, 0.4, 0.5, 1))
+    spec.worldbody.add_light(pos=(0, 0, 3), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
     return spec.compile()
 
 
@@ -236,7 +244,7 @@ def _line(figures: Figures) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("controller", type=Path, help="the .onnx file")
-    parser.add_argument("scene", type=Path, help="MJCF with a flat floor, or a URDF that MuJoCo itself can read")
+    parser.add_argument("scene", type=Path, help="MJCF with a flat floor, or a URDF")
     parser.add_argument("--episodes", type=int, default=500, help="in which falls are counted (default: 500)")
     parser.add_argument("--seconds", type=float, default=20, help="of each of those (default: 20)")
     parser.add_argument("--payload", type=float, default=3, help="the most, in kg (default: 3)")
