@@ -41,6 +41,7 @@ _HOMES = {
     "train": "runs.train",
     "evaluate": "runs.experiments.evaluation",
     "evaluate_grid": "runs.experiments.grid",
+    "stress_test": "runs.experiments.stress",
     "rollouts": "runs.experiments.rollouts",
     "clone": "data.cloning",
     "policy_udf": "data.udf",

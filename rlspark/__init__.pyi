@@ -24,6 +24,7 @@ from rlspark.rollout.collector import Collector as Collector
 from rlspark.runs.experiments.evaluation import evaluate as evaluate
 from rlspark.runs.experiments.grid import evaluate_grid as evaluate_grid
 from rlspark.runs.experiments.rollouts import rollouts as rollouts
+from rlspark.runs.experiments.stress import stress_test as stress_test
 from rlspark.runs.experiments.sweeps import sweep as sweep
 from rlspark.runs.export.files import export_c as export_c
 from rlspark.runs.export.files import export_onnx as export_onnx

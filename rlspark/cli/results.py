@@ -1,4 +1,4 @@
-"""`rlspark eval`, `plot`, `video` and `export`: the commands that read a run."""
+"""`rlspark eval`, `stress-test`, `plot`, `video` and `export`: the commands that read a run."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    for add in (_add_eval, _add_plot, _add_video, _add_export):
+    for add in (_add_eval, _add_stress_test, _add_plot, _add_video, _add_export):
         add(subparsers)
 
 
@@ -67,6 +67,42 @@ def _run_eval(arguments: argparse.Namespace) -> int:
     # JSON has no NaN, which is the mean if no episode was whole.
     summary = {name: value if value is None or math.isfinite(value) else None for name, value in summary.items()}
     print(json.dumps(summary) if arguments.json else result)
+    return 0
+
+
+def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "stress-test",
+        help="find where a robot's policy fails",
+        description="Plays a task's policy in the real simulator, on Spark, over delay, payload, friction and pushes.",
+    )
+    _add_playing_flags(parser)
+    parser.add_argument("--episodes", type=shared.count, default=10, metavar="N", help="at each level (default: 10)")
+    parser.add_argument("--seconds", type=float, default=6, metavar="T", help="cut each episode (default: 6)")
+    parser.add_argument("--out", metavar="FILE", help="the chart: .png, .svg or .pdf (default: stress.png inside RUN)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    shared.add_context_flags(parser)
+    parser.set_defaults(run=_run_stress_test)
+
+
+def _run_stress_test(arguments: argparse.Namespace) -> int:
+    out = _output_path(arguments, "stress.png")
+    with shared.running_user_code():
+        from rlspark.runs.experiments.stress import stress_test, task_of
+        from rlspark.runs.reports.curves import KINDS
+        from rlspark.runs.reports.media import kind_of
+        from rlspark.settings import Positive, checked
+
+        # Bad input is refused before Spark starts.
+        kind_of(out, KINDS)
+        seconds = checked("--seconds", arguments.seconds, Positive)
+        policy, env = _read_policy_and_environment(arguments)
+        task_of(env)
+        with shared.open_context(arguments) as rl:
+            report = stress_test(rl, env, policy, episodes=arguments.episodes, seconds=seconds, seed=arguments.seed)
+    print(json.dumps(report.to_dict()) if arguments.json else report)
+    report.chart(out)
+    log.info("The chart is %s", without_credentials(out))
     return 0
 
 
@@ -119,9 +155,7 @@ def _add_export(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]
         "gives its policy, with the normaliser and clipping inside.",
     )
     _add_policy_flags(parser)
-    parser.add_argument(
-        "--out", metavar="FILE", help=".onnx or .c (default: .onnx, beside the policy file)"
-    )
+    parser.add_argument("--out", metavar="FILE", help=".onnx or .c (default: .onnx, beside the policy file)")
     parser.add_argument("--policy-only", action="store_true", help="from observation to action, even with sensors")
     parser.add_argument("--env", metavar="ENV", help="the task whose controller it is, if the run cannot find it")
     shared.add_env_arg_flag(parser)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from rlspark.runs.store.metrics import Record
 
 POINTS = 400
+KINDS = ("png", "svg", "pdf")
 _AXIS_LABELS = {"steps": "environment steps", "mean_return": "mean return", "eval_return": "evaluation return"}
-_drawing = threading.Lock()  # matplotlib shares its fonts between figures, and a sweep's runs end in threads
+DRAWING = threading.Lock()  # matplotlib shares its fonts between figures, and a sweep's runs end in threads
 
 
 class Band(NamedTuple):
@@ -43,7 +44,7 @@ def draw_curves(
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    with _drawing:
+    with DRAWING:
         figure = Figure(figsize=(7, 4), dpi=100)
         figure.subplots_adjust(left=0.12, right=0.97, top=0.91, bottom=0.13)
         axes = figure.add_subplot()

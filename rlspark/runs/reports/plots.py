@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from rlspark.errors import InputError, unknown_name
-from rlspark.runs.reports.curves import draw_curves
+from rlspark.runs.reports.curves import KINDS, draw_curves
 from rlspark.runs.reports.media import Media, kind_of
 from rlspark.runs.run import Run, load_run
 from rlspark.runs.store.folder import MANIFEST, METRICS, RunFolder
@@ -25,7 +25,7 @@ def plot(runs: object, out: Location | None = None, *, x: str = "steps", y: str 
         out: A .png, .svg or .pdf file to write.
         x: A column of metrics.csv, as is `y`.
     """
-    kind = "png" if out is None else kind_of(out, ("png", "svg", "pdf"))
+    kind = "png" if out is None else kind_of(out, KINDS)
     found = list({run.out or id(run): run for run in _runs_in(runs)}.values())
     if not found:
         raise InputError("There are no runs with results to plot.")
