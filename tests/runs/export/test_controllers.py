@@ -1,4 +1,5 @@
 import ctypes
+import re
 import subprocess
 from functools import partial
 
@@ -193,9 +194,8 @@ def test_what_makes_no_file_is_refused_with_its_cause(env, tmp_path):
 
 def test_a_run_exports_its_controller_until_its_task_is_edited(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run = rlspark.train(rlspark.InlineContext(), bird(tmp_path), rlspark.ARS(), iterations=1, out="run")
-    flapper(run.env, MLP((4,), "relu")).save("run/policy.npz")
-    rlspark.export_onnx(rlspark.load_run("run"), "a.onnx")
+    run = rlspark.train(rlspark.InlineContext(), bird(tmp_path), rlspark.PPO(num_envs=2, horizon=4, minibatch=8, hidden=(4,)), iterations=1, out="run")
+    rlspark.export_onnx(run, "a.onnx")
     rlspark.export_onnx("run/policy.npz", "b.onnx")
     assert main(["export", "run"]) == main(["export", "run", "--out", "walk.c"]) == 0
     assert len({(tmp_path / name).read_bytes() for name in ("a.onnx", "b.onnx", "run/policy.onnx")}) == 1
@@ -207,3 +207,14 @@ def test_a_run_exports_its_controller_until_its_task_is_edited(tmp_path, monkeyp
     assert [port.name for port in onnxruntime.InferenceSession("run/policy.onnx").get_inputs()] == [
         "observation.sensors"
     ]
+
+
+def test_the_loop_in_the_docs_drives_plain_mujoco(env, tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scene.xml").write_text(BIRD)
+    seen = env.observations.select(["sensors"])
+    layers = [(np.zeros((seen.size, 2), np.float32), np.float32([1, -0.4]))]
+    rlspark.export_onnx(Policy(layers, "relu", Normaliser.empty(seen.size), seen, env.actions), "walk.onnx", env=env)
+    [loop] = re.findall(r"```python\n(.*?)```", (pytestconfig.rootpath / "docs/controllers.md").read_text(), re.DOTALL)
+    exec(loop, names := {})
+    np.testing.assert_allclose(names["data"].qpos[[7, 9]], [0.1 - 0.2, -0.2 + 0.5], atol=0.02)
