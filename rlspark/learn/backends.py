@@ -6,18 +6,21 @@ from functools import cache
 from importlib.util import find_spec
 
 from rlspark.learn.arrays import Figures
-from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.update import B, Backend, R, T, Term, Turn
 from rlspark.policy.network import MLP, Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
+from rlspark.robots.engines import why_no_compiler
 
 
 def backend_for(*networks: Network, threads: int = 1) -> Backend:
-    """The backend for an update that runs these networks, and is worth so many threads."""
+    """The backend for an update that runs these networks, and is worth so many of JAX's threads."""
     on_jax = JaxBackend(threads)
-    are_dense = all(type(network) is MLP for network in networks)
-    return KernelBackend(on_jax) if are_dense and not _has_accelerator() else on_jax
+    if any(type(network) is not MLP for network in networks) or _has_accelerator() or why_no_compiler():
+        return on_jax
+    from rlspark.learn.kernels.backend import KernelBackend
+
+    return KernelBackend(on_jax)
 
 
 @cache

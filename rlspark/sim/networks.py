@@ -39,7 +39,10 @@ class Architecture(NamedTuple):
         layers = [(stored((before, after)), stored((after,))) for before, after in pairwise(self.sizes)]
         xp = rows.__array_namespace__()
         normalised = xp.maximum(xp.minimum((rows - shift) * scale, clip), -clip)
-        outputs, _ = MLP(self.sizes[1:-1], self.activation).apply(from_layers(layers), normalised, np.zeros((1, 0)))
+        # A network's annotations name NumPy's arrays, and it takes those of any namespace.
+        parameters = from_layers(cast(list[tuple[Array, Array]], layers))
+        network = MLP(self.sizes[1:-1], self.activation)
+        outputs, _ = network.apply(parameters, cast(Array, normalised), np.zeros((1, 0)))
         given = [shift, scale, clip, *(array for layer in layers for array in layer)]
         return rows.matrix, [array.matrix for array in given], cast(Traced, outputs).matrix
 
@@ -66,7 +69,8 @@ class CompiledForward:
         if count and (not len(self._order) or self._order[-1] != count - 1):
             self._order = np.minimum(np.arange(chunks * chunk, dtype=np.int32), count - 1)
         outputs = np.empty((chunks, self._outputs, chunk), np.float32)
-        arrays = {"rows": np.ascontiguousarray(rows, np.float32), "order": self._order, "outputs": outputs}
+        arrays: dict[str, Array] = {"order": self._order, "outputs": outputs}
+        arrays["rows"] = np.ascontiguousarray(rows, np.float32)
         self._routine.run(self._workspace, 1, [Work(1, chunks, arrays)])
         return np.ascontiguousarray(outputs.swapaxes(1, 2).reshape(-1, self._outputs)[:count])
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from scripts.bench import Results
-from scripts.bench.summary import MICROSECONDS, MILLISECONDS, PER_SECOND, SECONDS, Unit
+from scripts.bench.summary import GMAC_PER_SECOND, MICROSECONDS, MILLISECONDS, PER_SECOND, SECONDS, Unit
 
 
 class Row(NamedTuple):
@@ -49,6 +49,10 @@ ROWS = [
     *_against("a1", "Compiled A1 steps on a core, with its task", "rate", PER_SECOND, "stock engine", "mj_step"),
     Row("ppo", "PPO steps, in PyBullet", "rate", PER_SECOND, _SB3),
     Row("ppo", "PPO steps, in PyBullet, over Kafka", "rate", PER_SECOND, "rlspark", _KAFKA),
+    *(
+        Row("update", f"PPO's update of a {layers} network on a core", layers, GMAC_PER_SECOND, "JAX")
+        for layers in ("22-64-64-6", "49-128-64-12", "44-128-128-17", "235-512-256-128-12")
+    ),
     Row("learners", "PPO steps with a CNN", "cnn", PER_SECOND, _SB3),
     Row("learners", "PPO steps with memory", "gru", PER_SECOND, _SB3),
     *_against("learners", "SAC gradient steps", "sac", PER_SECOND, _SB3, "SBX"),

@@ -14,6 +14,7 @@ class Unit(NamedTuple):
 
 SECONDS, MILLISECONDS, MICROSECONDS = Unit("s"), Unit("ms", 1e3), Unit("µs", 1e6)
 PER_SECOND = Unit("/s", is_rate=True)
+GMAC_PER_SECOND = Unit(" GMAC/s", is_rate=True)
 
 
 class Ratio(NamedTuple):

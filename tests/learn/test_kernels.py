@@ -1,6 +1,8 @@
 """The compiled learner, held to JAX on the same loss terms and optimisers."""
 
 import logging
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from rlspark.learn.forward import Forward
 from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.kernels.scan import scan
 from rlspark.learn.networks import Groups
-from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser, hidden_matrices
+from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser
 from rlspark.learn.ppo.algorithm import Batch, PolicyLoss, Rates, ValueLoss
 from rlspark.learn.ppo.state import LOG_STD
 from rlspark.learn.sac import update as sac
@@ -31,6 +33,13 @@ DISCRETE = DiscreteActions((2, 3), (0, 0), (2,))
 RATES = Rates(1e-2, -0.5, -0.45, 0.2, 0.01)
 # With no fallback, a step that does not compile fails its test.
 KERNEL, JAX = KernelBackend(fallback=None), JaxBackend()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_compiles():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def normal(rng, *shape):
@@ -48,7 +57,7 @@ def to_bytes(tree):
     return [leaf.tobytes() for leaf in jax.tree.leaves(tree)]
 
 
-def ppo_case(activation, actions, learns_noise=False, hidden=(19, 9)):
+def ppo_case(activation, actions, learns_noise=False, hidden=(19,)):
     rng, network = np.random.default_rng(0), MLP(hidden, activation)
     seen = normal(rng, ROWS, INPUTS)
     parameters = {name: x + 0.1 * normal(rng, *x.shape) for name, x in network.init(rng, seen, 5, 1.0).items()}
@@ -69,7 +78,7 @@ def assert_same_gradient(terms, parameters, batch, rows, rates):
 
 
 @pytest.mark.parametrize(
-    "case", [("relu", CONTINUOUS), ("tanh", DISCRETE), ("elu", CONTINUOUS, True), ("silu", DISCRETE)]
+    "case", [("relu", CONTINUOUS, False, (19, 9)), ("tanh", DISCRETE), ("elu", CONTINUOUS, True), ("silu", CONTINUOUS)]
 )
 def test_ppos_gradients_are_jaxs(case):
     term, parameters, batch, rows = ppo_case(*case)
@@ -105,25 +114,26 @@ def test_each_operations_value_and_gradient_are_jaxs():
 
 
 def muon_turn():
-    term, parameters, batch, rows = ppo_case("silu", CONTINUOUS, learns_noise=True, hidden=(40, 35))
-    optimiser = Optimiser(Muon(hidden_matrices(parameters, 5), adam=Adam(epsilon=1e-5)), 0.5, 0.1, (LOG_STD,))
+    term, parameters, batch, rows = ppo_case("silu", CONTINUOUS, learns_noise=True, hidden=(40, 19))
+    optimiser = Optimiser(Muon(("weights_1",), adam=Adam(epsilon=1e-5)), 0.5, 0.1, (LOG_STD,))
     return Turn(Update((term,), optimiser), batch, rows[:140].reshape(1, 2, 70)), Learner.new(parameters)
 
 
-def test_steps_of_muon_with_clipping_and_decay_are_jaxs_and_the_same_bits_at_every_width():
+def test_whole_steps_give_the_same_bits_at_every_width():
     turn, learner = muon_turn()
-    found = KERNEL.scan([turn], learner, RATES)
-    assert_close(found, JAX.scan([turn], learner, RATES), 1e-4)
-    for width in (4, 8, 16):
-        assert to_bytes(scan([turn], learner, RATES, width)) == to_bytes(found)
+    narrow, *others = (to_bytes(scan([turn], learner, RATES, width)) for width in (4, 8, 16))
+    assert others == [narrow, narrow]
 
 
-def test_a_gradient_and_then_the_optimiser_give_the_bits_of_a_whole_step():
+def test_muon_with_clipping_and_decay_is_numpys_and_whole_steps_are_their_two_halves():
     turn, learner = muon_turn()
-    whole, _ = KERNEL.scan([turn._replace(order=turn.order[:, :1])], learner, RATES)
-    gradients, _ = KERNEL.gradient(turn.step.terms, learner.parameters, turn.data, turn.order[0, 0], RATES)
-    halves = KERNEL.optimise(turn.step.optimiser, learner, gradients, RATES.learning_rate)
-    assert to_bytes(halves) == to_bytes(whole)
+    whole, _ = KERNEL.scan([turn], learner, RATES)
+    for rows in turn.order[0]:
+        gradients, _ = KERNEL.gradient(turn.step.terms, learner.parameters, turn.data, rows, RATES)
+        expected = turn.step.optimiser(learner, gradients, RATES.learning_rate)
+        learner = KERNEL.optimise(turn.step.optimiser, learner, gradients, RATES.learning_rate)
+        assert_close(learner, expected)
+    assert to_bytes(learner) == to_bytes(whole)
 
 
 def test_only_a_minibatchs_own_rows_count_and_none_may_lie_outside_the_batch():
@@ -137,7 +147,7 @@ def test_only_a_minibatchs_own_rows_count_and_none_may_lie_outside_the_batch():
         KERNEL.scan([turn._replace(order=turn.order + ROWS)], learner, RATES)
 
 
-def test_sacs_rounds_are_jaxs():
+def sac_case():
     rng, network, count = np.random.default_rng(0), MLP((12,), "relu"), 2 * 3 * 20
     layout = Observations.box(INPUTS)
     learned = sac.Learned.new(network.init(rng, layout.example(), 2, 1.0), layout, 2, (20,), rng)
@@ -145,14 +155,25 @@ def test_sacs_rounds_are_jaxs():
     actions, *noises = normal(rng, 3, count, 2)
     rewards, discounts, weights = rng.random((3, count), np.float32)
     batch = sac.Batch(now, actions, rewards, discounts, following, weights, *noises)
-    networks, order = sac.Networks(Forward(network), 1, "relu", squashed=True), np.arange(count).reshape(2, 3, 20)
+    return sac.Networks(Forward(network), 1, "relu", squashed=True), learned, batch, np.arange(count).reshape(2, 3, 20)
+
+
+def test_sacs_gradients_are_jaxs():
+    networks, learned, batch, order = sac_case()
+    given = sac.Given(0.0, np.float32(0.3), learned.actor.parameters, learned.target)
+    assert_same_gradient((sac.CriticLoss(networks),), learned.critic.parameters, batch, order.ravel(), given)
+    assert_same_gradient((sac.ActorLoss(networks),), learned.actor.parameters, batch, order.ravel(), given)
+
+
+@pytest.mark.slow
+def test_sacs_rounds_are_jaxs():
+    networks, learned, batch, order = sac_case()
     optimiser = Optimiser(Adam(epsilon=1e-5))
     turns = [
         Turn(sac.CriticStep(Update((sac.CriticLoss(networks),), optimiser)), batch, order),
         Turn(sac.ActorStep(Update((sac.ActorLoss(networks),), optimiser)), batch, order[:, :1]),
     ]
     rates = sac.Rates(1e-2, 1e-2, 0.1, -2.0)
-    # The first moments are means of the gradients, so these are compared too.
     assert_close(KERNEL.scan(turns, learned, rates), JAX.scan(turns, learned, rates), 2e-4)
 
 
@@ -200,3 +221,15 @@ def test_only_dense_networks_take_the_kernel():
     dense = MLP((4,), "relu")
     assert backend_for(dense, dense) == KernelBackend(JAX)
     assert backend_for(GRU((4,), "relu"), dense) == backend_for(CNN((4,), "relu")) == JAX
+
+
+@pytest.mark.slow
+def test_dense_networks_learn_without_loading_jax():
+    program = """if True:
+        import sys, rlspark
+        for algorithm in rlspark.PPO(horizon=8, hidden=(4,)), rlspark.SAC(rounds=2, horizon=2, warm_up_steps=2):
+            _, metrics = algorithm.step(rlspark.InlineContext(), algorithm.init(rlspark.Simulator("Pendulum-v1"), 0))
+            assert metrics["value_loss"] > 0
+        assert "jax" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

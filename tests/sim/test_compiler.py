@@ -18,7 +18,9 @@ from rlspark.sim.compiler import (
     atan2,
     clip,
     equal,
+    exp,
     lane_number,
+    log,
     lookup,
     loop,
     native_width,
@@ -240,3 +242,14 @@ def test_a_loop_reads_constants_and_counts_in_shared_integers():
         return total[0] + count[0].value
 
     np.testing.assert_allclose(np.ravel(run(weighted, X)), 101 * X + 2, atol=1e-4)
+
+
+def test_exp_and_log_are_right_over_the_range_of_float32_and_at_its_ends():
+    x = np.linspace(-87, 88, 4096, dtype=np.float32)
+    y = np.exp(x)
+    found = run(lambda x, y: [exp(x), log(y)], x, y, outputs=2)
+    assert found == pytest.approx(np.array([np.exp(x, dtype=float), np.log(y, dtype=float)]), rel=3e-7, abs=0)
+    ends = np.float32([0, 1, -200, 200, -np.inf, np.inf, np.nan, -0.0])
+    with np.errstate(all="ignore"):
+        expected = np.array([np.exp(ends), np.log(ends)])
+    assert run(lambda x: [exp(x), log(x)], ends, outputs=2) == pytest.approx(expected, nan_ok=True)

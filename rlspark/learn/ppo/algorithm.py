@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017): collect, estimate advantages, and descend two losses."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -149,7 +150,7 @@ class PPO(PPOSettings):
         Collector(state.env).release(rl, state.collector)
 
     def _collect(self, rl: Tasks, state: PPOState) -> Collection:
-        std = 1.0 if isinstance(state.env.actions, DiscreteActions) else np.exp(self._log_std(state))
+        std = 1.0 if isinstance(state.env.actions, DiscreteActions) else _exp(self._log_std(state))
         keep = self._group(state.env)
         return Collector(state.env).start(rl, state.collector, self.policy(state), self.horizon, std, keep=keep)
 
@@ -286,6 +287,11 @@ def log_density(samples: Array, means: Array, log_std: float | Array) -> Array:
     xp = means.__array_namespace__()
     logs: Array = -xp.sum(0.5 * xp.square((samples - means) * xp.exp(-log_std)) + log_std, axis=-1)
     return logs
+
+
+def _exp(logs: float | Array) -> Array:
+    """NumPy's own `exp` rounds differently on a CPU with AVX-512."""
+    return np.asarray(np.vectorize(math.exp)(logs), np.asarray(logs).dtype)
 
 
 def _shapes(state: PPOState) -> tuple[object, object]:

@@ -8,7 +8,7 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
 from rlspark.sim.compiler.constants import Constants
 from rlspark.sim.compiler.memory import Buffer, Rows
@@ -205,7 +205,7 @@ class _Writer:
         for node in block:
             operation, operands = _fuse(node, fusible)
             if operation == "subroutine":
-                self.define(operands[0], self._pointers(operands[1:]), node.body or [])
+                self.define(str(operands[0]), self._pointers(operands[1:]), node.body or [])
                 continue
             if operation == "call":
                 operands = operands[0], self._pointers(operands[1:])
@@ -246,7 +246,7 @@ class _Writer:
         return name
 
 
-def _fuse(node: Node, products: set[Node]) -> tuple[str, tuple[Any, ...]]:
+def _fuse(node: Node, products: set[Node]) -> tuple[str, tuple[object, ...]]:
     """The node's operation and operands, or those of the multiply-add that takes in one of `products`."""
     if node.operation in ("add", "sub"):
         left, right = node.operands

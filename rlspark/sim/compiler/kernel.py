@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
 
 from llvmlite import binding as llvm
 from msgspec import msgpack
@@ -43,7 +42,7 @@ class Kernel:
     """
 
     def __init__(
-        self, function: Callable[[], Any], arguments: Sequence[Buffer | Rows], width: int, key: bytes | None = None
+        self, function: Callable[[], object], arguments: Sequence[Buffer | Rows], width: int, key: bytes | None = None
     ) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -79,7 +78,7 @@ class Kernel:
             run.result()
 
 
-def _compile(function: Callable[[], Any], arguments: Sequence[Buffer | Rows], width: int) -> bytes:
+def _compile(function: Callable[[], object], arguments: Sequence[Buffer | Rows], width: int) -> bytes:
     """An object file, packed together with the bytes of its scratch space and what `function` returned."""
     notes = []
     block, uses = trace(lambda: notes.append(function()))
@@ -102,7 +101,7 @@ def _scratch_vectors(block: list[Node]) -> int:
     return int(own) + sum(_scratch_vectors(node.body) for node in block if node.body)
 
 
-def _this_machine() -> Any:
+def _this_machine() -> llvm.TargetMachine:
     return llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
     )

@@ -1,7 +1,7 @@
 """What a kernel reads and writes: the caller's arrays, and scratch space on the stack."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,7 +96,7 @@ class Table:
 
     def __init__(self, columns: int, rows: int = 1) -> None:
         self._memory = scratch(columns, rows)
-        self._stored: list[set[Any]] = [set() for _ in range(columns)]
+        self._stored: list[set[Scalar]] = [set() for _ in range(columns)]
         self._loaded = False
 
     def store(self, values: Iterable[Scalar], row: Row = 0) -> None:

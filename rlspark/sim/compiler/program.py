@@ -32,19 +32,19 @@ class Program:
         self.mask: Any = True
         """The lanes in which stores now take effect."""
         self._count = 0
-        self._known: dict[tuple[str, tuple[Any, ...]], Any] = {}
+        self._known: dict[tuple[str, tuple[object, ...]], Node] = {}
         self._subroutines: dict[Hashable, str] = {}
 
-    def append(self, kind: type[N], operation: str, *operands: Any) -> N:
+    def append(self, kind: type[N], operation: str, *operands: object) -> N:
         self._count += 1
         node = kind(self._count, operation, operands)
         self.block.append(node)
         return node
 
-    def compute(self, kind: type[N], operation: str, *operands: Any) -> N:
+    def compute(self, kind: type[N], operation: str, *operands: object) -> N:
         """Like `append`, for an operation that depends on its operands alone, so that an earlier result will do."""
-        node: N | None = self._known.get((operation, operands))
-        if node is None:
+        node = self._known.get((operation, operands))
+        if not isinstance(node, kind):
             node = self._known[operation, operands] = self.append(kind, operation, *operands)
         return node
 

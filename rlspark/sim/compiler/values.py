@@ -31,16 +31,16 @@ class Value(Node):
     def __abs__(self) -> Scalar:
         return compute("fabs", _split_sign(self)[1])
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Scalar | Vector) -> Scalar:
         return _add(self, other, subtract=False)
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Scalar | Vector) -> Scalar:
         return _add(self, other, subtract=True)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Scalar | Vector) -> Scalar:
         return -self + other
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Scalar | Vector) -> Scalar:
         if isinstance(other, np.ndarray):
             return NotImplemented
         (negative, a), (other_negative, b) = _split_sign(self), _split_sign(other)
@@ -100,7 +100,7 @@ class Index(Node):
         return compute("broadcast", self)
 
 
-def compute(operation: str, *operands: Any) -> Value:
+def compute(operation: str, *operands: object) -> Value:
     return current().compute(Value, operation, *operands)
 
 
@@ -111,7 +111,7 @@ def _split_sign(x: Scalar) -> tuple[bool, Scalar]:
     return x < 0, abs(x)
 
 
-def _add(left: Value, right: Any, subtract: bool) -> Any:
+def _add(left: Value, right: Scalar | Vector, subtract: bool) -> Scalar:
     if isinstance(right, np.ndarray):
         return NotImplemented
     (a_negative, a), (b_negative, b) = _split_sign(left), _split_sign(right)
@@ -127,7 +127,7 @@ def _add(left: Value, right: Any, subtract: bool) -> Any:
     return -total if a_negative else total
 
 
-def vector(*elements: Any) -> Vector:
+def vector(*elements: Scalar | Vector) -> Vector:
     return np.array(elements, object)
 
 
@@ -148,7 +148,7 @@ def equal(a: Scalar, b: Scalar) -> Condition:
     return compute("eq", a, b) if isinstance(a, Value) or isinstance(b, Value) else a == b
 
 
-def select(condition: Condition, a: Any, b: Any) -> Any:
+def select(condition: Condition, a: Scalar | Vector, b: Scalar | Vector) -> Scalar:
     """`a` where the condition holds and `b` elsewhere, for scalars or vectors."""
     if not isinstance(condition, Value):
         return a if condition else b
