@@ -20,7 +20,7 @@ from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.arrays import one_hot
 from rlspark.learn.backends import backend_for
 from rlspark.learn.forward import Forward
-from rlspark.learn.networks import new_actor, observe, optimiser_for, policy_of
+from rlspark.learn.networks import new_actor, observe, optimiser_for
 from rlspark.learn.optimisers import Adam, Learner, annealed
 from rlspark.learn.protocol import require_finite
 from rlspark.learn.update import Update, descend
@@ -28,6 +28,7 @@ from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
+from rlspark.runtime.current import Tasks
 from rlspark.settings import Count, Positive, Whole, checked, setting
 
 _BLOCK_BYTES = 2**22
@@ -64,9 +65,9 @@ class _Spool:
 
 
 def clone(
-    rl: Any,
-    steps: Any,
-    env: Any,
+    rl: Tasks,
+    steps: object,
+    env: object,
     *,
     seed: int = 0,
     observation: Columns = "observation",
@@ -90,7 +91,8 @@ def clone(
     """
     for name in settings.keys() - Cloning.__dataclass_fields__.keys():
         raise unknown_name("setting of clone", name, Cloning.__dataclass_fields__)
-    env, rng, cloning = Simulator(env), np.random.default_rng(checked("seed", seed, Whole)), Cloning(**settings)
+    env, cloning = Simulator(env), Cloning(**settings)
+    rng = np.random.default_rng(checked("seed", seed, Whole))
     table = StepTable(rl, steps, episode)
     if episode != "episode" and not table.has_episodes:
         raise unknown_name("column", episode, table.frame.columns)
@@ -99,7 +101,7 @@ def clone(
         env.check()  # only an observation shows whether the environment's own are scaled too
     cloning = cloning.resolve(env)
     architecture, (normaliser, _), parameters = new_actor(cloning, env, rng)
-    if policy_of(cloning, env, architecture, normaliser, parameters).network.initial_memory().size:
+    if architecture.policy(env, normaliser, parameters, cloning._own_network).network.initial_memory().size:
         raise InputError("clone learns from single steps, so it cannot train a network with memory.")
     table.add_observations(layout := architecture.layouts(env).actor, observation)
     table.add_actions(env, action)
@@ -113,7 +115,8 @@ def clone(
             training, held_out = held_out, training
         for records in training.blocks():
             normaliser = normaliser.merge(Normaliser.of(layout.encode(records)))
-        policy = _fit(cloning, policy_of(cloning, env, architecture, normaliser, parameters), training, rng, progress)
+        untrained = architecture.policy(env, normaliser, parameters, cloning._own_network)
+        policy = _fit(cloning, untrained, training, rng, progress)
         policy.held_out_error = _error(policy, held_out)
     unit = "episodes" if table.has_episodes else "rows"
     report = f"Cloned from {training.count:,} steps. On {held_out.count:,} steps of held-out {unit}, the error is"

@@ -51,6 +51,14 @@ class Architecture(NamedTuple):
         everything = replace(env.observations, raw_images=self.kind != "mlp")
         return Groups(everything.select(self.actor_obs) if self.actor_obs else everything, everything)
 
+    def policy(
+        self, env: Simulator, normaliser: Normaliser, parameters: Parameters, own_network: Network | None = None
+    ) -> Policy:
+        network = NETWORKS[self.kind].of(parameters, self.activation) if self.kind in NETWORKS else own_network
+        assert network is not None
+        actions = with_squashing(env.actions, self.squashed)
+        return Policy.of(network, parameters, normaliser, self.layouts(env).actor, actions)
+
 
 @dataclass(frozen=True)
 class Observer:
@@ -115,25 +123,21 @@ def trained_actor(settings: ActorSettings, env: Simulator, policy: Policy, own: 
     check_first_policy(policy, env)
     if policy.kind == "exported" and (settings._own_network is None or shapes_of(own) != shapes_of(policy.parameters)):
         raise InputError("The policy of init_from has a network of your own. Give the same one as network=.")
-    is_partial = len(policy.observations.parts) < len(env.observations.parts)
-    keys = tuple(dict.fromkeys(part.path[0] for part in policy.observations.parts)) if is_partial else ()
+    keys = keys_seen_by(policy, env)
     activation = policy.activation or settings.activation
     architecture = Architecture(policy.kind, activation, keys, is_squashed(policy.actions))
     seen, everything = architecture.layouts(env)
     if settings.actor_obs and everything.select(settings.actor_obs) != seen:
         raise InputError(f"The policy of init_from sees {keys or 'every key'}. Leave out actor_obs, or match it.")
-    critic = Normaliser.empty(everything.size, settings.normalise) if is_partial else policy.normaliser
+    critic = Normaliser.empty(everything.size, settings.normalise) if keys else policy.normaliser
     return FirstActor(architecture, Groups(policy.normaliser, critic), policy.parameters)
 
 
-def policy_of(
-    settings: ActorSettings, env: Simulator, architecture: Architecture, normaliser: Normaliser, parameters: Parameters
-) -> Policy:
-    kind = NETWORKS.get(architecture.kind)
-    network: Network | None = kind.of(parameters, architecture.activation) if kind else settings._own_network
-    assert network is not None
-    actions = with_squashing(env.actions, architecture.squashed)
-    return Policy.of(network, parameters, normaliser, architecture.layouts(env).actor, actions)
+def keys_seen_by(policy: Policy, env: Simulator) -> tuple[str | int, ...]:
+    """The `actor_obs` that it was trained with."""
+    if len(policy.observations.parts) == len(env.observations.parts):
+        return ()
+    return tuple(dict.fromkeys(part.path[0] for part in policy.observations.parts))
 
 
 def with_earlier_critic(

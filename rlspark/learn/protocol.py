@@ -14,6 +14,8 @@ from rlspark.runtime.current import Tasks
 
 State = TypeVar("State")
 Metrics: TypeAlias = dict[str, float]
+# Beside its numbers, an iteration may report the text of an error that it survived, as `env_error`.
+Reported: TypeAlias = Mapping[str, float | str | None]
 Widths = Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(max_length=16)]
 
 
@@ -38,7 +40,7 @@ class Algorithm(Protocol[State]):
 
     def init(self, env: Simulator, seed: int) -> State: ...
 
-    def step(self, rl: Tasks, state: State) -> tuple[State, Metrics]:
+    def step(self, rl: Tasks, state: State) -> tuple[State, Reported]:
         """One iteration, which leaves `state` as it is.
 
         The metrics hold `steps`, the environment steps of this iteration, and `mean_return`, which is NaN if no

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlspark import PPO, Collector, InlineContext, InputError, Robot, Simulator
+from rlspark import ES, PPO, Collector, InlineContext, InputError, Robot, Simulator
 from rlspark.tasks.controller import find_symmetry
 from rlspark.tasks.sensors import JointPositions, LastAction, Sensors
 from tests.robots.test_sensors import BIRD, Flap
@@ -60,3 +60,14 @@ def test_an_environment_with_no_sensors_is_refused():
     env = Simulator("Pendulum-v1")
     with pytest.raises(InputError, match=r"RobotTask with sensors.*symmetry=0"):
         PPO(symmetry=1.0).resolve(env).check(env)
+
+
+def test_a_search_sees_only_the_sensors_and_takes_over_from_ppo(env):
+    search = ES(pairs=2, horizon=5)
+    for state in (search.init(env, 0), search.init_from(search.init(env, 0), PPO().policy(PPO().init(env, 0)))):
+        policy = search.policy(search.step(InlineContext(), state)[0])
+        assert [part.path for part in policy.observations.parts] == [("sensors",)]
+        assert policy.normaliser.count == 20
+    privileged = PPO(actor_obs=("sensors", "truth"))
+    with pytest.raises(InputError, match="sees every key"):
+        search.init_from(state, privileged.policy(privileged.init(env, 0)))

@@ -4,7 +4,6 @@ import math
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
-from numbers import Real
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -33,6 +32,7 @@ from rlspark.learn.protocol import (
     FitsBudget,
     HasIterationSize,
     Metrics,
+    Reported,
     StartsFromPolicy,
     resolved,
 )
@@ -148,7 +148,7 @@ class LocalAveraging(Overrides):
         """Of the exact average. What the replicas hold, which may be pruned and rounded, is `state.sent`."""
         return self.filled().algorithm.policy(state.inner)
 
-    def step(self, rl: Tasks, state: AveragingState) -> tuple[AveragingState, Metrics]:
+    def step(self, rl: Tasks, state: AveragingState) -> tuple[AveragingState, Reported]:
         self = self.resolve(state.env)
         exact = flatten(model_of(state.inner))
         sent = state.sent or Sent(exact, np.ones(exact.size, bool))
@@ -161,12 +161,13 @@ class LocalAveraging(Overrides):
         state = state._replace(inner=_with_vector(with_entries(state.inner, shared), exact))
         percent, kept, judging_steps = self._next_mask(state, held.kept)
 
-        metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean())}
-        metrics["steps"] = sum(report.metrics["steps"] for report in reports) + judging_steps
-        texts = (report.metrics["env_error"] for report in reports if report.metrics.get("env_errors"))
-        errors = sum(int(report.metrics.get("env_errors", 0)) for report in reports)
-        metrics |= error_metrics(state.env, errors, next(map(str, texts), None))
-        return state._replace(sent=self._to_send(held, exact, kept), percent=percent, round=state.round + 1), metrics
+        after = state._replace(sent=self._to_send(held, exact, kept), percent=percent, round=state.round + 1)
+        steps = sum(int(report.metrics["steps"]) for report in reports) + judging_steps
+        errors = sum(int(report.metrics["env_errors"]) for report in reports)
+        example = next((report.env_error for report in reports if report.env_error), None)
+        metrics = _mean_metrics(reports) | {"pruned": float(1 - kept.mean()), "steps": steps}
+        del metrics["env_errors"]
+        return after, metrics | error_metrics(state.env, errors, example)
 
     def _checked(self, state: AveragingState) -> AveragingState:
         name, model = type(self.algorithm).__name__, model_of(state.inner)
@@ -258,6 +259,5 @@ def _mean_metrics(reports: list[Report]) -> Metrics:
     found: dict[str, list[float]] = {}
     for report in reports:
         for name, value in report.metrics.items():
-            if isinstance(value, Real):
-                found.setdefault(name, []).extend([] if math.isnan(value) else [value])
+            found.setdefault(name, []).extend([] if math.isnan(value) else [value])
     return {name: sum(values) / len(values) if values else math.nan for name, values in found.items()}

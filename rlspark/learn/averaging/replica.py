@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +18,8 @@ from rlspark.runtime.inline import InlineContext
 from rlspark.storage.states import stored_as
 
 _CACHE_KEY = "rlspark.shared_model"
+_TOTALS = "steps", "env_errors"
+_NUMBERS = int, float, np.integer, np.floating
 
 
 class SharedModel(NamedTuple):
@@ -68,6 +69,7 @@ class Report(NamedTuple):
     update: Encoded
     shared: dict[str, object]
     metrics: Metrics
+    env_error: str | None
 
 
 def train_replica(start: Round, index: int) -> Report | None:
@@ -83,16 +85,20 @@ def train_replica(start: Round, index: int) -> Report | None:
         assert isinstance(algorithm, StartsFromPolicy)
         state = with_model(algorithm.init_from(state, algorithm.policy(state)), parameters)
 
-    local, totals = InlineContext(current().cache), Counter[str]()
+    local, totals = InlineContext(current().cache), dict.fromkeys(_TOTALS, 0.0)
+    env_error = None
     for _ in range(start.iterations):
-        state, metrics = algorithm.step(local, state)
-        totals.update({name: metrics[name] for name in metrics.keys() & {"steps", "env_errors"}})
+        state, reported = algorithm.step(local, state)
+        metrics = {name: float(value) for name, value in reported.items() if isinstance(value, _NUMBERS)}
+        totals = {name: total + metrics.get(name, 0) for name, total in totals.items()}
+        env_error = env_error or reported.get("env_error")
     if isinstance(algorithm, Releases):
         algorithm.release(local, state)
     update = flatten(model_of(state), start.shapes) - vector
     if not np.isfinite(update).all():
         raise NotFiniteError(f"The model of replica {index} became NaN or infinite in round {start.number + 1}.")
-    return Report(encode(update, start.bits, model.kept, rng), shared_part(state), {**metrics, **totals})
+    encoded = encode(update, start.bits, model.kept, rng)
+    return Report(encoded, shared_part(state), metrics | totals, str(env_error) if env_error else None)
 
 
 def _shared_model(start: Round) -> SharedModel | None:

@@ -14,9 +14,10 @@ from rlspark.errors import InputError
 from rlspark.learn.evolution.noise import Generation
 from rlspark.learn.evolution.settings import SearchSettings
 from rlspark.learn.evolution.strategy import Strategy
+from rlspark.learn.networks import Architecture, keys_seen_by
 from rlspark.learn.optimisers import Learner, Optimiser
-from rlspark.learn.protocol import Metrics, check_first_policy, require_finite
-from rlspark.policy.actions import is_squashed, with_squashing
+from rlspark.learn.protocol import Metrics, Reported, check_first_policy, require_finite
+from rlspark.policy.actions import is_squashed
 from rlspark.policy.network import MLP
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, flatten
@@ -33,14 +34,13 @@ OBSERVED_CANDIDATES = 8
 
 @stored_as("search")
 class SearchState(NamedTuple):
-    """Everything that changes in a run. A policy to start from decides `activation` and `squashed`."""
+    """Everything that changes in a run."""
 
     env: Simulator
     seed: int
     iteration: int
     steps: int
-    activation: str
-    squashed: bool
+    architecture: Architecture
     normaliser: Normaliser
     learner: Learner
 
@@ -51,38 +51,40 @@ class Search(SearchSettings):
 
     def init(self, env: Simulator, seed: int) -> SearchState:
         self = self.resolve(env)
-        network, rng = MLP(self.hidden, self.activation), np.random.default_rng(seed)
+        architecture = Architecture("mlp", self.activation, _allowed_keys(env))
+        seen, rng = architecture.layouts(env).actor, np.random.default_rng(seed)
+        parameters = MLP(self.hidden, self.activation).init(rng, seen.example(), env.actions.size, 0.01)
         return SearchState(
             env=env,
             seed=seed,
             iteration=0,
             steps=0,
-            activation=self.activation,
-            squashed=False,
-            normaliser=Normaliser.empty(env.observations.size),
-            learner=Learner.new(network.init(rng, env.observations.example(), env.actions.size, 0.01)),
+            architecture=architecture,
+            normaliser=Normaliser.empty(seen.size),
+            learner=Learner.new(parameters),
         )
 
     def init_from(self, state: SearchState, policy: Policy) -> SearchState:
         """Starts from a policy's normaliser and network, whatever its layers."""
         check_first_policy(policy, state.env)
-        if policy.kind != "mlp" or policy.observations != state.env.observations:
+        if policy.kind != "mlp":
+            raise InputError(f"{type(self).__name__} trains only an MLP, not {policy!r}.")
+        keys, allowed = keys_seen_by(policy, state.env), _allowed_keys(state.env)
+        if allowed and keys != allowed:
             raise InputError(
-                f"{type(self).__name__} trains only an MLP that sees the whole observation, not {policy!r}."
+                f"The policy of init_from sees {keys or 'every key'}, and {state.env.name} lets a policy see only "
+                f"{allowed}. Train a new one, or go on with PPO and actor_obs."
             )
         return state._replace(
-            activation=policy.activation,
-            squashed=is_squashed(policy.actions),
+            architecture=Architecture("mlp", policy.activation, keys, is_squashed(policy.actions)),
             normaliser=policy.normaliser,
             learner=Learner.new(policy.parameters),
         )
 
     def policy(self, state: SearchState) -> Policy:
-        env, parameters = state.env, state.learner.parameters
-        actions = with_squashing(env.actions, state.squashed)
-        return Policy.of(MLP.of(parameters, state.activation), parameters, state.normaliser, env.observations, actions)
+        return state.architecture.policy(state.env, state.normaliser, state.learner.parameters)
 
-    def step(self, rl: Tasks, state: SearchState) -> tuple[SearchState, Metrics]:
+    def step(self, rl: Tasks, state: SearchState) -> tuple[SearchState, Reported]:
         self = self.resolve(state.env)
         if state.steps >= (self.shaped_steps or math.inf):
             self = replace(self, fitness="return", step_bonus=0, horizon=RETURN.horizon)
@@ -130,6 +132,11 @@ class Search(SearchSettings):
             "mean_length": float(played.lengths[whole].mean()),
             **mean_figures([each for each, is_whole in zip(played.summaries, whole, strict=False) if is_whole]),
         }
+
+
+def _allowed_keys(env: Simulator) -> tuple[str, ...]:
+    """Those that the task lets a policy see, or () for all."""
+    return env.task.actor_obs if env.task else ()
 
 
 def failures_last(fitness: Array, failed: Array) -> Array:

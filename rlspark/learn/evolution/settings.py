@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta
 
 from rlspark.envs.simulator import Simulator
-from rlspark.errors import InputError
 from rlspark.learn import sizing
 from rlspark.learn.presets import PresetSettings
 from rlspark.learn.protocol import Widths
@@ -23,8 +22,8 @@ class SearchSettings(PresetSettings):
     pairs: Pairs = setting(20, "Directions in a generation. Each gives two candidates, one either way.")
     sigma: Positive = setting(0.1, "The standard deviation of the noise on each parameter.")
     episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(1, "Episodes that each candidate plays.")
-    fitness: Literal["return", "distance"] = setting("return", "The sum of rewards, or the metres covered.")
-    horizon: Count = derived("Steps after which an episode is cut off: 500 for distance, else 10,000.")
+    fitness: str = setting("return", 'The sum of rewards, or a fitness that the task declares, such as "distance".')
+    horizon: Count = derived("Steps after which an episode is cut off. By default the fitness's own, such as 10,000.")
     step_bonus: Finite = setting(0.0, "Added to the fitness for each step.")
     shaped_steps: Whole = setting(0, "Steps after which the fitness is the plain return of whole episodes. 0 is never.")
     hidden: Widths = setting((32,), "The widths of the hidden layers. With none, the policy is linear.")
@@ -33,11 +32,6 @@ class SearchSettings(PresetSettings):
     def check(self, env: Simulator) -> None:
         super().check(env)
         env.scoring.fitness(self.fitness, env.name)
-        if env.task and env.task.actor_obs:
-            raise InputError(
-                f"{type(self).__name__}'s policy sees the whole observation, and {env.name} keeps a part of it for a "
-                "critic, which no real robot could sense. Use PPO or SAC."
-            )
 
     def for_workers(self, env: Simulator, workers: int) -> Self:
         if self.pairs != "auto":

@@ -16,7 +16,6 @@ from rlspark.learn.networks import (
     first_rows,
     new_actor,
     optimiser_for,
-    policy_of,
     trained_actor,
     with_earlier_critic,
 )
@@ -113,7 +112,7 @@ class PPO(PPOSettings):
         return (ValueLoss(critic),)
 
     def policy(self, state: PPOState) -> Policy:
-        return policy_of(self, state.env, state.architecture, state.normalisers.actor, state.actor.weights)
+        return state.architecture.policy(state.env, state.normalisers.actor, state.actor.weights, self._own_network)
 
     def init_from(self, state: PPOState, policy: Policy) -> PPOState:
         """Starts from a policy's normaliser and network, whatever its layers. The value network starts untrained."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlspark.envs.simulator import Simulator
-from rlspark.learn.networks import Architecture, FirstActor, Groups, Observer, policy_of
+from rlspark.learn.networks import Architecture, FirstActor, Groups, Observer
 from rlspark.learn.optimisers import Learner
 from rlspark.learn.ppo.settings import PPOSettings
 from rlspark.learn.returns import ReturnStatistics
@@ -82,7 +82,7 @@ def first_state(
 ) -> PPOState:
     """The state around an actor, with an untrained critic."""
     architecture, normalisers, parameters = actor
-    policy = policy_of(settings, env, architecture, normalisers.actor, parameters)
+    policy = architecture.policy(env, normalisers.actor, parameters, settings._own_network)
     example = with_memory(architecture.layouts(env).critic.example(), policy.network.initial_memory()[None])
     critic = _critic_kind(architecture)(settings.hidden, architecture.activation).init(rng, example, 1, 1.0)
     if settings.learn_std and not isinstance(env.actions, DiscreteActions):

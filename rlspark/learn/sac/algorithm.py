@@ -9,7 +9,7 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.learn.backends import backend_for
 from rlspark.learn.forward import Forward
-from rlspark.learn.networks import new_actor, optimiser_for, policy_of, trained_actor, with_earlier_critic
+from rlspark.learn.networks import new_actor, optimiser_for, trained_actor, with_earlier_critic
 from rlspark.learn.optimisers import Adam, annealed
 from rlspark.learn.protocol import LoggedSteps, Metrics, require_finite
 from rlspark.learn.returns import ReturnStatistics
@@ -92,7 +92,8 @@ class SAC(SACSettings):
         return state, collector.metrics(state.collector, since=before.collector) | {"episodes": episodes} | losses
 
     def policy(self, state: SACState) -> Policy:
-        return policy_of(self, state.env, state.architecture, state.normalisers.actor, state.learned.policy_parameters)
+        parameters = state.learned.policy_parameters
+        return state.architecture.policy(state.env, state.normalisers.actor, parameters, self._own_network)
 
     def init_from(self, state: SACState, policy: Policy) -> SACState:
         """Starts from a policy's normaliser and network. It stays as it is during `warm_up_steps`."""

@@ -80,13 +80,7 @@ def _sac(old: Old) -> New:
 def _with_actor(old: Old) -> New:
     """The fields that PPO and SAC have in common."""
     return _kept(old, "env", "seed", "collector") | {
-        "architecture": {
-            TYPE: "architecture",
-            "kind": old.get("network", "mlp"),
-            "activation": old["activation"],
-            "actor_obs": tuple(old.get("actor_obs") or ()),
-            "squashed": old.get("squashed", False),
-        },
+        "architecture": _architecture(old),
         "normalisers": {
             TYPE: "groups",
             "actor": _normaliser(old["normaliser"]),
@@ -102,9 +96,9 @@ def _with_actor(old: Old) -> New:
 
 
 def _search(old: Old) -> New:
-    return _kept(old, "env", "seed", "iteration", "steps", "activation") | {
+    return _kept(old, "env", "seed", "iteration", "steps") | {
         TYPE: "search",
-        "squashed": old.get("squashed", False),
+        "architecture": _architecture(old),
         "normaliser": _normaliser(old["normaliser"]),
         "learner": learner(old["model"], old.get("adam"), shapes_of(old["model"]), sign=-1),
     }
@@ -122,6 +116,16 @@ def _averaging(old: Old) -> New:
         TYPE: "averaging",
         "inner": type_learners(old["inner"]),
         "sent": sent,
+    }
+
+
+def _architecture(old: Old) -> New:
+    return {
+        TYPE: "architecture",
+        "kind": old.get("network", "mlp"),
+        "activation": old["activation"],
+        "actor_obs": tuple(old.get("actor_obs") or ()),
+        "squashed": old.get("squashed", False),
     }
 
 
