@@ -85,7 +85,7 @@ def test_an_overlapped_batch_is_exactly_one_iteration_stale_and_survives_a_resum
     states = [algorithm.init(Simulator("Pendulum-v1"), 0)]
     for _ in range(3):
         states.append(algorithm.step(rl, states[-1])[0])
-    collecting = [args[0].value.policy.to_bytes() for task, args in rl.submitted if task is worker.roll_out][::2]
+    collecting = [rl.sync(args[0]).policy.to_bytes() for task, args in rl.submitted if task is worker.roll_out][::2]
     assert collecting == [algorithm.policy(states[index]).to_bytes() for index in (0, 0, 1, 2)]
 
     trained(SimulatedCluster(1), algorithm, out=tmp_path)
@@ -97,9 +97,10 @@ def test_an_overlapped_batch_is_exactly_one_iteration_stale_and_survives_a_resum
 def test_the_workers_gradient_is_the_drivers():
     def model(learner):
         algorithm = PPO(num_envs=1, horizon=64, minibatch=64, epochs=3, hidden=(8,), learner=learner)
-        return algorithm.step(SimulatedCluster(1), algorithm.init(Simulator("Pendulum-v1"), 0))[0].learner.parameters
+        state, _ = algorithm.step(SimulatedCluster(1), algorithm.init(Simulator("Pendulum-v1"), 0))
+        return [*state.actor.parameters.values(), *state.critic.parameters.values()]
 
-    for ours, theirs in zip(model("workers").values(), model("driver").values(), strict=True):
+    for ours, theirs in zip(model("workers"), model("driver"), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 

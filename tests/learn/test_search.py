@@ -150,8 +150,8 @@ def test_fitness_is_distance_for_walkers_only(inline):
     def weights(name, fitness):
         return trained(inline, ES(pairs=4, fitness=fitness), name, iterations=1).policy.to_bytes()
 
-    assert weights(WALKER, "auto") == weights(WALKER, "distance") != weights(WALKER, "return")
-    assert weights(CARTPOLE, "auto") == weights(CARTPOLE, "return")
+    assert weights(WALKER, None) == weights(WALKER, "distance") != weights(WALKER, "return")
+    assert weights(CARTPOLE, None) == weights(CARTPOLE, "return")
     with pytest.raises(InputError, match="does not measure fitness"):
         ARS(fitness="distance").check(Simulator(CARTPOLE))
 
@@ -186,7 +186,7 @@ def test_starts_from_a_policy_with_other_layers(inline):
         (lambda: ES(pairs=True), "not True"),
         (lambda: ES(sigma=float("nan")), "sigma must be a number above 0"),
         (lambda: ES(learning_rate="0.1"), "learning_rate"),
-        (lambda: ES(fitness="distanse"), "Did you mean 'distance'"),
+        (lambda: ES(fitness="distanse").resolve(Simulator(WALKER)), 'Use fitness="return" or fitness="distance"'),
         (lambda: ES(hidden=(32, 0)), "hidden"),
         (lambda: ES(horizon=2.5), "horizon"),
         (lambda: ARS(pairs=4, top=5), "top must be a whole number, from 1 to 4"),
