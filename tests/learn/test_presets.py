@@ -86,6 +86,13 @@ def test_a_setting_is_none_until_it_is_resolved_and_never_after(kind):
     assert None not in settings_of(kind().resolve(Simulator("Pendulum-v1"))).values()
 
 
+@pytest.mark.parametrize("kind", [PPO, SAC, ES, ARS, LocalAveraging])
+def test_an_algorithm_of_ones_own_may_pass_its_calls_on_to_a_built_in_one_that_is_not_resolved(kind):
+    env = Simulator("Pendulum-v1")
+    kind().check(env)
+    assert kind().parallelism(env) == kind().resolve(env).parallelism(env)
+
+
 class Configured(Balance):
     def __init__(self, training):
         self.training = training

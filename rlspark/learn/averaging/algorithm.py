@@ -127,9 +127,11 @@ class LocalAveraging(Overrides):
         return self.replicas * self.iterations * self.algorithm.steps_per_iteration(env)
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
+        self = self.resolve(env)
         return self.replicas, "replicas"
 
     def check(self, env: Simulator) -> None:
+        self = self.resolve(env)
         if isinstance(self.algorithm, Checks):
             self.algorithm.check(env)
         self.init(env, 0)

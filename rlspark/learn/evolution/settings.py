@@ -30,6 +30,7 @@ class SearchSettings(PresetSettings):
     activation: Activation = setting("tanh", "The function between layers.")
 
     def check(self, env: Simulator) -> None:
+        self = self.resolve(env)
         super().check(env)
         env.scoring.fitness(self.fitness, env.name)
 
@@ -49,6 +50,7 @@ class SearchSettings(PresetSettings):
         return fitted
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
+        self = self.resolve(env)
         return math.ceil(2 * self._pairs / Collector(env).block), "pairs"
 
     def _derived(self, env: Simulator, asked: Self) -> Self:

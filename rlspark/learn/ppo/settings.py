@@ -72,6 +72,7 @@ class PPOSettings(ActorSettings):
             raise InputError('With learner="workers" they have no wait to overlap. Leave out one of the two.')
 
     def check(self, env: Simulator) -> None:
+        self = self.resolve(env)
         super().check(env)
         Collector(env).check(self._worlds)
         if (size := self._batch * env.observations.size) > MAX_BATCH_NUMBERS:
@@ -104,6 +105,7 @@ class PPOSettings(ActorSettings):
         return self.resolve(env)._batch
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
+        self = self.resolve(env)
         return self._worlds // (self._group(env) or math.gcd(self._worlds, Collector(env).block)), "num_envs"
 
     def _annealed(self, iteration: int, start: float, end: float) -> float:

@@ -54,6 +54,7 @@ class SACSettings(ActorSettings):
             raise InputError('SAC replays single steps, so it cannot train network="gru". Use PPO, or stack frames.')
 
     def check(self, env: Simulator) -> None:
+        self = self.resolve(env)
         env.check()
         if not isinstance(env.actions, ContinuousActions):
             raise InputError(f"SAC needs continuous actions, and {env.name} takes {env.action_space}. Use PPO.")
@@ -83,6 +84,7 @@ class SACSettings(ActorSettings):
         return self.resolve(env)._iteration_steps
 
     def parallelism(self, env: Simulator) -> tuple[int, str]:
+        self = self.resolve(env)
         return self._worlds // math.gcd(self._worlds, Collector(env).block), "num_envs"
 
     def _layers(self, env: Simulator) -> dict[str, Any]:

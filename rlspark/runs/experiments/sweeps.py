@@ -135,7 +135,7 @@ class SweepPlan:
         finished = [self._training(name).inspect() for name in self._runs]
         self.complete = all(finished)
 
-    def run(self, rl: Tasks) -> Sweep:
+    def run(self, rl: Tasks | None) -> Sweep:
         if self._folder is not None:
             with self._folder.reachable():
                 self._folder.write_if_changed(
@@ -219,7 +219,7 @@ class SweepPlan:
             raise KeyboardInterrupt
         return None if self._shared.callback is None else self._shared.callback(cast(Record, {**record, "run": name}))
 
-    def _train(self, rl: Tasks, name: str) -> Run:
+    def _train(self, rl: Tasks | None, name: str) -> Run:
         try:
             with self._training(name) as training:
                 return training.run(rl)
