@@ -4,8 +4,11 @@ import signal
 import pytest
 
 import rlspark
+from rlspark.cpu import hold_numpy
 from rlspark.runtime.driver.spark.session import open_session
 
+# Tests compare runs in this process with those on workers, which differ on a CPU with AVX-512 unless both are held.
+hold_numpy(os.environ)
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 # A shell starts background jobs with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

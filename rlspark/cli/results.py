@@ -28,7 +28,7 @@ def _add_eval(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]")
     parser = subparsers.add_parser(
         "eval",
         help="score a trained policy",
-        description="Plays episodes on the stock environment: in this process, or on Spark if a Spark flag is given.",
+        description="Plays episodes on the stock environment: on this machine, or where the Spark flags say.",
     )
     _add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=20, metavar="N", help="default: 20")
@@ -46,8 +46,7 @@ def _run_eval(arguments: argparse.Namespace) -> int:
         from rlspark.runtime.inline import InlineContext
 
         policy, env = _read_policy_and_environment(arguments)
-        on_spark = shared.context_flags_given(arguments)
-        with shared.open_context(arguments) if on_spark else InlineContext() as rl:
+        with shared.open_context(arguments) if _needs_workers(arguments, env) else InlineContext() as rl:
             max_steps = arguments.max_steps or MAX_STEPS
             result = evaluate(
                 rl,
@@ -70,11 +69,25 @@ def _run_eval(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _needs_workers(arguments: argparse.Namespace, env: "Simulator") -> bool:
+    """Unasked, only a robot's episodes are long enough to repay the start of workers, and never that of a JVM."""
+    from rlspark.runs.store.folder import RunFolder
+    from rlspark.runtime.driver.spark.session import is_spark_set_up, local_cores
+    from rlspark.tasks.catalogue import built_in
+
+    if shared.context_flags_given(arguments):
+        return True
+    manifest = None if arguments.env else RunFolder(_run_folder(arguments)).read_manifest()
+    is_robot = built_in(env.spec, env.kwargs) or (manifest and manifest["task"])
+    arguments.workers = min(local_cores(), arguments.episodes)
+    return bool(is_robot) and arguments.workers > 1 and not is_spark_set_up()
+
+
 def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "stress-test",
         help="find where a robot's policy fails",
-        description="Plays a task's policy in the real simulator, on Spark, over delay, payload, friction and pushes.",
+        description="Plays a task's policy in the real simulator, over delay, payload, friction and pushes.",
     )
     _add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=10, metavar="N", help="at each level (default: 10)")

@@ -26,7 +26,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.
 def add_context_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("Spark")
     group.add_argument(
-        "--master", metavar="URL", help="Spark master, or sc://HOST:PORT (default: spark-submit's, or every local core)"
+        "--master", metavar="URL", help="Spark master, or sc://HOST:PORT (default: spark-submit's, or local processes)"
     )
     group.add_argument("--workers", type=count, metavar="N", help="most workers to use (default: one per slot)")
     group.add_argument("--pipeline", metavar="P", help="direct (default), direct://HOST:PORT, kafka or kafka://SERVERS")
@@ -57,8 +57,10 @@ def py_files(arguments: argparse.Namespace) -> list[str]:
 
 @contextmanager
 def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] | None = None) -> Iterator["RLContext"]:
-    """The context that the Spark flags describe. `meanwhile` runs in a thread while Spark starts."""
+    """The context that the Spark flags describe. `meanwhile` runs in a thread while the workers start."""
     from rlspark.runtime.context import RLContext
+    from rlspark.runtime.driver.processes import LocalProcesses
+    from rlspark.runtime.driver.spark.session import is_spark_set_up
 
     side_job: Future[object] = Future()
 
@@ -69,13 +71,18 @@ def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] 
             side_job.set_exception(error)
 
     files = py_files(arguments)
-    # First, or the two threads' imports take turns and the JVM starts late.
-    import pyspark  # noqa: F401
+    if arguments.master is None and not is_spark_set_up():
+        host = LocalProcesses(arguments.workers)
+        workers: int | None = host.workers
+    else:
+        host, workers = None, arguments.workers
+        # First, or the two threads' imports take turns and the JVM starts late.
+        import pyspark  # noqa: F401
 
     # Not a daemon: Python aborts if it exits while such a thread is inside JAX's compiler.
     threading.Thread(target=work, name="rlspark-prepare").start()
     pipeline: dict[str, Any] = {} if arguments.pipeline is None else {"pipeline": arguments.pipeline}
-    with RLContext(master=arguments.master, max_workers=arguments.workers, py_files=files, **pipeline) as rl:
+    with RLContext(host, master=arguments.master, max_workers=workers, py_files=files, **pipeline) as rl:
         side_job.result()
         yield rl
 

@@ -16,11 +16,16 @@ from rlspark.robots.engines import why_no_compiler
 def backend_for(*networks: Network, threads: int = 1) -> Backend:
     """The backend for an update that runs these networks, and is worth so many of JAX's threads."""
     on_jax = JaxBackend(threads)
-    if any(type(network) is not MLP for network in networks) or _has_accelerator() or why_no_compiler():
+    if not all(map(compiles, networks)):
         return on_jax
     from rlspark.learn.kernels.backend import KernelBackend
 
     return KernelBackend(on_jax)
+
+
+def compiles(network: Network) -> bool:
+    """Whether it learns through rlspark's compiler, and not through JAX."""
+    return type(network) is MLP and not _has_accelerator() and not why_no_compiler()
 
 
 @cache

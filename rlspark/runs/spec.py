@@ -118,6 +118,8 @@ def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, fo
         manifest["eval_environment"] = evaluation
     if resumed:
         manifest["algorithm"]["unresolved"] = resumed["algorithm"]["unresolved"]
+    if resumed and "cpu" in resumed:
+        manifest["cpu"] = dict(resumed["cpu"])
     if resumed and "mlflow" in resumed:
         manifest["mlflow"] = resumed["mlflow"]
     elif options.mlflow:

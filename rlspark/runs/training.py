@@ -13,6 +13,7 @@ from rlspark.errors import InputError, RLSparkError
 from rlspark.learn.protocol import AnyAlgorithm, FitsWorkers, HasParallelism, Releases, WarmsUp
 from rlspark.rollout.placement import workers_of
 from rlspark.runs import curriculum, selection
+from rlspark.runs.cpus import CpuWatch
 from rlspark.runs.history import History, policy_bytes
 from rlspark.runs.iteration import iterate
 from rlspark.runs.options import Options, is_due
@@ -186,10 +187,14 @@ class Training:
         started, earlier_seconds = time.monotonic(), self._last["seconds"]
         next_save, idle = started, 0
         watchdog = self._resources.enter_context(Watchdog(rl, options.max_seconds))
+        cpus = CpuWatch(rl, spec, history.state, self._label)
         try:
             while True:
+                cpus.ask()
                 with watchdog.iteration():
                     done = iterate(rl, spec, history.state, self._last, history.reset_options, self._label)
+                if cpus.read() and self._folder is not None:
+                    self._folder.write_manifest(spec.manifest)
                 record = done.record
                 record["seconds"] = round(earlier_seconds + time.monotonic() - started, 3)
                 idle = idle + 1 if record["steps"] == self._last["steps"] else 0

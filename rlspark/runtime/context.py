@@ -19,7 +19,9 @@ from msgspec import Meta
 from rlspark.errors import InputError, NoWorkersError, RLSparkError, SerializationError
 from rlspark.runtime.current import running
 from rlspark.runtime.driver.controller import GlobalController
+from rlspark.runtime.driver.processes import LocalProcesses
 from rlspark.runtime.driver.py_files import pack
+from rlspark.runtime.driver.spark.backend import NodeHost
 from rlspark.runtime.driver.spark.session import check_master, open_session
 from rlspark.runtime.driver.spark.settings import is_on_this_machine, thread_variables, worker_memory_mb
 from rlspark.runtime.driver.status import Status
@@ -87,7 +89,9 @@ class RLContext(Submitter):
         self._closing = threading.Lock()
         with ExitStack() as cleanup:
             finish_opening = begin_opening(choice, master, secret, cleanup)
-            self._spark = open_session(spark, master, max_workers, min_workers)
+            self._spark: NodeHost = (
+                spark if isinstance(spark, LocalProcesses) else open_session(spark, master, max_workers, min_workers)
+            )
             cleanup.callback(self._spark.close)
             self.spark_context, settings = self._spark.spark_context, self._spark.settings
             end = finish_opening(self._spark.master, settings)

@@ -15,7 +15,7 @@ from rlspark.runtime.driver.links import NodeLinks
 from rlspark.runtime.driver.relay import Relay
 from rlspark.runtime.driver.scheduler.events import Congested, Event, NodeMessages
 from rlspark.runtime.driver.scheduler.scheduler import Scheduler
-from rlspark.runtime.driver.spark.backend import Backend
+from rlspark.runtime.driver.spark.backend import NodeHost
 from rlspark.runtime.driver.spark.launcher import Launcher
 from rlspark.runtime.driver.status import Status, snapshot
 from rlspark.runtime.futures import Future
@@ -40,7 +40,7 @@ class GlobalController:
 
     def __init__(
         self,
-        spark: Backend,
+        spark: NodeHost,
         end: DriverEnd,
         config: NodeConfig,
         bundle: bytes,

@@ -1,10 +1,11 @@
-"""What a node's Spark task runs."""
+"""What a node runs, in a Spark task or as a child of the driver."""
 
 import os
 import pickle
 import signal
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -79,6 +80,18 @@ def run_node(
         except Exception as error:
             return f"{str(error) or repr(error)} {address_space_advice()}".strip()
     return ""
+
+
+def main() -> None:
+    """As a child of the driver, which sends a pickled call of `run_node` and then holds the pipe open."""
+
+    def hang_up_with_the_driver() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGHUP)
+
+    node = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=hang_up_with_the_driver, daemon=True).start()
+    sys.exit(node() or 0)
 
 
 def _share_of_machine_mb(all_workers: int) -> float:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from rlspark.cpu import hold_numpy
 from rlspark.runtime.limits import address_space_advice
 from rlspark.runtime.node.channel import Call, Channel
 from rlspark.runtime.pipeline.messages import Printed, RunTask
@@ -65,6 +66,7 @@ class ComputeProcess:
         }
         environment.pop("PYTHON_WORKER_FACTORY_SECRET", None)
         environment.setdefault("PJRT_NPROC", "1")
+        hold_numpy(environment)
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = map(str, (theirs.fileno(), os.getpid(), config.log_level))

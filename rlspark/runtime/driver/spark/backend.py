@@ -46,23 +46,20 @@ class NodeJobs(Protocol):
     def close(self) -> None: ...
 
 
-class Backend(Protocol):
+class NodeHost(Protocol):
+    """What gives a context its nodes."""
+
     master: str
     """Without credentials."""
     settings: Mapping[str, str]
     spark_context: "SparkContext | None"
-    """None on Spark Connect."""
+    """None on Spark Connect, and without Spark."""
     can_grow: bool
     """Whether executors may be added for jobs that wait."""
     longest_driver_silence: float = math.inf
     """Seconds after which a node must end by itself, where Spark is slow to end a dead driver's tasks."""
 
     def session(self) -> "SparkSession": ...
-
-    def version(self) -> str: ...
-
-    def python(self) -> str:
-        """What executors run."""
 
     def slots(self) -> int: ...
 
@@ -75,8 +72,17 @@ class Backend(Protocol):
 
     def node_jobs(self, config: NodeConfig, bundle: bytes) -> NodeJobs: ...
 
-    def run_tasks(self, function: Callable[[], T], count: int) -> list[T]:
-        """An ordinary job of `count` tasks, each of which calls `function`."""
-
     def close(self) -> None:
         """Stops Spark, unless it was borrowed."""
+
+
+class Backend(NodeHost, Protocol):
+    """Spark itself."""
+
+    def version(self) -> str: ...
+
+    def python(self) -> str:
+        """What executors run."""
+
+    def run_tasks(self, function: Callable[[], T], count: int) -> list[T]:
+        """An ordinary job of `count` tasks, each of which calls `function`."""

@@ -14,7 +14,7 @@ from rlspark.errors import NoWorkersError
 from rlspark.jvm.gateway import reason_for
 from rlspark.runtime.driver.scheduler.capacity import Capacity, Usage
 from rlspark.runtime.driver.scheduler.events import NodeLost, Tick
-from rlspark.runtime.driver.spark.backend import LAUNCHER_THREAD, Backend, NodeJob, NodeJobs
+from rlspark.runtime.driver.spark.backend import LAUNCHER_THREAD, NodeHost, NodeJob, NodeJobs
 from rlspark.runtime.driver.spark.settings import is_on_this_machine, workers_per_node
 from rlspark.runtime.driver.spark.task import node_name, parse_node_name
 from rlspark.runtime.node.entry import NodeConfig
@@ -44,7 +44,7 @@ class Launcher:
 
     def __init__(
         self,
-        spark: Backend,
+        spark: NodeHost,
         config: NodeConfig,
         bundle: bytes,
         workers: tuple[int, int | None],

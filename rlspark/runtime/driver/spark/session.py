@@ -24,6 +24,7 @@ _MASTER = re.compile(
     r"local(\[([1-9]\d*|\*)(, *\d+)?\])?|local-cluster\[\d+, *\d+, *\d+\]|yarn|(spark|k8s)://\S+"
     r"|sc://([\w.-]+|\[[\w:.]+\])(:\d+)?(/(;\S*)?)?"
 )
+_SPARK_VARIABLES = ("SPARK_REMOTE", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR")
 
 
 def check_master(master: object) -> None:
@@ -32,6 +33,17 @@ def check_master(master: object) -> None:
             f"Unknown master {without_credentials(repr(master))}. Use local[N], local[*], "
             "local-cluster[executors,cores,MiB], spark://host:port, yarn, k8s://URL or sc://host:port/;option=value."
         )
+
+
+def local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_spark_set_up() -> bool:
+    """Whether the environment or this process has a Spark, or settings for one, that the user expects to be used."""
+    context_class = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+    is_active = getattr(context_class, "_active_spark_context", None) or _active_connect_session()
+    return bool(is_active or jvm.is_submitted() or any(map(os.environ.get, _SPARK_VARIABLES)))
 
 
 def open_session(spark: object, master: str | None, max_workers: int | None, min_workers: int) -> Backend:
@@ -48,8 +60,8 @@ def open_session(spark: object, master: str | None, max_workers: int | None, min
     if spark is None:
         if master is not None and master.startswith("sc://"):
             return open_connect(master)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return ClassicBackend(_start(master, f"local[{max_workers or max(cores, min_workers)}]"), is_ours=True)
+        slots = max_workers or max(local_cores(), min_workers)
+        return ClassicBackend(_start(master, f"local[{slots}]"), is_ours=True)
     if isinstance(spark, _connect_session_class() or ()):
         if master is not None:
             raise InputError("Give either a Spark Connect session or a master, not both.")
