@@ -13,6 +13,7 @@ from rlspark.cpu import cpu_flags, cpu_name
 from rlspark.errors import RLSparkError
 from rlspark.learn.backends import compiles
 from rlspark.learn.registry import ALGORITHMS
+from rlspark.policy.parameters import Array
 from rlspark.runs.spec import RunSpec
 from rlspark.runtime.current import Tasks
 from rlspark.runtime.futures import Future
@@ -108,7 +109,7 @@ def _numpy_digest() -> str:
     """Of the results themselves, so that it holds for any build of NumPy, any BLAS and any C library."""
     digest = hashlib.sha256()
     for dtype in (np.float32, np.float64):
-        numbers = np.random.default_rng(0).uniform(0.1, 4, (61, 37)).astype(dtype)
+        numbers: Array = np.random.default_rng(0).uniform(0.1, 4, (61, 37)).astype(dtype)
         results = [function(numbers) for function in (np.exp, np.log, np.sin, np.tan, np.tanh, np.arctan)]
         results += [numbers**numbers, numbers[:13] @ numbers[13:].T, numbers @ numbers[0]]
         digest.update(b"".join(result.tobytes() for result in results))
