@@ -90,8 +90,10 @@ def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentPa
         description="Plays a task's policy in the real simulator, over delay, payload, friction and pushes.",
     )
     _add_playing_flags(parser)
-    parser.add_argument("--episodes", type=shared.count, default=10, metavar="N", help="at each level (default: 10)")
-    parser.add_argument("--seconds", type=float, default=6, metavar="T", help="cut each episode (default: 6)")
+    parser.add_argument("--episodes", type=shared.count, default=6, metavar="N", help="at each level (default: 6)")
+    parser.add_argument(
+        "--seconds", type=float, metavar="T", help="cut each episode (default: 5, or not if the task has is_success)"
+    )
     parser.add_argument("--out", metavar="FILE", help="the chart: .png, .svg or .pdf (default: stress.png inside RUN)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_context_flags(parser)
@@ -108,7 +110,7 @@ def _run_stress_test(arguments: argparse.Namespace) -> int:
 
         # Bad input is refused before Spark starts.
         kind_of(out, KINDS)
-        seconds = checked("--seconds", arguments.seconds, Positive)
+        seconds = checked("--seconds", arguments.seconds, Positive | None)
         policy, env = _read_policy_and_environment(arguments)
         task_of(env)
         with shared.open_context(arguments) as rl:

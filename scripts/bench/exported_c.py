@@ -53,7 +53,9 @@ def measure(run: rlspark.Run, folder: Path) -> str:
             moment = Moment(task.robot, episodes.state, np.zeros((1, 3)), argparse.Namespace(**episodes.own))
             readings = [np.array(sensor.measure(moment), np.float32) for sensor in sensors.measured]
             rows.append(np.hstack([*readings, memory]))
-            targets, memory = session.run(None, {port.name: x for port, x in zip(ports, [*readings, memory], strict=True)})
+            targets, memory = session.run(
+                None, {port.name: x for port, x in zip(ports, [*readings, memory], strict=True)}
+            )
             step(*(array.ctypes for array in (*readings, c_memory, c_targets, c_memory)))
             worst = np.maximum(worst, np.abs(targets - c_targets).max())
             episodes.step(memory[:, : task.action_size])

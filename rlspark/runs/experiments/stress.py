@@ -1,16 +1,18 @@
 """Plays a task's policy in the real simulator while one thing at a time gets harder."""
 
+import logging
 import math
 import zlib
-from collections import deque
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from rlspark.envs.info import SUCCESS
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World
-from rlspark.errors import InputError
+from rlspark.errors import InputError, NotFiniteError
 from rlspark.robots.robot import Robot
 from rlspark.rollout.jobs import run_jobs
 from rlspark.runs.experiments.evaluator import Evaluator, as_played, episode_seeds, playable
@@ -22,7 +24,9 @@ from rlspark.tasks.definition import Options, TaskDefinition
 from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.randomness import OPTION
 
-EPISODES, SECONDS = 10, 6.0
+log = logging.getLogger(__name__)
+
+EPISODES, SECONDS = 6, 5.0
 PUSH_SECONDS = 2.0
 # So many episodes of a level make a job, unless there would be more jobs than this for a level.
 _JOB_EPISODES, _MOST_JOBS = 2, 50
@@ -47,7 +51,7 @@ def stress_test(
     policy: object,
     *,
     episodes: int = EPISODES,
-    seconds: float = SECONDS,
+    seconds: float | None = None,
     seed: int = 0,
     simulator: str | None = None,
 ) -> StressReport:
@@ -58,24 +62,24 @@ def stress_test(
 
     Args:
         episodes: At each level.
-        seconds: Cuts each episode, in simulated time.
+        seconds: Cuts each episode. By default that is after 5 s, unless the task reports `is_success`.
         simulator: As in `evaluate`.
     """
     require_context(rl)
-    seeds, seconds = episode_seeds(episodes, seed), checked("seconds", seconds, Positive)
+    seeds = episode_seeds(episodes, seed)
     played = as_played(env, policy, simulator, log_info=None)
     task = task_of(played)
+    max_steps = _steps_to_play(played, task, seconds)
     axes = axes_for(task.robot)
     at_rest = {axis.name: axis.nominal for axis in axes} | {"push_seconds": PUSH_SECONDS}
     left_out = {} if task.robot.is_floating else dict.fromkeys(("payload", "push"), "The robot's base is not free.")
     levels = [(axis, level) for axis in axes if axis.name not in left_out for level in axis.levels]
     conditions = [at_rest, *(at_rest | {axis.name: level} for axis, level in levels)]
 
-    max_steps = max(round(seconds / task.robot.step_seconds), 1)
     evaluator = Evaluator(playable(played), as_policy(policy, played), max_steps)
     size = max(_JOB_EPISODES, math.ceil(len(seeds) / _MOST_JOBS))
     shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-    jobs = (_Job({OPTION: condition}, share) for condition in conditions for share in shares)
+    jobs = (_Job({OPTION: condition}, share, condition is at_rest) for condition in conditions for share in shares)
     results = iter(run_jobs(rl, _play, evaluator, jobs))
     nominal, *stressed = [[trial for _ in shares for trial in next(results)] for _ in conditions]
 
@@ -85,6 +89,7 @@ def stress_test(
         if all(score.trials == nominal for score in scores if score.axis is axis):
             left_out.setdefault(axis.name, "It changed nothing in any episode.")
     scores = [score for score in scores if score.axis.name not in left_out]
+    seconds = round(max_steps * task.robot.step_seconds, 9)
     return StressReport(Score(None, 0, nominal), scores, left_out, seconds, can_fall=task.robot.is_floating)
 
 
@@ -98,25 +103,39 @@ def task_of(env: Simulator) -> TaskDefinition:
     )
 
 
+def _steps_to_play(env: Simulator, task: TaskDefinition, seconds: float | None) -> int:
+    if seconds is None and env.task and SUCCESS in env.task.record["terms"]:
+        return task.max_episode_steps  # A cut would take away successes that come late.
+    seconds = SECONDS if seconds is None else checked("seconds", seconds, Positive)
+    return min(max(round(seconds / task.robot.step_seconds), 1), task.max_episode_steps)
+
+
 class _Job(NamedTuple):
     options: Options
     seeds: range
+    is_at_rest: bool
 
 
 def _play(evaluator: Evaluator, job: _Job) -> list[Trial]:
     stressed = replace(evaluator, env=evaluator.env.with_reset_options(dict(job.options)))
     with stressed.world_at({}) as world:
-        return [_trial(stressed, world, seed) for seed in job.seeds]
+        return [_trial(stressed, world, seed, job) for seed in job.seeds]
 
 
-def _trial(evaluator: Evaluator, world: World, seed: int) -> Trial:
-    with evaluator.episode(world, seed) as episode:
-        [last] = deque(episode.steps(), maxlen=1)
-    figures = episode.figures
-    succeeded = bool(figures[SUCCESS]) if SUCCESS in figures else None
-    return Trial(
-        score=figures["return"],
-        fell=last.terminated and not succeeded,
-        succeeded=succeeded,
-        ending=zlib.crc32(evaluator.env.observations.flatten(last.observation).tobytes()),
-    )
+def _trial(evaluator: Evaluator, world: World, seed: int, job: _Job) -> Trial:
+    """A simulation that diverges under stress counts as a fall. At rest, that is a fault of the task."""
+    total = 0.0
+    try:
+        with evaluator.episode(world, seed) as episode:
+            for step in episode.steps():
+                total += step.reward
+                seen = evaluator.env.observations.flatten(step.observation)
+                if not np.isfinite(seen).all():
+                    raise NotFiniteError(f"An observation of the episode seeded {seed} is not finite.")
+    except NotFiniteError as error:
+        if job.is_at_rest:
+            raise
+        log.warning("%s That counts as a fall, with the options %s.", error, job.options)
+        return Trial(total, fell=True, succeeded=None, ending=0)
+    succeeded = bool(step.info[SUCCESS]) if SUCCESS in step.info else None
+    return Trial(total, fell=step.terminated and not succeeded, succeeded=succeeded, ending=zlib.crc32(seen.tobytes()))

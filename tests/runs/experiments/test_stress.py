@@ -59,6 +59,20 @@ def test_a_slab_slides_once_its_friction_is_below_the_slope(tmp_path):
     assert report.summary.startswith("The policy first fails at friction 0.2 x (falls in 3 of 3)")
 
 
+class Diverge(Stay):
+    def observe(self, state):
+        return np.where(np.abs(state.base_velocity) > 0.1, np.nan, state.base_velocity)
+
+    def terminated(self, state):
+        return np.zeros(len(state), bool)
+
+
+def test_a_simulation_that_diverges_under_stress_is_a_fall(tmp_path):
+    env = slab(tmp_path, Diverge)
+    report = rlspark.stress_test(InlineContext(), env, lambda _: [0.0], episodes=1, seconds=0.5)
+    assert "first fails at friction 0.2 x (falls in 1 of 1)" in report.summary
+
+
 def test_the_command_leaves_out_what_cannot_matter_to_a_fixed_arm(tmp_path, monkeypatch, capsys):
     env = slab(tmp_path, Turn, joint="")
     layers = [(np.zeros((4, 1), np.float32), np.ones(1, np.float32))]

@@ -194,7 +194,13 @@ def test_what_makes_no_file_is_refused_with_its_cause(env, tmp_path):
 
 def test_a_run_exports_its_controller_until_its_task_is_edited(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run = rlspark.train(rlspark.InlineContext(), bird(tmp_path), rlspark.PPO(num_envs=2, horizon=4, minibatch=8, hidden=(4,)), iterations=1, out="run")
+    run = rlspark.train(
+        rlspark.InlineContext(),
+        bird(tmp_path),
+        rlspark.PPO(num_envs=2, horizon=4, minibatch=8, hidden=(4,)),
+        iterations=1,
+        out="run",
+    )
     rlspark.export_onnx(run, "a.onnx")
     rlspark.export_onnx("run/policy.npz", "b.onnx")
     assert main(["export", "run"]) == main(["export", "run", "--out", "walk.c"]) == 0
