@@ -91,9 +91,7 @@ def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentPa
     )
     _add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=6, metavar="N", help="at each level (default: 6)")
-    parser.add_argument(
-        "--seconds", type=float, metavar="T", help="cut each episode (default: 5, or not if the task has is_success)"
-    )
+    parser.add_argument("--seconds", type=float, metavar="T", help="cut episodes (default: 5, unless they can succeed)")
     parser.add_argument("--out", metavar="FILE", help="the chart: .png, .svg or .pdf (default: stress.png inside RUN)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_context_flags(parser)

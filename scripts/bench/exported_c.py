@@ -34,7 +34,7 @@ double seconds(const float *rows, float *out) {{
 def compiled(*sources: Path) -> ctypes.CDLL:
     library = sources[-1].with_suffix(".so")
     subprocess.run(["cc", *FLAGS, *sources, "-o", library], check=True)
-    return ctypes.CDLL(library)
+    return ctypes.CDLL(str(library))
 
 
 def measure(run: rlspark.Run, folder: Path) -> str:

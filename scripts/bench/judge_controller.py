@@ -201,7 +201,8 @@ def falls(rig: Rig, count: int, seconds: float, payload: float, push: float, see
     drawn *= random.random((len(drawn), count, 1)) > 0.15
     commands = drawn.repeat(rig.steps(COMMAND_SECONDS), axis=0)[:steps]
     angles, sizes = random.uniform(0, 2 * np.pi, (steps, count)), random.uniform(push / 2, push, (steps, count))
-    is_due = np.arange(steps)[:, None] % rig.steps(PUSH_SECONDS) == random.integers(*map(rig.steps, (1, 4)), count)
+    first_pushes = random.integers(rig.steps(1), rig.steps(PUSH_SECONDS), count)
+    is_due = np.arange(steps)[:, None] % rig.steps(PUSH_SECONDS) == first_pushes
     pushes = np.stack([np.cos(angles), np.sin(angles)], axis=2) * (sizes * is_due)[..., None]
     delays, payloads, frictions = random.uniform((0, 0, 0.4), (0.03, payload, 1.25), (count, 3)).T
     lasted = np.zeros(count, int)

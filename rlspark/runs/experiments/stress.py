@@ -88,7 +88,7 @@ def stress_test(
         # Such an axis would pass for one that the policy withstands.
         if all(score.trials == nominal for score in scores if score.axis is axis):
             left_out.setdefault(axis.name, "It changed nothing in any episode.")
-    scores = [score for score in scores if score.axis.name not in left_out]
+    scores = [score for score in scores if score.axis and score.axis.name not in left_out]
     seconds = round(max_steps * task.robot.step_seconds, 9)
     return StressReport(Score(None, 0, nominal), scores, left_out, seconds, can_fall=task.robot.is_floating)
 

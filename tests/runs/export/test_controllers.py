@@ -178,9 +178,9 @@ def test_what_makes_no_file_is_refused_with_its_cause(env, tmp_path):
     robot = env.kwargs["robot"]
     with pytest.raises(InputError, match="'a,b' has one"):
         onnx(policy, env=bird(tmp_path, tail="a,b"))
-    with pytest.raises(InputError, match="wrapper ClipReward.*--policy-only"):
+    with pytest.raises(InputError, match=r"wrapper ClipReward.*--policy-only"):
         onnx(policy, env=lambda: gymnasium.wrappers.ClipReward(Flap(robot).as_env(), 0, 1))
-    with pytest.raises(InputError, match="truth.*actor_obs"):
+    with pytest.raises(InputError, match=r"truth.*actor_obs"):
         onnx(random_policy(MLP((), "relu"), env.observations, env.actions), env=env)
     with pytest.raises(InputError, match="action is int64"):
         c(random_policy(MLP((), "relu"), Observations.box(2), actions_of(spaces.Discrete(2))))
