@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING
 from rlspark.runtime.driver.scheduler.capacity import Demand
 from rlspark.runtime.driver.spark.backend import Backend, NodeHost
 from rlspark.runtime.driver.spark.session import local_cores, open_session
-from rlspark.runtime.driver.spark.task import node_name
-from rlspark.runtime.node.entry import NodeConfig, run_node
+from rlspark.runtime.node.entry import NodeConfig, node_name, run_node
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

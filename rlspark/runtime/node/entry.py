@@ -49,6 +49,16 @@ def _on_hang_up(number: int, frame: FrameType | None) -> None:
     raise ExecutorEndedError("its executor ended")
 
 
+def node_name(launch: int, attempt: int) -> str:
+    return f"{launch}.{attempt}"
+
+
+def parse_node_name(name: str) -> tuple[int, int]:
+    """The launch, and which of Spark's attempts at its task the node is."""
+    launch, attempt = map(int, name.split("."))
+    return launch, attempt
+
+
 def run_node(
     config: NodeConfig, bundle: bytes, name: str, workers: int, all_workers: int, gpus: tuple[str, ...]
 ) -> str:

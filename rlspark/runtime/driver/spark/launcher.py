@@ -16,8 +16,7 @@ from rlspark.runtime.driver.scheduler.capacity import Capacity, Usage
 from rlspark.runtime.driver.scheduler.events import NodeLost, Tick
 from rlspark.runtime.driver.spark.backend import LAUNCHER_THREAD, NodeHost, NodeJob, NodeJobs
 from rlspark.runtime.driver.spark.settings import is_on_this_machine, workers_per_node
-from rlspark.runtime.driver.spark.task import node_name, parse_node_name
-from rlspark.runtime.node.entry import NodeConfig
+from rlspark.runtime.node.entry import NodeConfig, node_name, parse_node_name
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 2.0

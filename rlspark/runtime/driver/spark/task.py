@@ -10,16 +10,6 @@ BUILD = build_name()
 """As it was when this process loaded rlspark. The files may have changed since."""
 
 
-def node_name(launch: int, attempt: int) -> str:
-    return f"{launch}.{attempt}"
-
-
-def parse_node_name(name: str) -> tuple[int, int]:
-    """The launch, and which of Spark's attempts at its task the node is."""
-    launch, attempt = map(int, name.split("."))
-    return launch, attempt
-
-
 def node_task(
     config: bytes, read_bundle: Callable[[], bytes], launch: int, workers: int, all_workers: int
 ) -> Callable[[], str]:
@@ -40,8 +30,7 @@ def node_task(
             if (theirs := build_name()) != build:
                 restart = "If rlspark was changed after the driver started, restart the driver."
                 return f"{executor} has rlspark {theirs}, and the driver has {build}. {advice} {restart}"
-            from rlspark.runtime.driver.spark.task import node_name
-            from rlspark.runtime.node.entry import run_node
+            from rlspark.runtime.node.entry import node_name, run_node
 
             node_config = pickle.loads(config)
         except (ImportError, AttributeError) as error:
