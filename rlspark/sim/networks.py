@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rlspark.policy.network import MLP, from_layers, to_layers
 from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array
-from rlspark.sim.compiler import Buffer, Kernel, Memory, Scalar, Vector, native_width, scratch
+from rlspark.sim.compiler import Buffer, Kernel, Memory, Scalar, Vector, loop, native_width, scratch
 from rlspark.sim.compiler.arrays import graph
 from rlspark.sim.compiler.arrays.fusion import schedule
 from rlspark.sim.compiler.arrays.graph import ROWS, Floats, Matrix
@@ -93,8 +93,12 @@ class LaneNetwork:
         inputs = scratch(1, len(observation))
         for row, x in enumerate(observation):
             inputs[row, 0] = x
-        outputs = compute_in_lanes(self._outputs, self._memories | {self._inputs: inputs})
+        outputs = self.of_memory(inputs)
         return [outputs[row, 0] for row in range(outputs.rows)]
+
+    def of_memory(self, inputs: Memory) -> Memory:
+        """Both have a row for each number, so the code does not grow with the observation."""
+        return compute_in_lanes(self._outputs, self._memories | {self._inputs: inputs})
 
 
 class CompiledForwardEach:
@@ -115,7 +119,8 @@ class CompiledForwardEach:
     def assign(self, worlds: Array, parameters: Mapping[str, Array]) -> None:
         """Gives these worlds other parameters, one set each."""
         for memory, values in zip(self._network.layers, _layers(parameters), strict=True):
-            self._lanes[self._blocks[worlds], memory.span, self._places[worlds]] = values.reshape(-1, memory.rows)
+            flat = values.reshape(len(worlds), memory.rows)
+            self._lanes[self._blocks[worlds], memory.span, self._places[worlds]] = flat
 
     def __call__(self, rows: Array) -> Floats:
         """The outputs, [worlds, outputs], for a flat observation of each world."""
@@ -137,9 +142,14 @@ def _compile_shared(architecture: Architecture, width: int) -> tuple[Routine, li
 def _compile_each(architecture: Architecture, width: int) -> tuple[Kernel, Buffer, LaneNetwork, Memory, Memory]:
     buffer = Buffer()
     network = LaneNetwork(architecture, buffer)
-    inputs, outputs = buffer.reserve(architecture.sizes[0]), buffer.reserve(architecture.sizes[-1])
-    kernel = Kernel(lambda: outputs.store(network(inputs.load())), [buffer], width, network.key)
-    return kernel, buffer, network, inputs, outputs
+    inputs, outputs = buffer.reserve(1, architecture.sizes[0]), buffer.reserve(1, architecture.sizes[-1])
+
+    def trace() -> None:
+        results = network.of_memory(inputs)
+        with loop(outputs.rows) as row:
+            outputs[row, 0] = results[row, 0]
+
+    return Kernel(trace, [buffer], width, network.key), buffer, network, inputs, outputs
 
 
 def _statistics(normaliser: Normaliser | None) -> tuple[ArrayLike, ArrayLike, float]:

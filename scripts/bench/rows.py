@@ -53,6 +53,14 @@ ROWS = [
         Row("update", f"PPO's update of a {layers} network on a core", layers, GMAC_PER_SECOND, "JAX")
         for layers in ("22-64-64-6", "49-128-64-12", "44-128-128-17", "235-512-256-128-12")
     ),
+    Row(
+        "update",
+        "The same for 49-128-64-12, with Muon",
+        "49-128-64-12",
+        GMAC_PER_SECOND,
+        "rlspark",
+        "rlspark with Muon",
+    ),
     Row("learners", "PPO steps with a CNN", "cnn", PER_SECOND, _SB3),
     Row("learners", "PPO steps with memory", "gru", PER_SECOND, _SB3),
     *_against("learners", "SAC gradient steps", "sac", PER_SECOND, _SB3, "SBX"),

@@ -106,7 +106,7 @@ def _compile(
     """The loop, or why there is none."""
     try:
         return _Loop(steps, batches, state, rates, width)
-    except Unsupported as error:
+    except (Unsupported, RecursionError) as error:
         log.warning("This update runs on JAX, more slowly, since rlspark's compiler does not take %s.", error)
         return str(error)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 _EFFECTS = {
     *("store", "store_all_lanes", "store_integer", "store_unaligned"),
-    *("copy_in", "copy_out", "call", "restore_denormals"),
+    *("copy_in", "copy_out", "subroutine", "call", "restore_denormals"),
 }
 _current: ContextVar["Program"] = ContextVar("program")
 

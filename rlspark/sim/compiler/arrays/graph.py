@@ -81,8 +81,8 @@ def constant(values: float | Floats) -> Matrix:
 
 def elementwise(operation: str, *operands: Matrix | float) -> Matrix:
     matrices = [each if isinstance(each, Matrix) else constant(each) for each in operands]
-    shape = max(each.shape[0] for each in matrices), max(each.shape[1] for each in matrices)
-    return record(operation, shape, *matrices)
+    height, width = np.broadcast_shapes(*(each.shape for each in matrices))
+    return record(operation, (height, width), *matrices)
 
 
 def broadcast(x: Matrix, shape: Shape) -> Matrix:
@@ -130,7 +130,7 @@ def columns(x: Matrix, start: int, count: int) -> Matrix:
 
 def joined(parts: Sequence[Matrix]) -> Matrix:
     """The parts side by side."""
-    parts = [part for part in parts if part.shape[1]]
+    parts = [part for part in parts if part.shape[1]] or parts[:1]
     shape = parts[0].shape[0], sum(part.shape[1] for part in parts)
     return parts[0] if len(parts) == 1 else record("joined", shape, *parts)
 
