@@ -151,7 +151,10 @@ class Plan:
                 steps = steps if task.reads[1] is result.operands[1].source else (steps[1], 1)
                 depth, accumulates = self.shape(source)[1], is_sum_over_rows(result)
                 product = Product(height, depth, columns, stride, source_stride, steps, accumulates)
-                yield from _by_halves(product, *places) if is_symmetric(result) else [Call(product, places)]
+                if is_symmetric(result) and height > LINE:
+                    yield from _by_halves(product, *places)
+                else:
+                    yield Call(product, places)
             case "transposed" if 1 in result.shape:
                 yield self._map(_COPY, source, target, task.reads)
             case "transposed":
