@@ -228,7 +228,8 @@ def film(rig: Rig, out: Path) -> None:
     data, camera, frames = mujoco.MjData(rig.model), mujoco.MjvCamera(), []
     camera.distance, camera.azimuth, camera.elevation = 4.5 * rig.start[2], 110, -12
     with mujoco.Renderer(rig.model, 240, 360) as renderer:
-        renderer.scene.flags[[mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]] = False
+        for costly in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            renderer.scene.flags[costly] = False
         for step, (batch, _) in enumerate(play(rig, Episodes(script.repeat(rig.steps(1.6), axis=0)[:, None]))):
             if step % 2 == 0:
                 data.qpos[:], camera.lookat = batch.qpos[0], (*batch.qpos[0, :2], 0.7 * rig.start[2])
