@@ -11,7 +11,8 @@ from rlspark.learn.forward import Forward
 from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.networks import Groups
 from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser, hidden_matrices
-from rlspark.learn.ppo.algorithm import Batch, PolicyLoss, Rates
+from rlspark.learn.ppo.algorithm import PolicyLoss
+from rlspark.learn.ppo.batch import Batch, Rates
 from rlspark.learn.update import Backend, Update, descend
 from rlspark.policy.actions import ContinuousActions
 from rlspark.policy.network import MLP

@@ -19,7 +19,8 @@ from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.kernels.scan import scan
 from rlspark.learn.networks import Groups
 from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser
-from rlspark.learn.ppo.algorithm import Batch, PolicyLoss, Rates, ValueLoss
+from rlspark.learn.ppo.algorithm import PolicyLoss, ValueLoss
+from rlspark.learn.ppo.batch import Batch, Rates
 from rlspark.learn.ppo.state import LOG_STD
 from rlspark.learn.sac import update as sac
 from rlspark.learn.update import Turn, Update
