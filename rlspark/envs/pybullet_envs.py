@@ -9,6 +9,7 @@ from rlspark.sim.bullet.client import PACKAGE, silenced
 from rlspark.tasks.batch import Env
 
 _MID_AIR_METRES = 100
+_FREQUENT_QUERIES = ("getLinkState", "getJointState", "getBasePositionAndOrientation", "getContactPoints")
 
 
 def is_stock(spec: EnvSpec | None) -> bool:
@@ -29,6 +30,8 @@ def settle(env: Env) -> None:
         stock.reset(seed=0)
     if hasattr(stock, "ground_ids"):
         stock.reset = partial(_reset_without_old_contacts, stock)
+        # The client otherwise wraps a function anew at each call, which takes a tenth of a step.
+        vars(stock._p).update({name: getattr(stock._p, name) for name in _FREQUENT_QUERIES})
 
 
 def _reset_without_old_contacts(stock: Any, *args: object, **kwargs: object) -> object:
