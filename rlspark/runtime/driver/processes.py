@@ -117,4 +117,4 @@ class _Child:
         self._output.seek(0)
         output, status = self._output.read().strip()[-_REASON_CHARACTERS:], self._process.returncode
         self.cancel()
-        return f"its process ended with status {status}. {output}".strip(), status > 0
+        return f"The node's process ended with status {status}. {output}".strip(), status > 0
