@@ -6,35 +6,57 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
+from rlspark.robots.state import RobotState
+from rlspark.robots.worlds import RobotWorlds
 from rlspark.sim.simulation import Array, Lag
 from rlspark.tasks.randomness import Random, Randomisation, Stream
 
 # A reset's options may ask any task for a delay of so many steps, since the room for it is set aside at the start.
 _SPARE_DELAY_STEPS = 5
+_FORESIGHT_SECONDS = 0.7
+
+
+def nearness(seconds: Array) -> Array:
+    """1 for what happens now, and less for what is further off, about as a return discounts it.
+
+    A sudden change of luck is noise in the advantages of the steps before it, unless the critic sees it coming.
+    """
+    return np.asarray(np.exp(np.abs(seconds, dtype=np.float32) * (-1 / _FORESIGHT_SECONDS)))
 
 
 class Pushes:
     """Each episode has its first push at a time of its own, so that the shortest episodes meet some too."""
 
-    def __init__(self, robot: Robot, max_episode_steps: int, worlds: int) -> None:
-        self._step_seconds, self._max_steps = robot.step_seconds, max_episode_steps
-        self._sizes = np.zeros(worlds, np.float32)
-        self._periods, self._firsts = np.ones(worlds, np.int64), np.ones(worlds, np.int64)
-        self.arrays: list[Array] = [self._sizes, self._periods, self._firsts]
+    def __init__(self, robot: Robot, max_episode_steps: int, seeds: Array) -> None:
+        self._step_seconds, self._max_steps, self._seeds = robot.step_seconds, max_episode_steps, seeds
+        self._sizes, self._velocities = np.zeros(len(seeds), np.float32), np.zeros((len(seeds), 3), np.float32)
+        self._periods, self._next_steps = np.zeros(len(seeds), np.int64), np.zeros(len(seeds), np.int64)
+        self.arrays: list[Array] = [self._sizes, self._velocities, self._periods, self._next_steps]
 
     def start(self, rows: Array, randomisation: Randomisation, random: Random) -> None:
         period = max(round(randomisation.push_seconds / self._step_seconds), 1)
-        shares = random.select(Stream.FIRST_PUSH).uniform()
-        self._firsts[rows] = 1 + (shares * np.float64(min(period, self._max_steps))).astype(np.int64)
         self._sizes[rows], self._periods[rows] = randomisation.push, period
+        if not randomisation.push:
+            self._next_steps[rows], self._velocities[rows] = 0, 0
+            return
+        shares = random.select(Stream.FIRST_PUSH).uniform()
+        self._plan(rows, 1 + (shares * np.float64(min(period, self._max_steps))).astype(np.int64))
 
-    def due(self, steps: Array) -> Array:
-        """The worlds that are pushed in this step."""
-        return np.flatnonzero(((steps - self._firsts) % self._periods == 0) & (self._sizes > 0))
+    def apply(self, worlds: RobotWorlds, steps: Array) -> None:
+        if len(due := np.flatnonzero(steps == self._next_steps)):
+            worlds.push(self._velocities[due], due)
+            self._plan(due, steps[due] + self._periods[due])
 
-    def velocities(self, rows: Array, random: Random) -> Array:
+    def coming(self, rows: Array | slice, steps: Array, state: RobotState) -> Array:
+        """For the critic: the next push along the base's x and y, and its size, all times its `nearness`."""
+        push = state.in_base_frame(self._velocities[rows])
+        push[:, 2] = np.sqrt(push[:, 0] ** 2 + push[:, 1] ** 2)
+        return np.asarray(push * nearness((self._next_steps[rows] - steps) * self._step_seconds)[:, None])
+
+    def _plan(self, rows: Array, steps: Array) -> None:
         most = self._sizes[rows, None]
-        return random.uniform(-most, most, 3) * (1, 1, 0)
+        self._next_steps[rows] = steps
+        self._velocities[rows, :2] = Random(self._seeds[rows], steps).uniform(-most, most, 2)
 
 
 class Latency:

@@ -15,7 +15,7 @@ from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken,
 from rlspark.tasks.disturbances import Latency, Pushes
 from rlspark.tasks.randomness import OPTION, Random, Stream
 from rlspark.tasks.readings import Readings
-from rlspark.tasks.sensors import SENSED, TRUTH
+from rlspark.tasks.sensors import NEXT_PUSH, SENSED, TRUTH
 
 Observation: TypeAlias = Array | dict[str, Array]
 
@@ -43,7 +43,7 @@ class TaskEpisodes:
         self._task, self._name, self.worlds = task, type(task).__name__, worlds
         self._seeds, self.steps = np.zeros((2, worlds.size), np.int64)
         self.own: dict[str, Array] = {}
-        self._pushes = Pushes(task.robot, task.max_episode_steps, worlds.size)
+        self._pushes = Pushes(task.robot, task.max_episode_steps, self._seeds)
         self._latency = Latency(task.robot, task.randomisation, worlds.size)
         sensors = sensors_of(task)
         self._readings = Readings(sensors, task.robot, task.action_size, worlds.size) if sensors else None
@@ -63,7 +63,7 @@ class TaskEpisodes:
         observations = self._observe(task, len(rows))
         if self._readings:
             sensed = self._readings.start(rows, self.state, task, random.select(Stream.SENSORS))
-            observations = self._with_sensed(sensed, observations)
+            observations = self._with_sensed(rows, sensed, observations)
         assigned = self._assigned(task, before, rows)
         made = {name: self._rows_of(f"self.{name}", each, len(rows)) for name, each in assigned.items()}
         self.own = self.own or {name: np.zeros(array.shape, array.dtype) for name, array in made.items()}
@@ -89,7 +89,7 @@ class TaskEpisodes:
         observations = self._observe(task, size)
         if self._readings:
             sensed = self._readings.step(actions, state, task, task.random.select(Stream.SENSORS))
-            observations = self._with_sensed(sensed, observations)
+            observations = self._with_sensed(slice(None), sensed, observations)
         for name in self._assigned(task, before, slice(None)).keys() - self.own.keys():
             raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
         self.own = {name: self._like(name, self._rows_of(f"self.{name}", vars(task)[name], size)) for name in self.own}
@@ -108,8 +108,7 @@ class TaskEpisodes:
         return task
 
     def _move(self, commands: object) -> RobotState:
-        if len(due := self._pushes.due(self.steps)):
-            self.worlds.push(self._pushes.velocities(due, Random(self._seeds[due], self.steps[due])), due)
+        self._pushes.apply(self.worlds, self.steps)
         return self.worlds.step(*self._latency.arrived(self.worlds.command_rows(cast(ArrayLike, commands)), self.steps))
 
     def _call(self, task: TaskDefinition, method: str, *arguments: object) -> object:
@@ -141,10 +140,12 @@ class TaskEpisodes:
             return {key: checked_part(f"The observation's {key}", part) for key, part in seen.items()}
         return checked_part("The observation", seen)
 
-    def _with_sensed(self, sensed: Array, truth: Observation) -> Observation:
+    def _with_sensed(self, rows: Array | slice, sensed: Array, truth: Observation) -> Observation:
         parts = truth if isinstance(truth, dict) else {TRUTH: truth}
-        if SENSED in parts:
-            raise InputError(f'{self._name}.observe gives "{SENSED}", which its sensors fill. Use another key.')
+        for key in parts.keys() & {SENSED, NEXT_PUSH}:
+            raise InputError(f'{self._name}.observe gives "{key}", which rlspark fills. Use another key.')
+        if self._task.randomisation.push:
+            parts[NEXT_PUSH] = self._pushes.coming(rows, self.steps[rows], self.state)
         return {SENSED: sensed, **parts}
 
     def _assigned(self, task: TaskDefinition, before: dict[str, object], rows: Array | slice) -> dict[str, object]:

@@ -16,7 +16,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.mirror import ROTATION, VECTOR, Mirror
 
 # The keys of the observation of a task with sensors.
-SENSED, TRUTH = "sensors", "truth"
+SENSED, TRUTH, NEXT_PUSH = "sensors", "truth", "next_push"
 
 Delay = Annotated[float, Meta(ge=0, le=1)]
 

@@ -26,7 +26,9 @@ from rlspark.tasks.randomness import trunk_of
 
 _say_once = cache(logging.getLogger(__name__).info)
 
-_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.12, 4.5
+_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.17, 4.5
+# A PD loop with this period is still stable on the file's own inertias, by a factor of two.
+_SLOWEST_SERVO_SECONDS = 0.0025
 # A servo reaches its motor's limit no sooner than at this error, in radians.
 _LEAST_SATURATING_ERROR = 0.4
 # A URDF seldom says how its gears resist, so training tries the range that makers' MJCF files of such robots have.
@@ -97,10 +99,12 @@ class LeggedBody:
         self.weight, self.seconds = robot.mass * gravity, math.sqrt(self.length / gravity)
         self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
         self.speed, self.pose, self.trunk = self.length / self.seconds, pose.astype(np.float32), trunk_of(robot)
-        self.robot = self._fitted(robot, pose, settings)
-        self.height, self.mirror = _base_height(self.robot), settings.mirror
+        self.robot = self._fitted(robot, pose, skeleton.inertias(), settings)
+        self.height, self.mirror = _base_height(self.robot), _mirror(self.robot, settings.mirror)
         self.driven = _driven(self.robot)
         self._standing_feet = np.array([self.height + skeleton.foot(leg)[2] for leg in legs], np.float32)
+        self._stance = np.array([skeleton.foot(leg)[:2] for leg in legs], np.float32).T[..., None]
+        self.turning = np.array([-self._stance[1], self._stance[0]])
         _say_once(str(self))
 
     def feet_down(self, state: RobotState) -> Array:
@@ -117,6 +121,14 @@ class LeggedBody:
         positions[2] -= self._standing_feet[:, None]
         return positions.transpose(2, 0, 1).copy()
 
+    def off_stance(self, state: RobotState, feet: Array) -> Array:
+        """How far each foot is ahead of and to the left of its place in the stance, as [2, feet, worlds]."""
+        x, y = feet.transpose(1, 2, 0)[:2] - state.base_position.T[:2, None]
+        i, j, k, w = state.base_orientation.T.copy()
+        heading = np.arctan2(i * j + k * w, 0.5 - j * j - k * k)
+        cosine, sine = np.cos(heading), np.sin(heading)
+        return np.asarray(np.array([cosine * x + sine * y, cosine * y - sine * x]) - self._stance)
+
     def __str__(self) -> str:
         robot = self.robot
         feet = ", ".join(robot.link_names[foot] for foot in self.feet)
@@ -124,25 +136,18 @@ class LeggedBody:
             f"{robot.name} weighs {robot.mass:.3g} kg, and stands on {feet} with its base {self.height:.3g} m high.\n"
             f"  pose={_listed(robot.start_pose)}\n"
             f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}\n"
-            f"  {self._mirror_found()}"
+            f"  mirror={','.join(self.mirror) if self.mirror else None}"
         )
 
-    def _mirror_found(self) -> str:
-        joints = self.robot.joint_names
-        if self.mirror is not None:
-            return f"mirror={','.join(Mirror.named(joints, self.mirror).names(joints))}"
-        try:
-            return f"mirror={','.join(find_mirror(self.robot).names(joints))}"
-        except InputError as error:
-            return f"It trains without symmetry. {error}"
-
-    def _fitted(self, robot: Robot, pose: Array, settings: BodySettings) -> Robot:
+    def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
         stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
         kp = _for_joints(stiffness) if settings.kp is None else settings.kp
-        kd = _for_joints(stiffness * _SERVO_DAMPING * self.seconds) if settings.kd is None else settings.kd
+        model, joints = robot.description.model, list(robot.description.joints)
+        most_damping = inertias / _SLOWEST_SERVO_SECONDS
+        damping = np.minimum(stiffness * _SERVO_DAMPING * self.seconds, most_damping)
+        kd = _for_joints(damping) if settings.kd is None else settings.kd
         top_speeds = np.where(np.isfinite(robot.velocity_limits), robot.velocity_limits, _TOP_SPEED / self.seconds)
-        model = robot.description.model
-        dofs, share = model.jnt_dofadr[list(robot.description.joints)], _TRACE if self.knows_joints else 1
+        dofs, share = model.jnt_dofadr[joints], _TRACE if self.knows_joints else 1
         least_damping = share * min(_JOINT_DAMPING * self.torque * self.seconds, _MOST_JOINT_DAMPING)
         # Half of this, which training may draw, still keeps the servos stable.
         stable = 2 * servo_inertia(float(np.max(kp)), float(np.max(kd)), settings.timestep)
@@ -172,6 +177,16 @@ def _stance(skeleton: Skeleton, legs: Sequence[Leg], height: float | None) -> Ar
     # The point of a round foot stays its radius above the floor.
     radius = _base_height(skeleton.robot.with_settings(joint_positions=tuple(stance))) + skeleton.foot(legs[0])[2]
     return find_stance(skeleton, legs, height - radius)
+
+
+def _mirror(robot: Robot, given: Sequence[str] | None) -> list[str] | None:
+    if given is not None:
+        return Mirror.named(robot.joint_names, given).names(robot.joint_names)
+    try:
+        return find_mirror(robot).names(robot.joint_names)
+    except InputError as error:
+        _say_once(f"{error} Until then it trains without symmetry.")
+        return None
 
 
 def _driven(robot: Robot) -> list[int]:

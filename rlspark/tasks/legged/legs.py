@@ -68,6 +68,15 @@ class Skeleton:
         mujoco.mj_jac(self.model, self.data, both[:3], both[3:], self.foot(leg), self.links[leg.foot])
         return both[:, self.model.jnt_dofadr[self.joints[list(leg.joints)]]]
 
+    def inertias(self) -> Array:
+        """What each joint meets while all the others are free."""
+        model, dofs = self.model, self.model.jnt_dofadr[self.joints]
+        for stage in (mujoco.mj_tendon, mujoco.mj_makeM, mujoco.mj_factorM):
+            stage(model, self.data)
+        accelerations = np.empty((len(dofs), model.nv))
+        mujoco.mj_solveM(model, self.data, accelerations, np.eye(model.nv)[dofs])
+        return np.asarray(1 / accelerations[:, dofs].diagonal())
+
     def chain(self, body: int) -> tuple[int, ...]:
         """The joints between the base and a body."""
         if not body:

@@ -1,15 +1,31 @@
-"""The arguments of `Walk`."""
+"""The arguments of `Walk`, and the settings that it learns well with."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from rlspark.errors import InputError, unknown_name
-from rlspark.settings import Count, Finite, NonNegative, Positive, Share, setting
+from rlspark.settings import Count, Finite, Layer, NonNegative, Positive, Share, setting
 from rlspark.tasks.legged.body import BodySettings
 
 Range = tuple[Finite, Finite]
 Amounts = tuple[NonNegative, NonNegative]
+
+PPO: Layer = {
+    "num_envs": 1024,
+    "horizon": 12,
+    "minibatch": 1024,
+    "epochs": 2,
+    "stagger": True,
+    "optimiser": "muon",
+    "learning_rate": 2e-3,
+    "weight_decay": 0.02,
+    "target_kl": 0.06,
+    "gamma": 0.97,
+    "gae_lambda": 0.85,
+    "log_std": -1.4,
+    "final_log_std": -2.4,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +34,7 @@ class WalkSettings(BodySettings):
 
     stride_seconds: Positive | None = setting(None, "The period of the gait.")
     step_height: Positive | None = setting(None, "How high a foot is lifted, in metres.")
-    action_scale: Positive = setting(0.8, "How far an action of 1 moves a hip's or knee's target. Others move half.")
+    action_scale: Positive = setting(1.0, "How far an action of 1 moves a hip's or knee's target. Others move half.")
 
     forward: Range | None = setting(None, "The range of commanded forward speed, in m/s.")
     sideways: Range | None = setting(None, "The range of commanded speed to the left, in m/s.")
@@ -27,16 +43,17 @@ class WalkSettings(BodySettings):
 
     delay: Amounts = setting((0.0, 0.03), "The range of seconds that a target takes to reach the motors.")
     payload: Amounts | None = setting(None, "The range of kilograms on the trunk.")
-    friction: Amounts = setting((0.3, 1.3), "The range of the floor's coefficient of friction.")
+    friction: Amounts = setting((0.35, 1.3), "The range of the floor's coefficient of friction.")
     push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
     noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
     history: Count = setting(1, "How many of the latest readings and actions the actor sees.")
 
-    alive_weight: Finite = setting(1.0, "Pays each step without a fall.")
+    alive_weight: Finite = setting(3.0, "Pays each step without a fall.")
     speed_weight: Finite = setting(2.0, "Pays for the commanded forward and sideways speed.")
     turn_weight: Finite = setting(1.0, "Pays for the commanded rate of turn.")
     gait_weight: Finite = setting(1.0, "Charges for feet that are up or down against the clock.")
-    lift_weight: Finite = setting(1.5, "Charges for feet that are off the height of their swing.")
+    lift_weight: Finite = setting(3.0, "Charges for feet that are off the height of their swing.")
+    stride_weight: Finite = setting(1.5, "Charges for a swinging foot that is off its path to a balanced foothold.")
     slip_weight: Finite = setting(0.3, "Charges for feet that move while they are down.")
     tilt_weight: Finite = setting(10.0, "Charges for a base that is not level.")
     height_weight: Finite = setting(10.0, "Charges for a base that is off its standing height.")

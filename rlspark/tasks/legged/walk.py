@@ -12,14 +12,15 @@ from rlspark.robots.state import RobotState
 from rlspark.settings import Finite, checked
 from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import Options
+from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
-from rlspark.tasks.legged.settings import WalkSettings
+from rlspark.tasks.legged.settings import PPO, WalkSettings
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import Clock, Command, Gravity, Gyro, JointPositions, JointVelocities, LastAction, Sensors
 from rlspark.tasks.task import RobotTask
 
 LEAST_COMMAND = 0.05
-MEAN_COMMAND_STEPS = 200
+MEAN_COMMAND_STEPS = 300
 
 
 def squares(rows: Array) -> Array:
@@ -30,20 +31,25 @@ def squares(rows: Array) -> Array:
 class Walk(RobotTask):
     """The keywords are `WalkSettings`. The option `command` of a reset holds the command fixed."""
 
+    training_steps = 10_000_000
+
     def __init__(self, robot: str | os.PathLike[str] | Robot = "a1/a1.urdf", **settings: object) -> None:
         self.settings = chosen = WalkSettings.of(settings)
         self.body = body = LeggedBody(robot if isinstance(robot, Robot) else Robot(robot), chosen)
         self.robot, speed = body.robot, body.speed
-        self.action_scale = np.where(body.strides, 1, 0.5)[body.driven] * chosen.action_scale
+        self.training = {"ppo": {**PPO, "symmetry": 1.0 if body.mirror else 0.0}}
+        self.action_scale = np.where(body.strides, 1, 0.7)[body.driven] * chosen.action_scale
         self.step_height = chosen.step_height or 0.27 * body.length
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        clock = Clock(seconds=chosen.stride_seconds or 2.7 * body.seconds, least_command=LEAST_COMMAND)
+        clock = Clock(seconds=chosen.stride_seconds or 2.6 * body.seconds, least_command=LEAST_COMMAND)
         # Each foot's height at each step of a stride, as a share of the step's. The last row is for standing.
         phases = np.linspace(0, math.tau, clock.steps(self.robot), endpoint=False)
         self.swings = np.outer([*np.sin(phases), 0], body.gait).clip(0).astype(np.float32)
-        self.pose_weights = np.where(body.strides, 0.25, 1).astype(np.float32)
+        self.reaches = np.outer([*-np.cos(phases), 0], body.gait).astype(np.float32)
+        self.stride_seconds = len(phases) * self.robot.step_seconds
+        self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, history=history),
@@ -68,8 +74,8 @@ class Walk(RobotTask):
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
-            push=0.6 * speed if chosen.push is None else chosen.push,
-            push_seconds=4,
+            push=0.5 * speed if chosen.push is None else chosen.push,
+            push_seconds=2.5,
         )
 
     def placement(self, options: Options) -> dict[str, ArrayLike]:
@@ -80,12 +86,16 @@ class Walk(RobotTask):
         if self.robot.simulator == "mujoco":  # PyBullet cannot move a centre of mass.
             offsets = start.setdefault("com_offset", np.zeros((len(self.steps), len(self.robot.link_names), 3)))
             offsets[:, self.body.trunk] += 0.1 * self.body.length * self.random.noise(3)
+        load = start["mass_scale"][:, self.body.trunk]
+        self.conditions = np.column_stack([start["friction"], load, start["damping_scale"].mean(axis=1)])
         return dict(start)
 
     def start(self, state: RobotState, options: Options) -> None:
         self.command, self.next_command_step = self.draw_command()
+        self.next_command, _ = self.draw_command()
         if "command" in options:
             self.command[:] = checked("The option command", options["command"], tuple[Finite, Finite, Finite])
+            self.next_command[:] = self.command
             self.next_command_step[:] = -1
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
         self.feet = self.body.foot_positions(state)
@@ -104,17 +114,19 @@ class Walk(RobotTask):
         miss = squares(velocity[:, :2] - self.command[:, :2]) / body.speed**2
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
         is_moving = squares(self.command) > LEAST_COMMAND**2
-        swing = self.swings.take(np.where(is_moving, self.steps % (len(self.swings) - 1), -1), axis=0)
+        moment = np.where(is_moving, self.steps % (len(self.swings) - 1), -1)
+        swing = self.swings.take(moment, axis=0)
         # A robot that is told to stand may step to catch a push.
         keeps_time = (is_moving | (miss < 0.15**2)) * np.float32(1 / len(body.feet))
         before, self.feet, is_down = self.feet, body.foot_positions(state), body.feet_down(state)
         slide = ((self.feet - before)[:, :2] * is_down[:, None]).reshape(len(state), -1)
         terms = {
             "alive": np.ones(len(state)),
-            "speed": 1 / (1 + miss / 0.15**2),
-            "turn": 1 / (1 + turn_miss / 0.35**2),
+            "speed": 1 / (1 + miss / 0.12**2) - np.sqrt(miss),
+            "turn": 1 / (1 + turn_miss / 0.3**2) - 0.6 * np.sqrt(turn_miss),
             "gait": -keeps_time * squares((is_down == (swing > 0.2)).astype(np.float32)),
             "lift": -keeps_time * squares(self.feet[:, 2] / self.step_height - swing),
+            "stride": -self.stride_error(state, moment, swing) / body.length,
             "slip": -np.sqrt(squares(slide)) / (body.speed * self.robot.step_seconds),
             "tilt": -squares(state.down[:, :2]),
             "height": -np.square((state.base_position[:, 2] - body.height) / body.length + 0.03),
@@ -124,6 +136,16 @@ class Walk(RobotTask):
             "smooth": -squares(actions - self.last_actions),
         }
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
+
+    def stride_error(self, state: RobotState, moment: Array, swing: Array) -> Array:
+        """How far the swinging feet are from a path that lands them where they catch the body (Raibert, 1986)."""
+        body, reach = self.body, self.reaches.take(moment, axis=0).T.copy()
+        velocity = state.local_velocity.T[:2, None].copy()
+        command = self.command.T[:, None].copy()
+        sweep = (velocity + command[2] * body.turning) * (self.stride_seconds / 4)
+        catch = (velocity - command[:2]) * (0.2 * body.seconds)
+        gaps = body.off_stance(state, self.feet) - (reach * sweep + (1 + reach) * catch)
+        return np.asarray((np.sqrt(gaps[0] ** 2 + gaps[1] ** 2) * (swing.T > 0)).sum(axis=0))
 
     def terminated(self, state: RobotState) -> Array:
         has_sunk = state.base_position[:, 2] < self.body.height - 0.45 * self.body.length
@@ -139,9 +161,15 @@ class Walk(RobotTask):
         self.last_actions = actions
         if len(due := np.flatnonzero(self.steps == self.next_command_step)):
             command, step = self.draw_command()
-            self.command[due], self.next_command_step[due] = command[due], step[due]
+            self.command[due] = self.next_command[due]
+            self.next_command[due], self.next_command_step[due] = command[due], step[due]
 
     def observe(self, state: RobotState) -> Array:
         """What the critic sees beside the sensors."""
         base = state.local_velocity, state.local_angular_velocity, state.down[:, :2], state.base_position[:, 2:]
-        return np.concatenate([*base, self.feet[:, 2], self.body.feet_down(state)], axis=1)
+        now, later = np.sqrt(squares(self.command)), np.sqrt(squares(self.next_command))
+        change = self.next_command - self.command
+        changes = np.column_stack([np.sign(later) - np.sign(now), later - now, np.sqrt(squares(change))])
+        changes *= nearness((self.next_command_step - self.steps) * self.robot.step_seconds)[:, None]
+        feet = self.feet[:, 2], self.body.feet_down(state)
+        return np.concatenate([*base, *feet, self.conditions, changes], axis=1)
