@@ -1,8 +1,10 @@
 """The part of the trial that only a `RobotTask` gets, and what is known of one afterwards."""
 
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,6 +19,8 @@ from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.spelling import check_spelling
 from rlspark.tasks.training import TrainingConfig, checked_training
 from rlspark.tasks.trial import check_rows
+
+_say_once = cache(logging.getLogger(__name__).info)
 
 _REAL_STEPS = 4
 _SECONDS_OF_TRIAL = 10
@@ -45,6 +49,8 @@ def try_task(name: str, env: Env, make: Callable[[], Env], stepping: Stepping) -
     inner = cast(TaskEnv, env.unwrapped)
     task = inner.task
     check_spelling(task)
+    if type(task).__str__ is not object.__str__:
+        _say_once(str(task))
     if stepping.guards_a_process:
         _check_rows_in_child(name, make, stepping.step_timeout)
     else:

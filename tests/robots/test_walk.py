@@ -53,7 +53,7 @@ def a1():
 
 
 def test_a_urdf_whose_zero_pose_is_outside_its_limits_stands_on_its_toes(a1):
-    assert feet_of(a1) == ["FR_toe", "FL_toe", "RR_toe", "RL_toe"] and a1.body.gait.tolist() == [-1, 1, 1, -1]
+    assert feet_of(a1) == ["FR_toe", "FL_toe", "RR_toe", "RL_toe"] and a1.gait.halves.tolist() == [-1, 1, 1, -1]
     # Unitree's own stance is 0.8 and -1.5.
     np.testing.assert_allclose(a1.robot.start_pose, (0, 0.8, -1.5) * 4, atol=0.15)
     state, step = stand(a1)
@@ -73,12 +73,12 @@ def test_straight_legs_are_bent_alike_and_an_arm_is_no_leg(tmp_path, hips, gait)
     arm = """<body name="arm" pos="0 0 .1"><joint name="arm" axis="0 0 1"/><geom size=".02"/>
     <body name="hand" pos=".1 0 0"><joint name="hand" axis="0 1 0"/><geom size=".02" pos=".05 0 0"/></body></body>"""
     task = Walk(creature(tmp_path, hips=hips, extra=arm))
-    assert feet_of(task) == [f"n{leg}c" for leg in range(len(gait))] and task.body.gait.tolist() == gait
+    assert feet_of(task) == [f"n{leg}c" for leg in range(len(gait))] and task.gait.halves.tolist() == gait
     pose = task.robot.start_pose
     assert (np.abs(pose[2:-2:3]) > 1).all() and not pose[-2:].any()
     np.testing.assert_allclose(find_symmetry(task).actions(pose), pose, atol=2e-3)
     state, step = stand(task)
-    assert task.body.feet_down(state).all() and not step.terminated.any()
+    assert task.gait.feet_down(state).all() and not step.terminated.any()
 
 
 def test_a_foot_is_where_mujoco_has_the_end_of_its_shape(tmp_path):
@@ -88,12 +88,12 @@ def test_a_foot_is_where_mujoco_has_the_end_of_its_shape(tmp_path):
         state = worlds.reset(joint_positions=np.linspace(-1, 1, 12), base_orientation=(0.2, 0.3, 0.4, 0.8))
         data = worlds.simulation.data(0)
         ends = [data.body(foot).xpos + data.body(foot).xmat.reshape(3, 3) @ (0, 0, -0.2) for foot in feet_of(task)]
-    np.testing.assert_allclose(task.body.foot_positions(state)[0].T, np.subtract(ends, (0, 0, 0.02)), atol=1e-3)
+    np.testing.assert_allclose(task.gait.positions(state)[0], np.subtract(ends, (0, 0, 0.02)), atol=1e-3)
 
 
 def test_a_robot_four_times_the_size_sags_as_much_and_strides_half_as_often(tmp_path):
     small, large = Walk(creature(tmp_path, 0.75)), Walk(creature(tmp_path, 3.0))
-    assert len(large.swings) == pytest.approx(2 * len(small.swings), abs=3)
+    assert large.sensors.clock.seconds == pytest.approx(2 * small.sensors.clock.seconds, rel=0.02)
     sags = [stand(task, 60)[0].base_position[0, 2] / task.body.height for task in (small, large)]
     assert sags[0] == pytest.approx(sags[1], abs=0.02) and 0.8 < sags[0] < 1
 
@@ -139,3 +139,28 @@ def test_arguments_take_the_place_of_what_is_found(tmp_path):
 def test_what_cannot_walk_is_refused_with_the_fix(tmp_path, make, message):
     with pytest.raises(InputError, match=message):
         make(tmp_path)
+
+
+def test_a_world_plays_the_same_bits_alone_in_a_batch_and_after_a_restore(a1):
+    actions = np.random.default_rng(0).normal(0, 0.2, (170, 24, 12)).astype(np.float32)
+
+    def started(rows):
+        episodes = TaskEpisodes(a1, a1.robot.worlds(len(rows), "compiled"))
+        return episodes, episodes.reset(np.arange(len(rows)), np.array(rows), None)
+
+    def bits(observations, row):
+        return [part[row].tobytes() for part in observations.values()]
+
+    whole, first = started(range(24))
+    assert all(bits(whole.reset(np.array([row]), np.array([row]), None), 0) == bits(first, row) for row in range(24))
+    commands, (part, _) = whole.own["command"].copy(), started(range(8, 16))
+    for number, action in enumerate(actions):
+        if number == 50:
+            earlier, (part, _) = part, started(range(8))
+            part.worlds.simulation.restore(np.arange(8), earlier.worlds.simulation.snapshot(np.arange(8)))
+            for ours, theirs in zip(part.arrays, earlier.arrays, strict=True):
+                ours[:] = theirs
+        expected, step = whole.step(action), part.step(action[8:16])
+        assert bits(step.observations, slice(8)) == bits(expected.observations, slice(8, 16))
+        assert step.rewards.tobytes() == expected.rewards[8:16].tobytes()
+    assert (whole.own["command"] != commands)[8:16].any()

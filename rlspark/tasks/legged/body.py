@@ -4,27 +4,22 @@ Robots of different sizes move alike if lengths go with the legs, times with a p
 with the weight on such a lever (Alexander and Jayes, 1983). The constants here are in those units.
 """
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
-from rlspark.robots.state import RobotState
 from rlspark.settings import Finite, Positive, Settings, setting
 from rlspark.sim.scene.inertia import servo_inertia
 from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
-from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs, gait_signs
+from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs
 from rlspark.tasks.legged.stance import find_stance
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.randomness import trunk_of
-
-_say_once = cache(logging.getLogger(__name__).info)
 
 _STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.17, 4.5
 # A PD loop with this period is still stable on the file's own inertias, by a factor of two.
@@ -73,7 +68,7 @@ class LeggedBody:
         length, seconds, speed, torque: Its units: the hips' height, a pendulum's time, their ratio, and a moment.
         feet, trunk: Their links.
         driven: For each action, its joint.
-        gait: For each foot, 1 or -1 for the half of a stride in which it swings.
+        stance: Where each foot stands, in the base's axes.
         strides: For each joint, whether it swings a leg forward.
         knows_joints: Whether the file states the joints' damping, as an MJCF file does.
     """
@@ -88,8 +83,7 @@ class LeggedBody:
         self.legs = legs = find_legs(skeleton, settings.feet)
         pose = robot.start_pose if settings.pose is not None else _stance(skeleton, legs, settings.height)
         skeleton.pose(pose)
-        self.feet, self.gait = [leg.foot for leg in legs], gait_signs(skeleton, legs)
-        self._points = np.array([leg.point for leg in legs], np.float32).T[..., None]
+        self.feet, self.stance = [leg.foot for leg in legs], np.array([skeleton.foot(leg) for leg in legs])
         is_in_leg = np.isin(range(len(pose)), [joint for leg in legs for joint in leg.joints])
         self.strides = is_in_leg & (np.abs([skeleton.axis(joint)[1] for joint in range(len(pose))]) > 0.7)
         self.length = _rounded(np.mean([skeleton.anchor(leg.joints[0])[2] - skeleton.foot(leg)[2] for leg in legs]))
@@ -100,34 +94,8 @@ class LeggedBody:
         self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
         self.speed, self.pose, self.trunk = self.length / self.seconds, pose.astype(np.float32), trunk_of(robot)
         self.robot = self._fitted(robot, pose, skeleton.inertias(), settings)
-        self.height, self.mirror = _base_height(self.robot), _mirror(self.robot, settings.mirror)
-        self.driven = _driven(self.robot)
-        self._standing_feet = np.array([self.height + skeleton.foot(leg)[2] for leg in legs], np.float32)
-        self._stance = np.array([skeleton.foot(leg)[:2] for leg in legs], np.float32).T[..., None]
-        self.turning = np.array([-self._stance[1], self._stance[0]])
-        _say_once(str(self))
-
-    def feet_down(self, state: RobotState) -> Array:
-        return np.asarray(state.contact_forces[:, self.feet, 2] > 0.01 * self.weight)
-
-    def foot_positions(self, state: RobotState) -> Array:
-        """[worlds, 3, feet] in world axes, with heights measured from where each foot stands."""
-        # With the worlds last, each operation runs over one long row.
-        positions = state.link_positions[:, self.feet].T.copy()
-        *vector, scalar = state.link_orientations[:, self.feet].T.copy()
-        twice = [2 * each for each in _cross(vector, list(self._points))]
-        for axis, turned in enumerate(_cross(vector, twice)):
-            positions[axis] += self._points[axis] + scalar * twice[axis] + turned
-        positions[2] -= self._standing_feet[:, None]
-        return positions.transpose(2, 0, 1).copy()
-
-    def off_stance(self, state: RobotState, feet: Array) -> Array:
-        """How far each foot is ahead of and to the left of its place in the stance, as [2, feet, worlds]."""
-        x, y = feet.transpose(1, 2, 0)[:2] - state.base_position.T[:2, None]
-        i, j, k, w = state.base_orientation.T.copy()
-        heading = np.arctan2(i * j + k * w, 0.5 - j * j - k * k)
-        cosine, sine = np.cos(heading), np.sin(heading)
-        return np.asarray(np.array([cosine * x + sine * y, cosine * y - sine * x]) - self._stance)
+        self.height, self.driven = _base_height(self.robot), _driven(self.robot)
+        self.mirror, self._about_mirror = _mirror(self.robot, settings.mirror)
 
     def __str__(self) -> str:
         robot = self.robot
@@ -136,7 +104,7 @@ class LeggedBody:
             f"{robot.name} weighs {robot.mass:.3g} kg, and stands on {feet} with its base {self.height:.3g} m high.\n"
             f"  pose={_listed(robot.start_pose)}\n"
             f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}\n"
-            f"  mirror={','.join(self.mirror) if self.mirror else None}"
+            f"  {self._about_mirror}"
         )
 
     def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
@@ -179,14 +147,16 @@ def _stance(skeleton: Skeleton, legs: Sequence[Leg], height: float | None) -> Ar
     return find_stance(skeleton, legs, height - radius)
 
 
-def _mirror(robot: Robot, given: Sequence[str] | None) -> list[str] | None:
-    if given is not None:
-        return Mirror.named(robot.joint_names, given).names(robot.joint_names)
+def _mirror(robot: Robot, given: Sequence[str] | None) -> tuple[list[str] | None, str]:
+    """Each joint's image if there is a mirror, and what to tell the user."""
     try:
-        return find_mirror(robot).names(robot.joint_names)
+        mirror = find_mirror(robot) if given is None else Mirror.named(robot.joint_names, given)
     except InputError as error:
-        _say_once(f"{error} Until then it trains without symmetry.")
-        return None
+        if given is not None:
+            raise
+        return None, f"It trains without symmetry. {error}"
+    names = mirror.names(robot.joint_names)
+    return names, f"mirror={','.join(names)}"
 
 
 def _driven(robot: Robot) -> list[int]:
@@ -198,10 +168,6 @@ def _driven(robot: Robot) -> list[int]:
 def _base_height(robot: Robot) -> float:
     description = robot.description
     return float(description.start_qpos[description.model.jnt_qposadr[description.free_joint] + 2])
-
-
-def _cross(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
-    return [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
 
 
 def _rounded(value: float) -> float:

@@ -106,14 +106,6 @@ def find_legs(skeleton: Skeleton, feet: Sequence[str] | None) -> list[Leg]:
     return legs
 
 
-def gait_signs(skeleton: Skeleton, legs: Sequence[Leg]) -> Array:
-    """1 or -1 for the half of a stride in which each leg swings. Neighbours take turns: a walk, a trot or a tripod."""
-    forward, left, _ = np.array([skeleton.foot(leg) for leg in legs]).T
-    is_left = left > 0
-    legs_ahead = ((is_left[:, None] == is_left) & (forward > forward[:, None])).sum(axis=1)
-    return np.where((legs_ahead + is_left) % 2, 1, -1)
-
-
 def _check(skeleton: Skeleton, legs: Sequence[Leg]) -> None:
     sides = [skeleton.foot(leg)[1] > 0 for leg in legs]
     if legs and 2 * sum(sides) == len(legs) and all(len(leg.joints) > 1 for leg in legs):

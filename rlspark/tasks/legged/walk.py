@@ -1,6 +1,5 @@
 """Any legged robot follows commands of forward speed, sideways speed and turn, and stands still at zero."""
 
-import math
 import os
 from collections.abc import Mapping
 
@@ -14,6 +13,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import Options
 from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
+from rlspark.tasks.legged.gait import Gait
 from rlspark.tasks.legged.settings import PPO, WalkSettings
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import Clock, Command, Gravity, Gyro, JointPositions, JointVelocities, LastAction, Sensors
@@ -39,16 +39,11 @@ class Walk(RobotTask):
         self.robot, speed = body.robot, body.speed
         self.training = {"ppo": {**PPO, "symmetry": 1.0 if body.mirror else 0.0}}
         self.action_scale = np.where(body.strides, 1, 0.7)[body.driven] * chosen.action_scale
-        self.step_height = chosen.step_height or 0.27 * body.length
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
         clock = Clock(seconds=chosen.stride_seconds or 2.6 * body.seconds, least_command=LEAST_COMMAND)
-        # Each foot's height at each step of a stride, as a share of the step's. The last row is for standing.
-        phases = np.linspace(0, math.tau, clock.steps(self.robot), endpoint=False)
-        self.swings = np.outer([*np.sin(phases), 0], body.gait).clip(0).astype(np.float32)
-        self.reaches = np.outer([*-np.cos(phases), 0], body.gait).astype(np.float32)
-        self.stride_seconds = len(phases) * self.robot.step_seconds
+        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or 0.27 * body.length)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
         self.sensors = Sensors(
@@ -78,6 +73,9 @@ class Walk(RobotTask):
             push_seconds=2.5,
         )
 
+    def __str__(self) -> str:
+        return str(self.body)
+
     def placement(self, options: Options) -> dict[str, ArrayLike]:
         start = self.randomisation.draw(self.robot, self.random)
         # The joints' damping is high or low together. Drawn apart, a dozen factors would always average out.
@@ -98,7 +96,7 @@ class Walk(RobotTask):
             self.next_command[:] = self.command
             self.next_command_step[:] = -1
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
-        self.feet = self.body.foot_positions(state)
+        self.feet = self.gait.positions(state)
 
     def draw_command(self) -> tuple[Array, Array]:
         """A command, and the step of the next. Each part is often zero, as a joystick's is."""
@@ -114,20 +112,18 @@ class Walk(RobotTask):
         miss = squares(velocity[:, :2] - self.command[:, :2]) / body.speed**2
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
         is_moving = squares(self.command) > LEAST_COMMAND**2
-        moment = np.where(is_moving, self.steps % (len(self.swings) - 1), -1)
-        swing = self.swings.take(moment, axis=0)
+        before, self.feet = self.feet, self.gait.positions(state)
+        errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_moving, self.steps, -1))
         # A robot that is told to stand may step to catch a push.
-        keeps_time = (is_moving | (miss < 0.15**2)) * np.float32(1 / len(body.feet))
-        before, self.feet, is_down = self.feet, body.foot_positions(state), body.feet_down(state)
-        slide = ((self.feet - before)[:, :2] * is_down[:, None]).reshape(len(state), -1)
+        keeps_time = is_moving | (miss < 0.15**2)
         terms = {
             "alive": np.ones(len(state)),
             "speed": 1 / (1 + miss / 0.12**2) - np.sqrt(miss),
             "turn": 1 / (1 + turn_miss / 0.3**2) - 0.6 * np.sqrt(turn_miss),
-            "gait": -keeps_time * squares((is_down == (swing > 0.2)).astype(np.float32)),
-            "lift": -keeps_time * squares(self.feet[:, 2] / self.step_height - swing),
-            "stride": -self.stride_error(state, moment, swing) / body.length,
-            "slip": -np.sqrt(squares(slide)) / (body.speed * self.robot.step_seconds),
+            "gait": -errors.timing * keeps_time,
+            "lift": -errors.lift * keeps_time,
+            "stride": -errors.stride,
+            "slip": -errors.slip,
             "tilt": -squares(state.down[:, :2]),
             "height": -np.square((state.base_position[:, 2] - body.height) / body.length + 0.03),
             "bounce": -np.square(velocity[:, 2] / body.speed) - squares(spin[:, :2]) * body.seconds**2,
@@ -136,16 +132,6 @@ class Walk(RobotTask):
             "smooth": -squares(actions - self.last_actions),
         }
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
-
-    def stride_error(self, state: RobotState, moment: Array, swing: Array) -> Array:
-        """How far the swinging feet are from a path that lands them where they catch the body (Raibert, 1986)."""
-        body, reach = self.body, self.reaches.take(moment, axis=0).T.copy()
-        velocity = state.local_velocity.T[:2, None].copy()
-        command = self.command.T[:, None].copy()
-        sweep = (velocity + command[2] * body.turning) * (self.stride_seconds / 4)
-        catch = (velocity - command[:2]) * (0.2 * body.seconds)
-        gaps = body.off_stance(state, self.feet) - (reach * sweep + (1 + reach) * catch)
-        return np.asarray((np.sqrt(gaps[0] ** 2 + gaps[1] ** 2) * (swing.T > 0)).sum(axis=0))
 
     def terminated(self, state: RobotState) -> Array:
         has_sunk = state.base_position[:, 2] < self.body.height - 0.45 * self.body.length
@@ -171,5 +157,5 @@ class Walk(RobotTask):
         change = self.next_command - self.command
         changes = np.column_stack([np.sign(later) - np.sign(now), later - now, np.sqrt(squares(change))])
         changes *= nearness((self.next_command_step - self.steps) * self.robot.step_seconds)[:, None]
-        feet = self.feet[:, 2], self.body.feet_down(state)
+        feet = self.feet[..., 2], self.gait.feet_down(state)
         return np.concatenate([*base, *feet, self.conditions, changes], axis=1)
