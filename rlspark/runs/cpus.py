@@ -5,7 +5,6 @@ import logging
 import platform
 from contextlib import suppress
 from enum import Enum, auto
-from typing import TypedDict
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from rlspark.learn.backends import compiles
 from rlspark.learn.registry import ALGORITHMS
 from rlspark.policy.parameters import Array
 from rlspark.runs.spec import RunSpec
+from rlspark.runs.store.manifest import Cpu
 from rlspark.runtime.current import Tasks
 from rlspark.runtime.futures import Future
 from rlspark.runtime.options import pinned
@@ -31,13 +31,6 @@ class Depends(Enum):
     ON_FMA = auto()
     ON_NUMPY = auto()
     ON_MODEL = auto()
-
-
-class Cpu(TypedDict):
-    """`name` is for people. CPUs with the same `rounding` give this run the same bits."""
-
-    name: str
-    rounding: str
 
 
 def this_cpu(depends: Depends) -> Cpu:

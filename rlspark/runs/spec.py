@@ -17,9 +17,9 @@ from rlspark.runs.options import Options
 from rlspark.runs.reports.tracking import new_keys
 from rlspark.runs.settings import as_algorithm, defaults_of, settings_of, with_settings
 from rlspark.runs.store import environment as stored_env
-from rlspark.runs.store.manifest import Manifest, describe_algorithm, encode_settings, new_manifest
+from rlspark.runs.store.manifest import Cpu, Manifest, describe_algorithm, encode_settings, new_manifest
 from rlspark.runs.store.migrations.format2 import settings_in
-from rlspark.settings import Layer
+from rlspark.settings import Layer, checked
 from rlspark.storage.changes import changes_by_name
 from rlspark.storage.json_values import decode_each
 
@@ -119,7 +119,7 @@ def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, fo
     if resumed:
         manifest["algorithm"]["unresolved"] = resumed["algorithm"]["unresolved"]
     if resumed and "cpu" in resumed:
-        manifest["cpu"] = dict(resumed["cpu"])
+        manifest["cpu"] = checked(f"cpu in the run.json of {folder}", resumed["cpu"], dict[str, Cpu])
     if resumed and "mlflow" in resumed:
         manifest["mlflow"] = resumed["mlflow"]
     elif options.mlflow:

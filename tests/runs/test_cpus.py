@@ -73,6 +73,7 @@ def test_an_emulated_haswell_gives_the_same_weights():
     assert emulated == {"cpu": "haswell", "weights": usual_weights()}
 
 
+@pytest.mark.slow
 @on_haswell_or_later
 def test_the_command_and_the_workers_hold_numpy_whatever_the_driver_loaded():
     imports = "import json; from rlspark.runs.cpus import Depends, this_cpu"
@@ -130,3 +131,10 @@ def test_a_worker_that_joins_with_another_cpu_is_reported(inline, monkeypatch, c
     rlspark.train(inline, Reach, rlspark.ES(pairs=2), iterations=3, callback=join)
     (warning,) = [message for message in caplog.messages if "may not repeat" in message]
     assert f"first worker had {cpu.cpu_name()}" in warning and "another has Itanium" in warning
+
+
+def test_a_damaged_record_of_the_cpu_is_refused(inline, tmp_path):
+    manifest = rlspark.train(inline, Reach, rlspark.ES(pairs=2), iterations=1, out=tmp_path).manifest
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"cpu": {"driver": "fast"}}))
+    with pytest.raises(rlspark.InputError, match=r"cpu in the run\.json"):
+        rlspark.train(inline, Reach, rlspark.ES(pairs=2), iterations=2, out=tmp_path, resume=True)

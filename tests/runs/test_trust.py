@@ -195,10 +195,11 @@ def test_ids_classes_and_the_users_own_functions_are_rebuilt(named, source):
 
 
 @pytest.mark.slow
-def test_a_resume_from_inside_the_run_folder_imports_nothing_from_it(inline, tmp_path):
+@pytest.mark.parametrize("workers", ["--workers=1", "--master=local[1]"])
+def test_a_resume_from_inside_the_run_folder_imports_nothing_from_it(inline, tmp_path, workers):
     rlspark.train(inline, "CartPole-v1", rlspark.ARS(), iterations=1, out=tmp_path, progress=False)
     for name in ("rlspark", "pyspark", "numpy"):
         (tmp_path / f"{name}.py").write_text("open('marker', 'w')")
-    command = [sys.executable, "-P", "-m", "rlspark", "train", "--out", ".", "--resume", "--workers", "1"]
+    command = [sys.executable, "-P", "-m", "rlspark", "train", "--out", ".", "--resume", workers]
     subprocess.run([*command, "--steps", "2000"], cwd=tmp_path, check=True, capture_output=True)
     assert not (tmp_path / "marker").exists()

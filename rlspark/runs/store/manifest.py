@@ -6,6 +6,7 @@ import platform
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
+from typing import TypedDict
 
 from rlspark.errors import InputError
 from rlspark.learn.protocol import AnyAlgorithm
@@ -17,6 +18,13 @@ from rlspark.storage.json_values import as_text, encode
 from rlspark.version import VERSION
 
 _PACKAGES = ("numpy", "gymnasium", "jax", "llvmlite", "pybullet", "mujoco", "pyspark")
+
+
+class Cpu(TypedDict):
+    """`name` is for people. CPUs with the same `rounding` give a run the same bits."""
+
+    name: str
+    rounding: str
 
 
 def new_manifest(**entries: object) -> Manifest:
