@@ -141,6 +141,7 @@ def test_what_cannot_walk_is_refused_with_the_fix(tmp_path, make, message):
         make(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_world_plays_the_same_bits_alone_in_a_batch_and_after_a_restore(a1):
     actions = np.random.default_rng(0).normal(0, 0.2, (170, 24, 12)).astype(np.float32)
 
