@@ -20,6 +20,7 @@ install: $(INSTALLED) ## Build .venv with rlspark in it
 
 $(INSTALLED): setup.cfg
 	@scripts/make-venv .venv -e .
+	@$(BIN)/python -m compileall -q rlspark
 	@touch $@
 
 $(DEV): $(INSTALLED)
