@@ -49,6 +49,7 @@ SPELLINGS = {
     "unicode text with no mark": CLEAN.encode("utf-16-be"),
     "code page": CLEAN.replace(",", ";").replace("86400", "86\u00a0400").encode("cp1252"),
     "comma in a header": CLEAN.replace(",", ";").replace("memory", "Memory, MB"),
+    "quotes in a header": CLEAN.replace("memory", 'memory,user\'s group,"note ""x"""'),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2048", "2.048").replace("86400", "86 400"),
     "title and gaps": "sep=,\nJobs, café\n,,,\n".encode("cp1252") + CLEAN.replace("\n", "\n,,,\n\n").encode(),

@@ -5,11 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import clevercsv
-
 from rlspark.errors import InputError, unknown_name
 
-SEPARATORS = [",", ";", "\t", "|"]
+SEPARATORS = ",;\t|"
 _SEPARATOR_SAMPLE = 1000  # characters
 _SECONDS = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
@@ -63,9 +61,12 @@ class Header(NamedTuple):
 
 def split(line: str) -> tuple[str, list[str]]:
     """The line's separator and its cells. Spaces separate the cells of a line that has no other separator."""
-    dialect = clevercsv.Detector().detect(line[:_SEPARATOR_SAMPLE], SEPARATORS)
-    separator = dialect.delimiter if dialect and dialect.delimiter else " "
-    line = line.strip() if separator == " " else line
+    sniffer = csv.Sniffer()
+    sniffer.preferred = []  # or a comma in one column's name would win over all the semicolons
+    try:
+        separator = sniffer.sniff(line[:_SEPARATOR_SAMPLE], SEPARATORS).delimiter
+    except csv.Error:
+        separator, line = " ", line.strip()
     return separator, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), [])
 
 
