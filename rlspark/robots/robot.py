@@ -21,7 +21,7 @@ from rlspark.runtime.cache import WarmCache
 from rlspark.settings import checked, setting
 from rlspark.sim import actuators
 from rlspark.sim.description import Description
-from rlspark.sim.files import RobotFiles, read_files
+from rlspark.sim.files import RobotFiles, note_files, read_files
 from rlspark.sim.files.urdf.building import WORLD_LINK
 from rlspark.sim.scene import SceneSettings, describe
 from rlspark.sim.scene.draft import find_links
@@ -216,6 +216,7 @@ class Robot(SceneSettings):
         """So many copies at their start, on the "compiled" engine or in the "stock" simulator, to be closed."""
         if (robot := self._with_defaults()) is not self:
             return robot.worlds(size, engine)
+        note_files(self.path, self.files)
         size = checked("The number of worlds", size, Annotated[int, Meta(ge=1, le=MAX_WORLDS)])
         engine = checked("engine", engine, Literal["auto", "compiled", "stock"])
         if engine != "stock":

@@ -132,6 +132,13 @@ def read_file(name: str, from_disk: Callable[[str], File]) -> File:
     return file
 
 
+def note_file(name: str, as_read: Callable[[], File]) -> None:
+    """Lets a file travel that the code uses now and read earlier, as a function with a cache does."""
+    for opened in _open.get():
+        if name not in opened.read:
+            opened.read[name] = opened.bundle.find(name) or as_read()
+
+
 def read_on_import(modules: Iterable[str]) -> dict[str, File]:
     """The files that these modules read as this process imported them."""
     files: dict[str, File] = {}

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import gymnasium
@@ -87,6 +88,25 @@ def test_a_robot_reaches_a_process_that_lacks_it_wherever_it_is_made(masses, tmp
     shutil.rmtree("project")
     printed = subprocess.check_output([sys.executable, "-c", WORKER], input=sent)
     assert list(map(float, printed.split())) == [*np.repeat(list(masses.values()), 3), masses["init"]]
+
+
+def test_a_robot_that_a_function_has_cached_travels_as_it_was_read(masses, monkeypatch):
+    cached = """
+import functools
+load = functools.cache(load)
+
+class Cached(Given):
+    def __init__(self):
+        self.robot = load("init")
+"""
+    Path("keeper.py").write_text(TASKS.partition("AT_IMPORT")[0] + cached)
+    monkeypatch.syspath_prepend(".")
+    task = import_module("keeper").Cached
+    task()
+    sent = pickle.dumps([Simulator(task).make])
+    del sys.modules["keeper"]
+    write_robot("robots/toy_init.urdf", 50)
+    assert float(subprocess.check_output([sys.executable, "-c", WORKER], input=sent)) == masses["init"]
 
 
 def test_a_run_reads_its_robot_once_and_finds_it_from_another_folder(masses, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 `read_files` gathers the file and what it needs into a value that can travel, and `build_spec` makes the description.
 """
 
-from rlspark.sim.files.reading import build_spec, paths_among, read_files, read_from_disk, robots_among
+from rlspark.sim.files.reading import build_spec, note_files, paths_among, read_files, read_from_disk, robots_among
 from rlspark.sim.files.records import Contact, RobotFiles, RobotSpec
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "RobotFiles",
     "RobotSpec",
     "build_spec",
+    "note_files",
     "paths_among",
     "read_files",
     "read_from_disk",

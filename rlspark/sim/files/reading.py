@@ -10,9 +10,11 @@ from pathlib import Path
 import msgspec
 
 from rlspark.errors import InputError
-from rlspark.runtime.bundle import File, read_file
+from rlspark.runtime.bundle import File, note_file, read_file
 from rlspark.sim.files.documents import parse, read_bytes
 from rlspark.sim.files.records import RobotFiles, RobotSpec
+
+_ARGUMENT = re.compile(r" +(?=\w+:=)")  # the space before each of xacro's
 
 
 def read_files(path: str | os.PathLike[str]) -> RobotFiles:
@@ -26,12 +28,19 @@ def read_files(path: str | os.PathLike[str]) -> RobotFiles:
     return msgspec.msgpack.decode(file.content, type=RobotFiles)
 
 
+def note_files(path: str | os.PathLike[str], files: RobotFiles) -> None:
+    """Lets what `read_files(path)` gave at any earlier time travel with the code that is running."""
+    typed = os.fspath(path)
+    _, *arguments = _ARGUMENT.split(typed)
+    note_file(typed, lambda: _as_file(files, arguments))
+
+
 def read_from_disk(typed: str) -> File:
     """The robot with all that its physics needs, as one file of a bundle."""
-    name, *arguments = re.split(r" +(?=\w+:=)", typed)
+    name, *arguments = _ARGUMENT.split(typed)
     path = _locate(name)
     try:
-        return File(" ".join([str(path), *arguments]), msgspec.msgpack.encode(_gather(path, arguments)))
+        return _as_file(_gather(path, arguments), arguments)
     except InputError as error:
         if os.path.isfile(os.path.expanduser(name)):
             raise
@@ -50,6 +59,10 @@ def robots_among(values: Iterable[object]) -> dict[str, File]:
 
 def paths_among(values: Iterable[object]) -> set[str]:
     return {os.fspath(value) for value in values if isinstance(value, str | os.PathLike)}
+
+
+def _as_file(files: RobotFiles, arguments: list[str]) -> File:
+    return File(" ".join([files.path, *arguments]), msgspec.msgpack.encode(files))
 
 
 def _gather(file: Path, arguments: list[str]) -> RobotFiles:
