@@ -18,3 +18,9 @@ def built_in(name: str) -> type | None:
             found: type = resolve_name(path)
             return found
     return None
+
+
+def import_all() -> None:
+    """Makes their states known to a checkpoint. A user's algorithm may hold one, and import its class only later."""
+    for path in ALGORITHMS.values():
+        resolve_name(path)

@@ -64,6 +64,9 @@ def typed(tree: object) -> object:
 
 
 def _class_of(name: str) -> type:
-    if name not in _CLASSES:  # a file never causes an import
-        raise InputError(f"The checkpoint holds the state {name!r}, of another algorithm than this run's.")
-    return _CLASSES[name]
+    if name in _CLASSES:
+        return _CLASSES[name]
+    module, _, class_name = name.rpartition(":")
+    if module:  # a file never causes an import
+        raise InputError(f"The checkpoint holds a {class_name}. Import {module} before resuming.")
+    raise InputError(f"The checkpoint holds the state {name!r}, of another algorithm than this run's.")

@@ -47,10 +47,10 @@ def assert_continues(before, after):
     assert after.manifest["simulator"] == ("pybullet" if after.manifest["task"] else None)
     was, now = before.manifest["algorithm"], after.manifest["algorithm"]
     assert now["name"] == was["name"]
-    assert (
-        now["settings"].items()
-        >= {key: value for key, value in was["settings"].items() if value not in (None, "auto")}.items()
-    )
+    # A setting that the migrations leave out would take today's default, which may change.
+    assert now["settings"].keys() == was["settings"].keys()
+    changed = {key for key, value in was["settings"].items() if now["settings"][key] != value}
+    assert all(was["format"] == 1 and was["settings"][key] in (None, "auto") for key in changed)
 
 
 @pytest.mark.parametrize(("release", "name"), [(each, name) for each in FORMATS for name in ACTIONS[each]])
@@ -69,7 +69,8 @@ def test_a_run_plays_and_resumes_with_nothing_but_its_environment(runs, release,
         InlineContext(), env if name == "partial" else before.env, before, episodes=1, max_steps=20
     )
     assert np.isfinite(played.mean_return)
-    algorithm = {"deeprm": rlspark.deeprm.DeepRM(), "ppo-own-network": given_algorithm}.get(name)
+    own = dict.fromkeys(["ppo-own-network", "own-algorithm"], given_algorithm)
+    algorithm = {"deeprm": rlspark.deeprm.DeepRM(), **own}.get(name)
     rlspark.train(InlineContext(), env, algorithm, iterations=3, out=runs / name, resume=True, progress=False)
     assert_continues(before, rlspark.load_run(runs / name))
 

@@ -75,7 +75,8 @@ def pack(tree: Mapping[str, object], env: object, rings: list[Ring] | None = Non
 def unpack(content: bytes, env: object, read_piece: Callable[[str], Array] | None = None) -> dict[str, Any]:
     """The tree again, with `env` at its markers. Raises ValueError if the bytes are damaged.
 
-    Typed states are still dicts, for the migrations. Without `read_piece`, each ring is left out.
+    Typed states are still dicts, for the migrations, and so is a named tuple whose "module:Class" is not loaded.
+    Without `read_piece`, each ring is left out.
     """
 
     def decode(node: object) -> Any:
@@ -104,9 +105,9 @@ def unpack(content: bytes, env: object, read_piece: Callable[[str], Array] | Non
                 return {TYPE: name} | {key: decode(child) for key, child in fields.items()}
             case "named":
                 module, name, fields = value
-                if (named := _named_tuple(module, name)) is None:
-                    raise InputError(f"The checkpoint holds a {name}. Import {module} before resuming.")
-                return named(**decode(fields))
+                if named := _named_tuple(module, name):
+                    return named(**decode(fields))
+                return {TYPE: f"{module}:{name}"} | decode(fields)
         raise ValueError(f"unknown kind of value {kind!r}")
 
     try:

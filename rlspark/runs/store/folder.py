@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import rlspark.rollout.state  # noqa: F401 (a user's algorithm may hold the collector's state, and import it only later)
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, RLSparkError
+from rlspark.learn import registry
 from rlspark.learn.sac.ring import Ring
 from rlspark.runs.store import pieces
 from rlspark.runs.store.checkpoint import pack, unpack
@@ -97,6 +97,7 @@ class RunFolder:
                 f"{source} is damaged: {error}. Restore it, or start a new folder from this run's policy "
                 "with --init-from (init_from=)."
             ) from error
+        registry.import_all()
         return checkpoint._replace(state=typed(migrate_state(checkpoint.state, found, manifest, env, source)))
 
     def write_manifest(self, manifest: Manifest) -> None:

@@ -20,6 +20,26 @@ class OneLayer:
         return np.zeros(0, np.float32)
 
 
+class Lagged:
+    """A user's own algorithm, which keeps the collector's state and its last experience."""
+
+    def init(self, env, seed):
+        worlds = rlspark.Collector(env).init(2, seed)
+        return {"env": env, "weights": np.zeros((3, 1), np.float32), "worlds": worlds, "last": None}
+
+    def step(self, rl, state):
+        collector = rlspark.Collector(state["env"])
+        worlds, experience = collector.collect(rl, state["worlds"], self.policy(state), 4, 0.5)
+        last = state["last"] or experience
+        weights = state["weights"] + np.float32(0.1 * np.mean(last.rewards[..., None] * last.samples))
+        after = state | {"weights": weights, "worlds": worlds, "last": experience}
+        return after, collector.metrics(worlds, since=state["worlds"])
+
+    def policy(self, state):
+        env, layer = state["env"], (state["weights"], np.zeros(1, np.float32))
+        return rlspark.Policy([layer], "tanh", rlspark.Normaliser.empty(3), env.observations, env.actions)
+
+
 def ppo(**settings):
     return rlspark.PPO(**{"num_envs": 2, "horizon": 4, "minibatch": 8, "epochs": 1, "hidden": (4,)} | settings)
 
@@ -39,6 +59,7 @@ RUNS = {
     "ppo-walker": (WALKER, ppo(), {}),
     "ppo-gru": ("CartPole-v1", ppo(network="gru"), {"eval_every": 8, "eval_episodes": 1, "keep_every": 16}),
     "ppo-own-network": (rlspark.Simulator("Pendulum-v1", g=9.0), ppo(network=OneLayer()), {}),
+    "own-algorithm": ("Pendulum-v1", Lagged(), {}),
     "sac": ("Pendulum-v1", SAC, {"seed": 3}),
     "es": ("Pendulum-v1", ES, {"seed": 5}),
     "ars": ("CartPole-v1", rlspark.ARS(pairs=2, horizon=10), {}),

@@ -67,6 +67,13 @@ def test_a_typed_state_is_stored_by_its_fields_and_not_by_its_module():
         typed({TYPE: "unknown"})
 
 
+def test_a_named_tuple_whose_module_is_not_loaded_names_it(monkeypatch):
+    content = pack({"state": Moments(1, 2)}, ENV)
+    monkeypatch.delitem(sys.modules, Moments.__module__)
+    with pytest.raises(InputError, match=r"holds a Moments\. Import tests\.runs\.toys before"):
+        typed(unpack(content, ENV))
+
+
 def test_what_would_need_a_pickle_is_named():
     with pytest.raises(InputError, match=r"state\['model'\]\[1\] is a set"):
         pack({"state": {"model": [0, set()]}}, ENV)

@@ -1,5 +1,7 @@
 """Dict states of earlier formats become typed with nothing lost."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +43,17 @@ def test_the_momentum_of_es_turns_from_ascent_to_descent():
 def test_the_state_of_a_user_s_own_algorithm_stays_a_dict():
     state = {"env": None, "seed": 0, "iteration": 3, "model": {"weights": 1}, "normaliser": {}, "parts": [(1, 2)]}
     assert type_learners(state) == state
+
+
+def test_a_built_in_state_opens_in_a_program_that_has_not_imported_its_algorithm():
+    program = """
+import sys, rlspark
+from rlspark.runs.run import learned_state
+print(type(learned_state(sys.argv[1], rlspark.Simulator("Pendulum-v1"))).__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, RUNS / "es"]).strip() == b"SearchState"
+
+
+def test_the_experience_in_the_state_of_a_user_s_own_algorithm_keeps_its_arrays():
+    old, new = before_and_after("own-algorithm")
+    np.testing.assert_equal(new["last"]._asdict(), {name: old["last"][name] for name in new["last"]._fields})

@@ -13,10 +13,13 @@ from rlspark.settings import is_open
 
 
 def pin_defaults(manifest: Manifest) -> Manifest:
-    """Format 1 had one engine, and its PPO had one kind of network and learned on the driver."""
+    """Format 1 had one engine and no presets, and its PPO had one kind of network and learned on the driver."""
     settings = dict(manifest["algorithm"]["settings"])
     for prefix in prefixes_with(settings, "drill_steps", "envs_per_shard"):
         settings |= {f"{prefix}network": "mlp", f"{prefix}learner": "driver", f"{prefix}overlap": False}
+        settings[f"{prefix}preset_name"] = "default"
+    for prefix in prefixes_with(settings, "step_bonus", "fitness", "pairs"):
+        settings[f"{prefix}preset_name"] = "default"
     return manifest | {"engine": "stock", "algorithm": manifest["algorithm"] | {"settings": settings, "format": 1}}
 
 

@@ -1,4 +1,4 @@
-"""The collector's state, wherever an algorithm keeps it: a dict up to format 3, and typed since."""
+"""The collector's state and its experience, wherever an algorithm keeps them. They are typed since format 4."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from rlspark.tasks.batch import Summary
 
 _KEPT = ("run", "seed", "iteration", "saved", "lineages", "repeatable")
 _STEP_COLUMNS = ("observations", "memories", "outputs", "samples", "rewards", "terminated", "ended", "dropped")
+_EXPERIENCE = "rlspark.envs.collector.experience:Experience"
 
 
 def type_collectors(state: object, manifest: Manifest, env: Simulator) -> object:
@@ -21,6 +22,8 @@ def type_collectors(state: object, manifest: Manifest, env: Simulator) -> object
         return state._make(children) if hasattr(state, "_make") else type(state)(children)
     if not isinstance(state, dict):
         return state
+    if state.get(TYPE) == _EXPERIENCE:
+        return _experience([column for name, column in state.items() if name is not TYPE])
     if state.keys() >= {"saved", "lineages", "episodes", "recent"}:
         return _collector(state | {"saved": None} if env.task else state)
     changes: dict[str, object] = {}
