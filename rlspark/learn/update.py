@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
+from rlspark.errors import InputError
 from rlspark.learn.arrays import Figures, mean_gradient
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.policy.network import Inputs, Network
@@ -111,10 +114,25 @@ def gradient_of(
     """Inside a backend's step: the gradient of the terms' sum, and their metrics, as means over the rows."""
 
     def loss(parameters: Parameters) -> tuple[Array, Figures]:
-        total, metrics = terms[0](parameters, batch, rates)
-        for term in terms[1:]:
-            losses, more = term(parameters, batch, rates)
+        (total, metrics), *others = (_checked(term, term(parameters, batch, rates)) for term in terms)
+        for losses, more in others:
             total, metrics = total + losses, metrics | more
         return total, metrics
 
     return mean_gradient(loss, parameters)
+
+
+def _checked(term: object, result: tuple[Array, Figures]) -> tuple[Array, Figures]:
+    """Outputs [rows, 1] less targets [rows] broadcast to [rows, rows], which would train on the wrong loss."""
+    name = type(term).__name__
+    if not isinstance(result, tuple):
+        raise InputError(f"The loss term {name} must return (losses, metrics), such as (loss, {{'loss': loss}}).")
+    losses, metrics = result
+    if len(np.shape(losses)) > 1:
+        raise InputError(
+            f"The loss term {name} must give one loss for each row, and gave the shape {np.shape(losses)}. "
+            "Sum over the last axis, or take outputs[:, 0] of a network with one output."
+        )
+    for metric in (metric for metric, values in metrics.items() if not np.shape(values)):
+        raise InputError(f"The metric {metric!r} of {name} must have a value for each row. The loop takes the mean.")
+    return result

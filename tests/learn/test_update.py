@@ -69,6 +69,35 @@ def test_a_term_from_outside_shapes_the_policy_and_reports_its_metric():
 
 
 @dataclass(frozen=True)
+class Slip:
+    """A critic's loss, with `result` in place of a term's last line."""
+
+    critic: Forward
+    result: object
+
+    def __call__(self, parameters, batch, rates):
+        return self.result(self.critic(parameters, batch.observations.critic), batch.targets)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (lambda values, targets: ((values - targets) ** 2, {}), r"Slip must give one loss for each row.*\(32, 32\)"),
+        (lambda values, targets: values[:, 0] - targets, r"Slip must return \(losses, metrics\)"),
+        (lambda values, targets: (values[:, 0], {"mean": values.mean()}), "'mean' of Slip must have a value for each"),
+    ],
+)
+def test_a_term_with_the_wrong_shape_is_named(result, message):
+    @dataclass(frozen=True, kw_only=True)
+    class SlipPPO(PPO):
+        def critic_terms(self, state, critic):
+            return (Slip(critic, result),)
+
+    with pytest.raises(rlspark.InputError, match=message):
+        trained(SlipPPO(**SMALL), 1)
+
+
+@dataclass(frozen=True)
 class Kink:
     """Its value is 0, and its gradient NaN."""
 
