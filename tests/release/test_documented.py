@@ -12,7 +12,12 @@ from tests.release import documented
 
 LINES = documented.RECORD.read_text().splitlines()
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
-IN_CHANGELOG = {word for code in re.findall(r"`([^`]+)`", CHANGELOG) for word in re.findall(r"[\w-]+", code)}
+# Each is a call's path and a keyword, a class's attribute and its name, or a command and its flag.
+REMOVED = {
+    ("rlspark:PPO", "drill_steps"),
+    ("rlspark:PPO", "envs_per_shard"),
+    ("rlspark:PPO", "shards"),
+}
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -50,14 +55,18 @@ def broken_names(line):
     return list(broken_parameters(released, pkgutil.resolve_name(path))) if is_call else []
 
 
-def test_every_name_takes_the_calls_that_it_took():
-    broken = {(line.partition("(")[0], name) for line in LINES if line[0] != "$" for name in broken_names(line)}
-    assert sorted((path, name) for path, name in broken if name not in IN_CHANGELOG) == []
+def test_only_the_listed_names_and_flags_are_gone():
+    names = {(line.partition("(")[0], name) for line in LINES if line[0] != "$" for name in broken_names(line)}
+    lines = {line for line in LINES if line[0] == "$"} - set(documented.flags())
+    flags = {tuple(line.rsplit(maxsplit=2)[:2]) for line in lines}
+    assert names | flags == REMOVED
 
 
-def test_every_command_takes_the_flags_that_it_took():
-    gone = {line for line in LINES if line[0] == "$"} - set(documented.flags())
-    assert sorted(line for line in gone if line.split()[-2] not in IN_CHANGELOG) == []
+@pytest.mark.parametrize(("path", "name"), sorted(REMOVED))
+def test_what_is_gone_has_an_upgrade_step(path, name):
+    owner = re.split("[: .]", path.removesuffix(f".{name}"))[-1]
+    steps = re.split(r"^- ", CHANGELOG, flags=re.MULTILINE)
+    assert any(owner in step and f"`{name}`" in step for step in steps)
 
 
 @pytest.mark.parametrize(
