@@ -15,7 +15,8 @@ PAGES = ["training", "own-environment", "resuming", "sweeps", "analysis", "deplo
 PAGES += ["sac", "tables", "tracking"]
 # How much more than doing nothing a policy has to earn, by a part of its environment's name. Each is far past chance.
 MARGINS = {"CartPole": 100, "Pendulum-v1": 600, "InvertedPendulum": 400, "Sled": 10, "robot.py": 10, "Balance": 10}
-MARGINS |= {"Reach": 30, "a1:Walk": 500, "Walker2D": 500, "Hopper": 50}
+MARGINS |= {"Reach": 30, "a1:Walk": 500, "Hopper": 50}
+MARGINS |= {"Walker2D": 1500}  # it earns 1,000 by standing still
 
 
 def follow(names, folder, pytestconfig, variables=()):
