@@ -76,7 +76,7 @@ class Collection:
         """
 
         def submit(index: int, cold: bool) -> object:
-            task = self._task(worker.visit, index, cold)
+            task = self._task(worker.map_groups, index, cold)
             again = self._arguments(index, cold=True) if cold else None
             return self._rl.submit(task, self._shards[index].state_id, again, function, *args)
 

@@ -123,7 +123,7 @@ def roll_out(
     return Rollout(experience, finished, times, episodes, saved, entry.state_id, restarted)
 
 
-def visit(
+def map_groups(
     state_id: str, again: Arguments | None, function: Callable[..., T], *args: object
 ) -> tuple[str, bool, T] | None:
     """Calls `function` on the experience that is kept here. With `again`, the arguments of `roll_out`, it comes first.
