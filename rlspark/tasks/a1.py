@@ -30,7 +30,7 @@ class Walk(RobotTask):
         mass=(0.85, 1.15), friction=(1.0, 2.5), motor_strength=(0.9, 1.1), joint_positions=0.05, push=0.4
     )
     action_scale = 0.6
-    training_steps = 6_000_000
+    training_steps = 2_500_000
     feet, body = robot.links("*_toe"), robot.links("trunk", "*_hip", "*_upper")
 
     def start(self, state: RobotState, options: Options) -> None:

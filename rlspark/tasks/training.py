@@ -9,6 +9,22 @@ from rlspark.settings import Layer
 TrainingConfig: TypeAlias = Mapping[str, Layer]
 """A key is an algorithm's name, or that and ":fast" for what the fast preset adds. "steps" is the default budget."""
 
+# Where steps are cheap, time goes into learning: so many worlds, few passes, and an optimiser that gains more from each.
+COMPILED_PPO: Layer = {
+    "num_envs": 256,
+    "horizon": 32,
+    "stagger": True,
+    "minibatch": 1024,
+    "epochs": 2,
+    "hidden": (128, 64),
+    "optimiser": "muon",
+    "learning_rate": 2e-3,
+    "weight_decay": 0.1,
+    "gamma": 0.985,
+    "log_std": -0.9,  # with more noise, a robot with servos pays so much for effort that it learns to fall
+    "final_log_std": -2.0,
+}
+
 
 def checked_training(task: str, training: object) -> TrainingConfig:
     """A plain copy with its keys in lower case. Each algorithm checks its own settings."""

@@ -74,10 +74,10 @@ def test_a_setting_with_the_name_of_an_optional_method_is_refused():
 
 def test_settings_at_their_defaults_outlast_every_way_of_copying():
     a1 = Simulator("rlspark.tasks.a1:Walk").with_stepping(engine="compiled")
-    assert (PPO().resolve(a1).epochs, PPO().resolve(a1).clip) == (3, 0.2)
-    ppo = PPO(epochs=10, clip=0.3)
+    assert (PPO().resolve(a1).epochs, PPO().resolve(a1).optimiser) == (2, "muon")
+    ppo = PPO(epochs=10, optimiser="adam")
     for copy in (ppo, replace(ppo), PPO(**asdict(ppo)), pickle.loads(pickle.dumps(ppo))):
-        assert copy.resolve(a1) == replace(PPO().resolve(a1), epochs=10, clip=0.3)
+        assert copy.resolve(a1) == replace(PPO().resolve(a1), epochs=10, optimiser="adam")
 
 
 @pytest.mark.parametrize("kind", [PPO, SAC, ES, ARS, LocalAveraging])
@@ -105,7 +105,7 @@ def configured(training):
 def test_a_tasks_config_lies_between_the_kind_of_environment_and_the_caller():
     env = configured({"PPO": {"gamma": 0.9, "clip": 0.1, "epochs": 7}, "ppo:fast": {"clip": 0.4, "steps": 5000}})
     usual, fast = PPO(epochs=10).resolve(env), PPO.preset("fast").resolve(env)
-    assert (usual.horizon, usual.gamma, usual.clip, usual.epochs) == (24, 0.9, 0.1, 10)
+    assert (usual.horizon, usual.gamma, usual.clip, usual.epochs) == (32, 0.9, 0.1, 10)
     assert (fast.gamma, fast.clip, fast.anneal_steps, fast.budget(env)) == (0.9, 0.4, 5000, 5000)
     assert SAC().resolve(env).gamma == 0.98
 

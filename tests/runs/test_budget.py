@@ -114,9 +114,8 @@ def test_a_short_run_of_a_task_has_fewer_worlds_and_so_enough_iterations():
         ppo = rlspark.PPO(**settings).for_budget(env, steps).resolve(env)
         return ppo.num_envs, ppo.minibatch
 
-    assert [sizes(steps) for steps in (10_000_000, 1_500_000, 200_000, 100)] == [(512, 1024)] * 2 + [
-        (64, 128),
-        (32, 64),
-    ]
-    assert sizes(200_000, num_envs=512) == (512, 1024)
-    assert sizes(200_000, minibatch=300) == (64, 300)
+    assert sizes(10_000_000) == sizes(1_000_000) == (256, 1024)
+    assert sizes(300_000) == (64, 256)
+    assert sizes(100) == (32, 128)
+    assert sizes(200_000, num_envs=256) == (256, 1024)
+    assert sizes(300_000, minibatch=300) == (64, 300)

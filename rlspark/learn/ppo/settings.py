@@ -15,6 +15,7 @@ from rlspark.learn.optimisers import annealed
 from rlspark.learn.presets import KINDS
 from rlspark.rollout.collector import Collector
 from rlspark.settings import Count, Layer, NonNegative, Positive, Share, derived, setting
+from rlspark.tasks.training import COMPILED_PPO
 
 MAX_BATCH = 2**24
 MAX_BATCH_NUMBERS = 2**28
@@ -28,18 +29,7 @@ class PPOSettings(ActorSettings):
         # the policy learns to avoid them.
         "discrete actions": {"gae_lambda": 0.95, "activation": "tanh", "hidden": (64, 64)},
         "cameras": {"network": "cnn", "epochs": 4, "activation": "relu", "hidden": (128,)},
-        "compiled tasks": {
-            "num_envs": 512,
-            "horizon": 24,
-            "minibatch": 1024,
-            "epochs": 3,
-            "hidden": (128, 64),
-            "clip": 0.2,
-            "learning_rate": 1e-3,
-            "log_std": -0.9,
-            "final_log_std": -2.2,
-            "gamma": 0.98,
-        },
+        "compiled tasks": COMPILED_PPO,
     }
 
     num_envs: Count | Literal["auto"] = setting(8, 'Worlds. "auto" takes enough for the workers.')

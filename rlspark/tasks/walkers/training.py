@@ -1,7 +1,7 @@
 """The walkers' training configs."""
 
 from rlspark.settings import Layer
-from rlspark.tasks.training import TrainingConfig
+from rlspark.tasks.training import COMPILED_PPO, TrainingConfig
 
 # For any walker whose reward has not been changed, in PyBullet or in Gymnasium's MuJoCo environments.
 BY_DISTANCE: TrainingConfig = {
@@ -12,43 +12,14 @@ BY_DISTANCE: TrainingConfig = {
 # A gait is learned fastest over short horizons, where other tasks lose sight of a distant fall.
 _PPO = {"gamma": 0.98}
 
-_FAST_PPO = {
-    "num_envs": 256,
-    "horizon": 32,
-    "minibatch": 1024,
-    "epochs": 3,
-    "hidden": (64, 64),
-    "clip": 0.2,
-    "learning_rate": 1e-3,
-    "final_log_std": -1.8,
-}
+# A small walker keeps the first gait that it finds, and finds a fast one more often with much noise.
+_SMALL = {"hidden": (64, 64), "log_std": -0.5}
 _FAST_PPO_OF: dict[str, Layer] = {
-    "Walker2D": {
-        "steps": 6_000_000,
-        "minibatch": 512,
-        "clip": 0.3,
-        "gamma": 0.985,
-        "log_std": -0.5,
-        "final_log_std": -1.3,  # with less noise at the end, some seeds learn a gait that trips
-    },
-    "Hopper": {"steps": 15_000_000, "gamma": 0.99, "final_log_std": -2.2},
-    "HalfCheetah": {
-        "steps": 12_000_000,
-        "minibatch": 512,
-        "clip": 0.3,
-        "gae_lambda": 0.95,
-        "log_std": -0.2,  # it keeps the first gait that it finds, and finds a fast one more often with much noise
-        "final_log_std": -2.0,
-    },
-    "Ant": {"steps": 7_500_000, "num_envs": 128, "minibatch": 512, "epochs": 4, "clip": 0.3},
-    "Humanoid": {
-        "steps": 16_000_000,
-        "num_envs": 512,
-        "minibatch": 2048,
-        "hidden": (128, 128),
-        "log_std": -1.0,
-        "final_log_std": -2.2,
-    },
+    "Walker2D": {"steps": 3_500_000, **_SMALL},
+    "Hopper": {"steps": 6_500_000, **_SMALL},
+    "HalfCheetah": {"steps": 5_000_000, **_SMALL},
+    "Ant": {"steps": 4_500_000, **_SMALL},
+    "Humanoid": {"steps": 10_000_000, "hidden": (128, 128)},
 }
 
 # Without the alive bonus, a robot gains nothing by standing still. Short episodes make generations cheap while it
@@ -70,6 +41,6 @@ def training_of(walker: str) -> TrainingConfig:
     return {
         **BY_DISTANCE,
         "ppo": _PPO,
-        "ppo:fast": {**_FAST_PPO, **_FAST_PPO_OF[walker]},
+        "ppo:fast": {**COMPILED_PPO, **_FAST_PPO_OF[walker]},
         "es:fast": {**_FAST_ES, **_FAST_ES_OF[walker]},
     }
