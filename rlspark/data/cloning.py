@@ -128,7 +128,7 @@ def clone(
 def _fit(cloning: Cloning, policy: Policy, spool: _Spool, rng: np.random.Generator, progress: bool) -> Policy:
     size, actions = min(cloning.minibatch, spool.count), policy.actions
     epochs = cloning.epochs or min(math.ceil(_USUAL_UPDATES * size / spool.count), _MOST_EPOCHS)
-    optimiser = optimiser_for(cloning, policy.parameters, actions.size, cloning.learning_rate, _ADAM, _MAX_NORM)
+    optimiser = optimiser_for(cloning, policy.parameters, actions.size, _ADAM, _MAX_NORM)
     update = Update((CloningLoss(Forward(policy.network), actions),), optimiser)
     backend, learner, done = backend_for(policy.network), Learner.new(policy.parameters), 0
     for epoch in tqdm(range(epochs), "Cloning", unit="epoch", leave=False, disable=None if progress else True):

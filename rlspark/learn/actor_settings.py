@@ -25,7 +25,7 @@ class ActorSettings(PresetSettings):
     actor_obs: tuple[str | int, ...] = setting((), "The keys of the observation that the policy sees, or () for all.")
     normalise: bool = setting(True, "Scales and clips observations by their running statistics.")
     optimiser: Literal["adam", "muon"] = setting("adam", '"muon" takes Muon for hidden layers, and Adam for the rest.')
-    muon_learning_rate: Positive = setting(1e-2, "Muon's step size at the start. It falls along with `learning_rate`.")
+    muon_gain: Positive = setting(5.0, "Muon's step size, as a multiple of `learning_rate`.")
     weight_decay: NonNegative = setting(0.0, "Each step shrinks the weight matrices by this times the learning rate.")
 
     def __post_init__(self) -> None:

@@ -148,16 +148,11 @@ def with_earlier_critic(
 
 
 def optimiser_for(
-    settings: ActorSettings,
-    parameters: Parameters,
-    outputs: int,
-    learning_rate: float,
-    adam: Adam,
-    max_norm: float | None = None,
+    settings: ActorSettings, parameters: Parameters, outputs: int, adam: Adam, max_norm: float | None = None
 ) -> Optimiser:
     """The optimiser that the settings name, for a network with so many outputs. Only matrices decay."""
-    gain = settings.muon_learning_rate / learning_rate
-    rule = Muon(hidden_matrices(parameters, outputs), gain, adam) if settings.optimiser == "muon" else adam
+    is_muon = settings.optimiser == "muon"
+    rule = Muon(hidden_matrices(parameters, outputs), settings.muon_gain, adam) if is_muon else adam
     undecayed = tuple(name for name in sorted(parameters) if parameters[name].ndim < 2)
     return Optimiser(rule, max_norm, settings.weight_decay, undecayed)
 

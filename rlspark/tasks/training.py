@@ -9,7 +9,7 @@ from rlspark.settings import Layer
 TrainingConfig: TypeAlias = Mapping[str, Layer]
 """A key is an algorithm's name, or that and ":fast" for what the fast preset adds. "steps" is the default budget."""
 
-# Where steps are cheap, time goes into learning: so many worlds, few passes, and an optimiser that gains more from each.
+# Where steps are cheap, the update takes most of the time. So it makes few passes, and Muon gains more from each.
 COMPILED_PPO: Layer = {
     "num_envs": 256,
     "horizon": 32,

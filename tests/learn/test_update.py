@@ -148,6 +148,6 @@ def test_the_whole_recipe_gives_the_same_weights_on_any_workers_and_after_a_resu
 
 @pytest.mark.slow
 def test_sac_learns_with_muon():
-    algorithm = SAC(hidden=(16, 16), minibatch=32, warm_up_steps=100, optimiser="muon", muon_learning_rate=3e-3)
+    algorithm = SAC(hidden=(16, 16), minibatch=32, warm_up_steps=100, optimiser="muon", muon_gain=3)
     state, _ = trained(algorithm, 2)
     np.testing.assert_allclose(algorithm.policy(state)([[-0.5], [0.5]]), 0.5, atol=0.15)

@@ -158,7 +158,7 @@ class PPO(PPOSettings):
         sequence = self._sequence if network.initial_memory().size else 1
 
         def update(terms: tuple[Term[Batch, Rates], ...], parameters: Parameters, outputs: int) -> Update[Batch, Rates]:
-            optimiser = optimiser_for(self, parameters, outputs, self.learning_rate, _ADAM, self.max_grad_norm)
+            optimiser = optimiser_for(self, parameters, outputs, _ADAM, self.max_grad_norm)
             return Update(terms, optimiser)
 
         actor_terms = self.actor_terms(state, Forward(network, sequence))

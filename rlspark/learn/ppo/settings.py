@@ -40,7 +40,7 @@ class PPOSettings(ActorSettings):
     gamma: Share = setting(0.99, "The discount.")
     gae_lambda: Share = setting(0.9, "Trades the bias of advantages (0) against their variance (1).")
     clip: Positive = setting(0.3, "How far an action's probability may change, as a share, before it stops counting.")
-    learning_rate: Positive = setting(5e-4, "Adam's step size at the start.")
+    learning_rate: Positive = setting(5e-4, "The step size at the start.")
     final_learning_share: Share = setting(0.05, "The share of the learning rate that is left after `anneal_steps`.")
     target_kl: NonNegative = setting(0.0, "Steers the actor's learning rate towards this KL divergence. 0 does not.")
     log_std: LogStd = setting(-0.7, "The log of the noise on continuous actions at the start, with bounds of ±1.")

@@ -178,8 +178,8 @@ class SAC(SACSettings):
     def _steps(self, state: SACState, actor: Forward) -> tuple[CriticStep, ActorStep]:
         learned, architecture = state.learned, state.architecture
         networks = Networks(actor, len(self.hidden), architecture.activation, architecture.squashed)
-        of_critic = optimiser_for(self, learned.critic.parameters, 1, self.learning_rate, Adam())
-        of_actor = optimiser_for(self, learned.actor.parameters, state.env.actions.size, self.learning_rate, Adam())
+        of_critic = optimiser_for(self, learned.critic.parameters, 1, Adam())
+        of_actor = optimiser_for(self, learned.actor.parameters, state.env.actions.size, Adam())
         return CriticStep(Update((CriticLoss(networks),), of_critic)), ActorStep(
             Update((ActorLoss(networks),), of_actor)
         )
