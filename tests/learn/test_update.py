@@ -12,6 +12,7 @@ from rlspark import PPO, SAC, InlineContext, Simulator
 from rlspark.errors import NotFiniteError
 from rlspark.learn.forward import Forward
 from rlspark.learn.reducers import FixedPoint, Minibatches
+from rlspark.sim.compiler.arrays.graph import ROWS
 from tests.simulated_cluster import SimulatedCluster
 
 SMALL = {"num_envs": 4, "horizon": 16, "minibatch": 32, "epochs": 4, "hidden": (8,), "normalise": False}
@@ -87,7 +88,7 @@ class Slip:
         (lambda values, targets: (values[:, 0], {"mean": values.mean()}), "'mean' of Slip must have a value for each"),
     ],
 )
-def test_a_term_with_the_wrong_shape_is_named(result, message):
+def test_a_term_with_the_wrong_shape_is_named(result, message, caplog):
     @dataclass(frozen=True, kw_only=True)
     class SlipPPO(PPO):
         def critic_terms(self, state, critic):
@@ -95,6 +96,8 @@ def test_a_term_with_the_wrong_shape_is_named(result, message):
 
     with pytest.raises(rlspark.InputError, match=message):
         trained(SlipPPO(**SMALL), 1)
+    assert str(ROWS) not in caplog.text
+    assert "InputError" not in caplog.text
 
 
 @dataclass(frozen=True)

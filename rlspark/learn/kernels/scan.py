@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from rlspark.errors import InputError
 from rlspark.learn.arrays import Figures
 from rlspark.learn.kernels.trees import Structure, take_apart
 from rlspark.learn.update import B, R, T, Turn
@@ -71,6 +72,8 @@ class _Loop:
                 self.state = [stored(shape) for shape in state.shapes()]
                 self.rates = [stored(shape) for shape in rates.shapes()]
                 passes = [self._trace(step, batch) for step, batch in zip(steps, batches, strict=True)]
+            except InputError:
+                raise
             except (TypeError, ValueError, AttributeError) as error:
                 # These come from NumPy's or JAX's own functions. If the step is at fault, JAX will raise its error.
                 raise Unsupported(f"something that gives {error!r}") from error
@@ -107,8 +110,9 @@ def _compile(
     try:
         return _Loop(steps, batches, state, rates, width)
     except (Unsupported, RecursionError) as error:
-        log.warning("This update runs on JAX, more slowly, since rlspark's compiler does not take %s.", error)
-        return str(error)
+        cause = str(error).replace(str(ROWS), "rows")
+        log.warning("This update runs on JAX, more slowly, since rlspark's compiler does not take %s.", cause)
+        return cause
 
 
 def _work(order: Array, leaves: Sequence[object], needed: Sequence[str]) -> Work:

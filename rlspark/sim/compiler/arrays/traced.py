@@ -190,7 +190,7 @@ def matrix_shape(shape: tuple[int, ...]) -> Shape:
     if shape[:1] == (ROWS,) and ROWS not in shape[1:]:
         return ROWS, math.prod(shape[1:])
     if ROWS in shape or math.prod(shape[:-2]) != 1:
-        raise Unsupported(f"an array of shape {shape}, where {ROWS} stands for a batch's rows")
+        raise Unsupported(f"an array of shape {shape}")
     height, width = (1, 1, *shape)[-2:]
     return height, width
 
