@@ -7,6 +7,7 @@ import gc
 import random
 import sys
 import sysconfig
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -133,9 +134,18 @@ def _reachable(root: object) -> Iterator[object]:
         current = waiting.pop()
         yield current
         for child in _children(current, package):
-            if id(child) not in seen:
+            if id(child) not in seen and not (type(child) in weakref.ProxyTypes and _is_gone(child)):
                 seen[id(child)] = child
                 waiting.append(child)
+
+
+def _is_gone(proxy: object) -> bool:
+    """Even `isinstance` raises for a weak proxy whose object is gone."""
+    try:
+        isinstance(proxy, ModuleType)
+    except ReferenceError:
+        return True
+    return False
 
 
 def _children(value: object, package: str) -> list[object]:

@@ -4,7 +4,8 @@ from functools import partial
 from types import SimpleNamespace
 
 import gymnasium
-import jax
+import jaximport weakref
+
 import numpy as np
 import pytest
 
@@ -118,3 +119,8 @@ def test_a_jax_key_that_would_repeat_is_refused(inline, new_key):
     assert returns(inline, lambda observation: len(keys)) == [1] * 5
     with pytest.raises(InputError, match="splits a JAX key"):
         returns(inline, policy)
+
+
+def test_a_policy_may_hold_a_weak_proxy_whose_object_is_gone(inline):
+    gone = weakref.proxy(lambda: None)
+    assert len(rlspark.evaluate(inline, "CartPole-v1", lambda _, held=(gone,): 0, episodes=2)) == 2
