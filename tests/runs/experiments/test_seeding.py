@@ -1,11 +1,11 @@
 import random
 import sys
+import weakref
 from functools import partial
 from types import SimpleNamespace
 
 import gymnasium
-import jaximport weakref
-
+import jax
 import numpy as np
 import pytest
 
