@@ -16,7 +16,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import TaskDefinition, sensors_of
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.observer import Observer
-from rlspark.tasks.sensors import Sensors
+from rlspark.tasks.sensors import Command, Sensors
 
 Description: TypeAlias = Mapping[str, tuple[str, ...] | Array | float]
 # The entry of a run's record of its task. An edit of what is under "robot" stops the run from being played.
@@ -86,7 +86,8 @@ def controller_record(task: TaskDefinition) -> dict[str, object]:
     clock = sensors.clock
     record = {
         "sensors": [f"{signal.name} x{signal.history}" for signal in sensors.signals],
-        "clock": clock and [clock.steps(task.robot), clock.least_command],
+        "clock": clock and clock.steps(task.robot),
+        "least command": next((each.least for each in sensors.measured if isinstance(each, Command)), 0.0),
         "action_scale": np.ravel(task.action_scale).tolist(),
     }
     return {RECORD_KEY: record}

@@ -21,19 +21,7 @@ Options: TypeAlias = Mapping[str, object]
 
 
 class TaskDefinition:
-    """The settings and the methods of a `RobotTask`.
-
-    Every method works on many worlds at once, with a row for each, and no row may depend on another. A step calls
-    `control`, moves the robot, and calls `reward`, `terminated`, `info`, `update` and `observe`.
-
-    Attributes:
-        sensors: All that the actor sees. What `observe` gives is then for the critic alone.
-        action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
-        training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
-        training: The settings that it learns well with, by algorithm, as in `{"ppo": {"gamma": 0.9}}`.
-        random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.
-        steps: How many steps each world's episode has had.
-    """
+    """The settings and the methods of a `RobotTask`. It stands apart so that the code that runs one can name it."""
 
     robot: Robot
     randomisation = Randomisation()

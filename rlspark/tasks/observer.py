@@ -15,7 +15,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.mirror import Mirror
 from rlspark.tasks.sensors import Clock, Command, LastAction, Sensor, Sensors, Signal
 
-# The clock fades in over this share of its least command's square. Only sums, products and bounds are traced.
+# A command's flag rises over this share of its least length's square. Only sums, products and bounds are traced.
 _FADE = 0.01
 
 
@@ -39,6 +39,8 @@ class Observer:
         self._cycle = sensors.clock.steps(robot) if sensors.clock else 1
         self.inputs = {name: len(values) for name, values in self._at_rest.items()}
         self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
+        if any(isinstance(signal, Command) and signal.least for signal in self._signals):
+            self._widths[Command.name] += 1
         self.size = sum(self._widths[signal.name] * signal.history for signal in self._signals)
         self.memory_size = action_size + 1 + self.size - sum(self._widths[signal.name] for signal in self._signals)
 
@@ -71,21 +73,25 @@ class Observer:
 
     def _newest(self, signal: Signal, readings: Mapping[str, Array], memory: Array) -> Array:
         if isinstance(signal, Clock):
-            return self._clock(signal, readings, memory[:, self._action_size : self._action_size + 1])
+            return self._clock(memory[:, self._action_size : self._action_size + 1])
         if isinstance(signal, LastAction):
             return memory[:, : self._action_size]
+        if isinstance(signal, Command) and signal.least:
+            return _with_flag(readings[signal.name], signal.least)
         at_rest = self._at_rest[signal.name]
         return readings[signal.name] - at_rest if at_rest.any() else readings[signal.name]
 
-    def _clock(self, clock: Clock, readings: Mapping[str, Array], count: Array) -> Array:
+    def _clock(self, count: Array) -> Array:
         xp, phase = count.__array_namespace__(), count * (math.tau / self._cycle)
         hands: Array = xp.concatenate([xp.sin(phase), xp.cos(phase)], axis=1)
-        if not clock.least_command:
-            return hands
-        command = readings[Command.name]
-        squares = command * command
-        # A matrix product would round by the size of the batch.
-        length = sum((squares[:, at : at + 1] for at in range(1, command.shape[1])), squares[:, :1])
-        excess = (length * clock.least_command**-2 - 1) * (1 / _FADE)
-        gated: Array = hands * xp.minimum(xp.maximum(excess, 0), 1)
-        return gated
+        return hands
+
+
+def _with_flag(command: Array, least: float) -> Array:
+    """The command, and then 1 if its length is over `least` and 0 if it is under."""
+    xp, squares = command.__array_namespace__(), command * command
+    # A matrix product would round by the size of the batch.
+    length = sum((squares[:, at : at + 1] for at in range(1, command.shape[1])), squares[:, :1])
+    excess = (length * least**-2 - 1) * (1 / _FADE)
+    flagged: Array = xp.concatenate([command, xp.minimum(xp.maximum(excess, 0), 1)], axis=1)
+    return flagged

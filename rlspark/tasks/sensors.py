@@ -149,6 +149,7 @@ class Command(Sensor):
     signs: tuple[Annotated[int, Meta(ge=-1, le=1)], ...] = setting(
         (1, -1, -1), "For each of its numbers, -1 if the mirror negates it and otherwise 1."
     )
+    least: NonNegative = setting(0.0, "The actor also gets 1 if the command is longer than this, and otherwise 0.")
 
     def at_rest(self, robot: Robot) -> Array:
         return np.zeros(len(self.signs))
@@ -163,7 +164,7 @@ class Command(Sensor):
         return command
 
     def mirror(self, joints: Mirror) -> Mirror:
-        return Mirror.of_signs(*self.signs)
+        return Mirror.of_signs(*self.signs, 1) if self.least else Mirror.of_signs(*self.signs)
 
 
 class LastAction(Signal):
@@ -178,7 +179,6 @@ class Clock(Signal):
 
     name = "clock"
     seconds: Positive = setting(0.5, "A cycle, which is rounded to an even number of steps.")
-    least_command: NonNegative = setting(0.0, "It reads zero while the command's length is less, so a robot can stand.")
 
     def steps(self, robot: Robot) -> int:
         """In a cycle. The phase is 2π times an episode's steps over this."""
@@ -204,8 +204,6 @@ class Sensors:
         self.clock = next((signal for signal in signals if isinstance(signal, Clock)), None)
         if not self.measured:
             raise InputError("Sensors needs at least one that measures something, such as JointPositions().")
-        if self.clock and self.clock.least_command and Command.name not in names:
-            raise InputError("A Clock with a least_command needs a Command among the sensors.")
 
     def __repr__(self) -> str:
         return f"Sensors({', '.join(map(repr, self.signals))}, mirror={self.mirror})"

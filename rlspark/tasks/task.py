@@ -7,7 +7,18 @@ from rlspark.tasks.env import TaskEnv
 class RobotTask(TaskDefinition):
     """A subclass sets `robot`, and writes `reward`, and either declares `sensors` or writes `observe`.
 
-    It is accepted wherever an environment is. `TaskDefinition` has its methods and settings.
+    It is accepted wherever an environment is.
+
+    Every method works on many worlds at once, with a row for each, and no row may depend on another. A step calls
+    `control`, moves the robot, and calls `reward`, `terminated`, `info`, `update` and `observe`.
+
+    Attributes:
+        sensors: All that the actor sees. What `observe` gives is then for the critic alone.
+        action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
+        training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
+        training: The settings that it learns well with, by algorithm, as in `{"ppo": {"gamma": 0.9}}`.
+        random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.
+        steps: How many steps each world's episode has had.
     """
 
     def as_env(self, engine: str = "stock") -> TaskEnv:

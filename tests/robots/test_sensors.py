@@ -34,8 +34,8 @@ ALL = Sensors(
     JointPositions(),
     JointVelocities(),
     LastAction(history=3),
-    Command(),
-    Clock(seconds=0.08, least_command=0.1),
+    Command(least=0.1),
+    Clock(seconds=0.08),
 )
 
 
@@ -107,12 +107,13 @@ def test_mirrored_actions_give_the_mirrored_observations(bird):
     assert find_symmetry(Flap(bird, named)) == symmetry
 
 
-def test_the_clock_turns_in_whole_steps_and_reads_zero_with_no_command(bird):
+def test_the_clock_turns_in_whole_steps_and_a_flag_tells_a_command_from_none(bird):
     task = Flap(bird, ALL)
     hands = play(task, flap, 9)[0][:, 0, -2:]
     phases = np.arange(10) * np.pi / 2
     np.testing.assert_allclose(hands, np.column_stack([np.sin(phases), np.cos(phases)]), atol=1e-6)
-    assert not play(task, flap, 3, options={"command": (0.05, 0, 0.05)})[0][:, 0, -2:].any()
+    flags = [play(task, flap, 0, options={"command": (x, 0, x)})[0][0, 0, -3] for x in (0, 0.07, 0.072, -5)]
+    assert flags == [0, 0, 1, 1]
 
 
 def test_an_accelerometer_reads_gravity_at_rest_and_nothing_in_a_fall(bird):
@@ -138,7 +139,6 @@ def test_noise_changes_at_each_step_and_bias_and_delay_with_each_episode(bird):
     [
         (lambda bird: Sensors(Gyro), "such as Gyro"),
         (lambda bird: Sensors(Gyro(), Gyro()), "gyro twice"),
-        (lambda bird: Sensors(Gyro(), Clock(least_command=1)), "needs a Command"),
         (lambda bird: Flap(bird, [Gyro()]).as_env(), r"must be a Sensors"),
         (lambda bird: Flap(bird, Sensors(Command(signs=[1]))).as_env(), "self.command to 1 numbers"),
         (lambda bird: Controller(Flap(bird, None)), "declares no sensors"),

@@ -110,10 +110,11 @@ class LeggedBody:
     def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
         stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
         kp = _for_joints(stiffness) if settings.kp is None else settings.kp
-        model, joints = robot.description.model, list(robot.description.joints)
-        most_damping = inertias / _SLOWEST_SERVO_SECONDS
-        damping = np.minimum(stiffness * _SERVO_DAMPING * self.seconds, most_damping)
+        if np.size(kp) in (1, len(pose)):  # `Robot` explains any other count
+            stiffness = np.asarray(kp)
+        damping = np.minimum(stiffness * _SERVO_DAMPING * self.seconds, inertias / _SLOWEST_SERVO_SECONDS)
         kd = _for_joints(damping) if settings.kd is None else settings.kd
+        model, joints = robot.description.model, list(robot.description.joints)
         top_speeds = np.where(np.isfinite(robot.velocity_limits), robot.velocity_limits, _TOP_SPEED / self.seconds)
         dofs, share = model.jnt_dofadr[joints], _TRACE if self.knows_joints else 1
         least_damping = share * min(_JOINT_DAMPING * self.torque * self.seconds, _MOST_JOINT_DAMPING)

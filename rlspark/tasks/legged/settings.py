@@ -16,6 +16,8 @@ PPO: Layer = {
     "horizon": 12,
     "minibatch": 1024,
     "epochs": 2,
+    "hidden": (128, 64),
+    "clip": 0.2,
     "stagger": True,
     "optimiser": "muon",
     "learning_rate": 2e-3,
@@ -23,8 +25,8 @@ PPO: Layer = {
     "target_kl": 0.06,
     "gamma": 0.97,
     "gae_lambda": 0.85,
-    "log_std": -1.4,
-    "final_log_std": -2.4,
+    "log_std": -1.55,
+    "final_log_std": -2.5,
 }
 
 
@@ -39,7 +41,7 @@ class WalkSettings(BodySettings):
     forward: Range | None = setting(None, "The range of commanded forward speed, in m/s.")
     sideways: Range | None = setting(None, "The range of commanded speed to the left, in m/s.")
     turn: Range = setting((-1.2, 1.2), "The range of commanded turn to the left, in rad/s.")
-    standing: Share = setting(0.15, "The share of commands that are zero.")
+    standing: Share = setting(0.2, "The share of commands that are zero.")
 
     delay: Amounts = setting((0.0, 0.03), "The range of seconds that a target takes to reach the motors.")
     payload: Amounts | None = setting(None, "The range of kilograms on the trunk.")

@@ -42,7 +42,7 @@ class Walk(RobotTask):
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        clock = Clock(seconds=chosen.stride_seconds or 2.6 * body.seconds, least_command=LEAST_COMMAND)
+        clock = Clock(seconds=chosen.stride_seconds or 2.6 * body.seconds)
         self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or 0.27 * body.length)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
@@ -52,7 +52,7 @@ class Walk(RobotTask):
             JointPositions(noise=0.01 * noise, bias=0.02 * noise, history=history),
             JointVelocities(noise=1.0 * noise, history=history),
             LastAction(history=history),
-            Command(),
+            Command(least=LEAST_COMMAND),
             clock,
             mirror=body.mirror,
         )
@@ -111,21 +111,23 @@ class Walk(RobotTask):
         body, velocity, spin = self.body, state.local_velocity, state.local_angular_velocity
         miss = squares(velocity[:, :2] - self.command[:, :2]) / body.speed**2
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
-        is_moving = squares(self.command) > LEAST_COMMAND**2
+        tilt = squares(state.down[:, :2])
+        # A robot that is told to stand steps only to catch a push.
+        is_stepping = (squares(self.command) > LEAST_COMMAND**2) | (miss > 0.17**2) | (tilt > 0.15**2)
         before, self.feet = self.feet, self.gait.positions(state)
-        errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_moving, self.steps, -1))
-        # A robot that is told to stand may step to catch a push.
-        keeps_time = is_moving | (miss < 0.15**2)
+        errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_stepping, self.steps, -1))
+        # Its own weight lowers a robot a little from the height of its pose.
+        sag = (body.height - state.base_position[:, 2]) / body.length - 0.03
         terms = {
             "alive": np.ones(len(state)),
             "speed": 1 / (1 + miss / 0.12**2) - np.sqrt(miss),
             "turn": 1 / (1 + turn_miss / 0.3**2) - 0.6 * np.sqrt(turn_miss),
-            "gait": -errors.timing * keeps_time,
-            "lift": -errors.lift * keeps_time,
+            "gait": -errors.timing,
+            "lift": -errors.lift,
             "stride": -errors.stride,
             "slip": -errors.slip,
-            "tilt": -squares(state.down[:, :2]),
-            "height": -np.square((state.base_position[:, 2] - body.height) / body.length + 0.03),
+            "tilt": -tilt,
+            "height": -np.square(sag),
             "bounce": -np.square(velocity[:, 2] / body.speed) - squares(spin[:, :2]) * body.seconds**2,
             "pose": -squares((state.joint_positions - body.pose) * self.pose_weights),
             "effort": -squares(state.torques) / body.torque**2,
@@ -153,6 +155,7 @@ class Walk(RobotTask):
     def observe(self, state: RobotState) -> Array:
         """What the critic sees beside the sensors."""
         base = state.local_velocity, state.local_angular_velocity, state.down[:, :2], state.base_position[:, 2:]
+        # A change of command changes the return, so the critic sees it coming.
         now, later = np.sqrt(squares(self.command)), np.sqrt(squares(self.next_command))
         change = self.next_command - self.command
         changes = np.column_stack([np.sign(later) - np.sign(now), later - now, np.sqrt(squares(change))])

@@ -39,8 +39,8 @@ class Flap(RobotTask):
         JointPositions(),
         JointVelocities(),
         LastAction(history=2),
-        Command(),
-        Clock(seconds=0.3, least_command=0.1),
+        Command(least=0.1),
+        Clock(seconds=0.3),
     )
 
     def __init__(self, robot):
