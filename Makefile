@@ -41,7 +41,7 @@ test: $(DEV) ## Run the tests
 test-slow: $(DEV) ## Run the tests that take minutes each
 	$(BIN)/pytest -m slow $(ARGS)
 
-test-scores: $(DEV) ## Train ES, ARS, averaging and DeepRM at full length, and check their scores
+test-scores: $(DEV) ## Train robots, ES, ARS, averaging and DeepRM at full length, and check their scores
 	$(BIN)/pytest -m scores -s $(ARGS)
 
 test-containers: $(DEV) ## Build the image and train in containers (needs Docker or Podman)

@@ -11,6 +11,8 @@ from rlspark.tasks.definition import Options
 
 STRIDE_STEPS = 22
 COMMAND_STEPS = 250
+# An action pays off within a stride, so a short horizon and short traces serve, and have less variance.
+TRAINING = {"ppo": {"num_envs": 512, "horizon": 16, "gamma": 0.97, "gae_lambda": 0.8, "final_log_std": -2.4}}
 
 
 class Walk(RobotTask):
@@ -31,6 +33,7 @@ class Walk(RobotTask):
     )
     action_scale = 0.6
     training_steps = 2_500_000
+    training = TRAINING
     feet, body = robot.links("*_toe"), robot.links("trunk", "*_hip", "*_upper")
 
     def start(self, state: RobotState, options: Options) -> None:
