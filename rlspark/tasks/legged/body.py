@@ -21,7 +21,7 @@ from rlspark.tasks.legged.stance import find_stance
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.randomness import trunk_of
 
-_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.0, 0.17, 4.5
+_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.15, 0.18, 4.5
 # A PD loop with this period is still stable on the file's own inertias, by a factor of two.
 _SLOWEST_SERVO_SECONDS = 0.0025
 # A servo reaches its motor's limit no sooner than at this error, in radians.

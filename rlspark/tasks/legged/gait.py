@@ -22,7 +22,7 @@ class GaitErrors(NamedTuple):
     """Each has a number for each world, in the body's own units."""
 
     timing: Array
-    """The share of the feet that are up or down at the wrong time."""
+    """The share of the feet that are up or down at the wrong time. A foot that is down counts by its load."""
     lift: Array
     """The mean square of their errors in height, as shares of the step's."""
     stride: Array
@@ -73,9 +73,12 @@ class Gait:
         moments = np.where(steps < 0, -1, steps % self._stride_steps)
         lifts, reaches = self._lifts.take(moments, axis=1), self._reaches.take(moments, axis=1)
         x, y = self._off_stance(state, feet) - self._path(state, command, reaches)
+        # Unlike its height, a foot's load changes with the least try at lifting it, which shows a learner the way.
+        loads = state.contact_forces[:, body.feet, 2].T.copy() * (len(body.feet) / body.weight)
+        mistimed = np.where(lifts > _LIFTED, loads.clip(0, 1.5), ~is_down * np.float32(0.5))
         slide = feet[:2] - before.T[:2]
         return GaitErrors(
-            timing=(is_down == (lifts > _LIFTED)).mean(axis=0, dtype=np.float32),
+            timing=mistimed.mean(axis=0),
             lift=np.square(feet[2] / self._step_height - lifts).mean(axis=0),
             stride=(np.sqrt(x * x + y * y) * (lifts > 0)).sum(axis=0) / body.length,
             slip=np.sqrt((np.square(slide).sum(axis=0) * is_down).sum(axis=0)) / (body.speed * body.robot.step_seconds),

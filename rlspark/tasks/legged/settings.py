@@ -25,8 +25,8 @@ PPO: Layer = {
     "target_kl": 0.06,
     "gamma": 0.97,
     "gae_lambda": 0.85,
-    "log_std": -1.55,
-    "final_log_std": -2.5,
+    "log_std": -1.65,
+    "final_log_std": -2.55,
 }
 
 
@@ -50,11 +50,11 @@ class WalkSettings(BodySettings):
     noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
     history: Count = setting(1, "How many of the latest readings and actions the actor sees.")
 
-    alive_weight: Finite = setting(3.0, "Pays each step without a fall.")
-    speed_weight: Finite = setting(2.0, "Pays for the commanded forward and sideways speed.")
-    turn_weight: Finite = setting(1.0, "Pays for the commanded rate of turn.")
-    gait_weight: Finite = setting(1.0, "Charges for feet that are up or down against the clock.")
-    lift_weight: Finite = setting(3.0, "Charges for feet that are off the height of their swing.")
+    alive_weight: Finite = setting(4.5, "Pays each step without a fall.")
+    speed_weight: Finite = setting(3.0, "Pays for the commanded forward and sideways speed.")
+    turn_weight: Finite = setting(1.5, "Pays for the commanded rate of turn.")
+    gait_weight: Finite = setting(3.0, "Charges for feet that bear weight, or bear none, against the clock.")
+    lift_weight: Finite = setting(4.0, "Charges for feet that are off the height of their swing.")
     stride_weight: Finite = setting(1.5, "Charges for a swinging foot that is off its path to a balanced foothold.")
     slip_weight: Finite = setting(0.3, "Charges for feet that move while they are down.")
     tilt_weight: Finite = setting(10.0, "Charges for a base that is not level.")

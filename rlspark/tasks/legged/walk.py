@@ -36,21 +36,25 @@ class Walk(RobotTask):
     def __init__(self, robot: str | os.PathLike[str] | Robot = "a1/a1.urdf", **settings: object) -> None:
         self.settings = chosen = WalkSettings.of(settings)
         self.body = body = LeggedBody(robot if isinstance(robot, Robot) else Robot(robot), chosen)
-        self.robot, speed = body.robot, body.speed
+        self.robot = body.robot
+        # A large robot is asked for no more speed, and no less precision, than one of a dog's size.
+        self.speed_unit = speed = min(body.speed, 1.75)
         self.training = {"ppo": {**PPO, "symmetry": 1.0 if body.mirror else 0.0}}
         self.action_scale = np.where(body.strides, 1, 0.7)[body.driven] * chosen.action_scale
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        clock = Clock(seconds=chosen.stride_seconds or 2.6 * body.seconds)
-        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or 0.27 * body.length)
+        # It also steps quicker and lower than its size suggests, which keeps it steadier.
+        size = body.length / 0.28
+        clock = Clock(seconds=chosen.stride_seconds or 0.44 * size**0.25)
+        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or 0.075 * size**0.5)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, history=history),
             Gravity(noise=0.05 * noise, bias=0.02 * noise, history=history),
             JointPositions(noise=0.01 * noise, bias=0.02 * noise, history=history),
-            JointVelocities(noise=1.0 * noise, history=history),
+            JointVelocities(noise=0.7 * noise, history=history),
             LastAction(history=history),
             Command(least=LEAST_COMMAND),
             clock,
@@ -65,7 +69,7 @@ class Walk(RobotTask):
             kd=(0.8, 1.2) if np.any(self.robot.kd) else (1, 1),
             armature=(1, 1) if body.knows_joints else (0.5, 1.5),
             damping=(0.85, 1.15),
-            joint_friction=(0.3, 1.5),
+            joint_friction=(0.5, 1.7),
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
@@ -78,14 +82,16 @@ class Walk(RobotTask):
 
     def placement(self, options: Options) -> dict[str, ArrayLike]:
         start = self.randomisation.draw(self.robot, self.random)
-        # The joints' damping is high or low together. Drawn apart, a dozen factors would always average out.
-        least = 0.6 if self.body.knows_joints else -0.15
-        start["damping_scale"] = start.get("damping_scale", 1) * self.random.uniform(least, 1.2, 1).clip(0, 1.1)
+        # The joints' losses are high or low together, since a dozen factors that are drawn apart average out.
+        # Those that a file does not state are often none at all, as the file itself has it.
+        losses = self.random.uniform(0.6 if self.body.knows_joints else -0.4, 1.2, 1).clip(0, 1.1)
+        for name in ("damping_scale", "joint_friction_scale"):
+            start[name] = start.get(name, 1) * losses
         if self.robot.simulator == "mujoco":  # PyBullet cannot move a centre of mass.
             offsets = start.setdefault("com_offset", np.zeros((len(self.steps), len(self.robot.link_names), 3)))
             offsets[:, self.body.trunk] += 0.1 * self.body.length * self.random.noise(3)
         load = start["mass_scale"][:, self.body.trunk]
-        self.conditions = np.column_stack([start["friction"], load, start["damping_scale"].mean(axis=1)])
+        self.conditions = np.column_stack([start["friction"], load, losses])
         return dict(start)
 
     def start(self, state: RobotState, options: Options) -> None:
@@ -109,7 +115,7 @@ class Walk(RobotTask):
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
         """Each term is in the body's own units, so that one set of weights serves robots of all sizes."""
         body, velocity, spin = self.body, state.local_velocity, state.local_angular_velocity
-        miss = squares(velocity[:, :2] - self.command[:, :2]) / body.speed**2
+        miss = squares(velocity[:, :2] - self.command[:, :2]) / self.speed_unit**2
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
         tilt = squares(state.down[:, :2])
         # A robot that is told to stand steps only to catch a push.
