@@ -199,9 +199,10 @@ def test_numbers_as_people_type_them():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_checkpoints_and_leaves_no_process(tmp_path, number, status):
+@pytest.mark.parametrize(("master", "processes"), [([], 2), (["--master", "local[1]"], 3)], ids=["local", "spark"])
+def test_a_signal_checkpoints_and_leaves_no_process(tmp_path, number, status, master, processes):
     command = [sys.executable, "-m", "rlspark", "train", "CartPole-v1", "--algo", "ars", "--steps", "1e9"]
-    command += ["--workers", "1", "--out", str(tmp_path)]
+    command += ["--workers", "1", "--out", str(tmp_path), *master]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A test run that was started in the background ignores SIGINT, and so would its children.
     with subprocess.Popen(command, **pipes, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as program:
@@ -215,5 +216,5 @@ def test_a_signal_checkpoints_and_leaves_no_process(tmp_path, number, status):
     assert (program.returncode, out) == (status, "")
     assert "--resume" in err and "Traceback" not in err
     assert rlspark.load_run(tmp_path).stop_reason == "interrupted"
-    assert len(family) >= 3
+    assert len(family) >= processes
     assert [child for child in psutil.wait_procs(family, timeout=5)[1] if child.status() != psutil.STATUS_ZOMBIE] == []
