@@ -12,7 +12,8 @@ from rlspark.tasks.definition import Options
 STRIDE_STEPS = 22
 COMMAND_STEPS = 250
 # An action pays off within a stride, so a short horizon and short traces serve, and have less variance.
-TRAINING = {"ppo": {"num_envs": 512, "horizon": 16, "gamma": 0.97, "gae_lambda": 0.8, "final_log_std": -2.4}}
+_PPO = {"num_envs": 512, "horizon": 16, "hidden": (64, 64), "gamma": 0.97, "gae_lambda": 0.8, "final_log_std": -2.4}
+TRAINING = {"ppo": _PPO}
 
 
 class Walk(RobotTask):
@@ -32,7 +33,7 @@ class Walk(RobotTask):
         mass=(0.85, 1.15), friction=(1.0, 2.5), motor_strength=(0.9, 1.1), joint_positions=0.05, push=0.4
     )
     action_scale = 0.6
-    training_steps = 2_500_000
+    training_steps = 3_000_000
     training = TRAINING
     feet, body = robot.links("*_toe"), robot.links("trunk", "*_hip", "*_upper")
 

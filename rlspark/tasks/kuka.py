@@ -26,7 +26,7 @@ class Reach(RobotTask):
     )
     randomisation = Randomisation(mass=(0.8, 1.2), motor_strength=(0.9, 1.1), joint_positions=0.3)
     max_episode_steps = 60
-    training_steps = 1_000_000
+    training_steps = 2_000_000
 
     def start(self, state: RobotState, options: Options) -> None:
         self.point = self.random.uniform((0.3, -0.4, 0.2), (0.65, 0.4, 0.7))

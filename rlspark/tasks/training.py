@@ -19,6 +19,7 @@ COMPILED_PPO: Layer = {
     "hidden": (128, 64),
     "optimiser": "muon",
     "learning_rate": 2e-3,
+    "weight_decay": 0.1,  # Muon's steps do not shrink with the gradient, so weights would grow through a long run
     "gamma": 0.985,
     "log_std": -0.9,  # with more noise, a robot with servos pays so much for effort that it learns to fall
     "final_log_std": -2.0,

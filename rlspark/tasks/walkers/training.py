@@ -15,7 +15,8 @@ _PPO = {"gamma": 0.98}
 # A small walker keeps the first gait that it finds, and finds a fast one more often with much noise.
 _SMALL = {"hidden": (64, 64), "log_std": -0.5}
 _FAST_PPO_OF: dict[str, Layer] = {
-    "Walker2D": {"steps": 4_000_000, **_SMALL, "final_log_std": -1.3},  # with less noise, some seeds trip
+    # It walks more slowly with the usual weight decay and final noise.
+    "Walker2D": {"steps": 4_000_000, **_SMALL, "weight_decay": 0, "final_log_std": -1.3},
     "Hopper": {"steps": 6_500_000, **_SMALL},
     "HalfCheetah": {"steps": 5_000_000, **_SMALL},
     "Ant": {"steps": 4_500_000, **_SMALL},
