@@ -24,6 +24,7 @@ from scripts.bench import (
     tables,
     update,
 )
+from scripts.bench.go1 import benchmark as go1
 from scripts.bench.timing import scaled
 from scripts.bench.trials import Size, add, run_command
 
@@ -74,5 +75,6 @@ BENCHMARKS = {
     "costs": Benchmark(costs.measure),
     "learning": Benchmark(learning.measure_time_to_return, needs_peers=True, runs_in=("full", "smoke")),
     "robots": Benchmark(learning.measure_robots, runs_in=()),
+    "go1": Benchmark(go1.measure, runs_in=()),
     "compression": Benchmark(_compression, runs_in=()),
 }

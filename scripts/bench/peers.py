@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -22,11 +23,15 @@ _LOOPBACK_ONLY = ("--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 def install() -> None:
     """Builds the environment from this interpreter, unless it is up to date."""
     pins = [f"{name}=={version(name)}" for name in _SAME_AS_OURS]
-    wanted, stamp = "\n".join([_REQUIREMENTS.read_text(), *pins]), _FOLDER / ".installed"
+    build_environment(_FOLDER, _REQUIREMENTS, pins, "With PyTorch they take about 6 GB.")
+
+
+def build_environment(folder: Path, requirements: Path, pins: Sequence[str], size: str) -> None:
+    wanted, stamp = "\n".join([requirements.read_text(), *pins]), folder / ".installed"
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    print(f"Installing the peers into {_FOLDER}, once. With PyTorch they take about 6 GB.", file=sys.stderr)
-    command = [str(ROOT / "scripts" / "make-venv"), str(_FOLDER), "-r", str(_REQUIREMENTS), *pins]
+    print(f"Installing peers into {folder}, once. {size}", file=sys.stderr)
+    command = [str(ROOT / "scripts" / "make-venv"), str(folder), "-r", str(requirements), *pins]
     subprocess.run(command, env={**os.environ, "PYTHON": sys.executable}, check=True)
     stamp.write_text(wanted)
 

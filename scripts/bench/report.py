@@ -10,6 +10,7 @@ from scripts.bench.summary import (
     MICROSECONDS,
     MILLISECONDS,
     PER_SECOND,
+    SECONDS,
     Unit,
     number,
     speed_ratio,
@@ -44,6 +45,8 @@ _OTHERS = {
     "The driver's Python at its peak, after that clone": ("tables", "rlspark", "small", _MEGABYTES),
     "The same after a clone from ten times the rows": ("tables", "rlspark", "large", _MEGABYTES),
     "Rows through `policy_udf`, on two executors": ("tables", "rlspark", "udf", PER_SECOND),
+    "Go1's mean return in EnvPool, where Playground's policy has 28.8": ("go1", "rlspark", "return", Unit("points")),
+    "Its training, from the first command to the last one's exit": ("go1", "rlspark", "seconds", SECONDS),
 }
 
 
