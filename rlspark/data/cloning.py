@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -42,7 +42,8 @@ class Cloning(ActorSettings):
         None, "Passes over the table. By default enough for 30,000 gradient steps, up to 300."
     )
     minibatch: Annotated[int, Meta(ge=1, le=65_536)] = setting(256, "Rows in each gradient step.")
-    learning_rate: Positive = setting(2e-3, "Adam's step size at the start. It falls to nearly 0.")
+    optimiser: Literal["adam", "muon"] = setting("muon", "Muon for hidden layers and Adam for the rest, or Adam alone.")
+    learning_rate: Positive = setting(2e-3, "The step size at the start. It falls to nearly 0.")
     holdout: Annotated[float, Meta(ge=0, le=0.9)] = setting(0.1, "The share of the episodes that only test the policy.")
 
 
@@ -87,7 +88,7 @@ def clone(
         observation: A column, several to lay side by side, or for a Dict a struct or a dict of those by key.
         action: A column, or several.
         episode: The column that tells episodes apart. Without one, single rows are held out.
-        settings: `epochs`, `minibatch`, `learning_rate` and `holdout`, and PPO's settings for its network.
+        settings: `epochs`, `minibatch`, `learning_rate`, `optimiser` and `holdout`, and PPO's for its network.
     """
     for name in settings.keys() - Cloning.__dataclass_fields__.keys():
         raise unknown_name("setting of clone", name, Cloning.__dataclass_fields__)
