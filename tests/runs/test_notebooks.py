@@ -10,7 +10,7 @@ import rlspark
 
 pytestmark = pytest.mark.slow
 
-QUICK = "STEPS, FILM_SECONDS, ITERATIONS, JOBSETS, EPISODES = 2000, 0.1, 1, 4, 2"
+QUICK = "STEPS, FILM_SECONDS, ITERATIONS, JOBSETS, EPISODES = {steps}, 0.1, 1, 4, 2"
 CONSTANT_REWARD = """
 import gymnasium
 
@@ -51,11 +51,12 @@ class Kernel:
         assert reply.get("ename") == expected, "\n".join(reply.get("traceback", ()))
         return "".join(outputs)
 
-    def run_notebook(self, name):
+    def run_notebook(self, name, steps=2000):
         notebook = nbformat.read(self._notebooks / f"{name}.ipynb", 4)
         nbformat.validate(notebook)
         cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-        return [self.run(QUICK if "parameters" in cell.metadata.get("tags", ()) else cell.source) for cell in cells]
+        quick = QUICK.format(steps=steps)
+        return [self.run(quick if "parameters" in cell.metadata.get("tags", ()) else cell.source) for cell in cells]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,7 @@ def test_deeprm(kernel):
 
 
 def test_quadruped(kernel):
-    *_, training, curve, scores, video = kernel.run_notebook("quadruped")
+    *_, training, curve, scores, video = kernel.run_notebook("quadruped", steps=40_000)  # so that episodes end
     assert "stopped by steps" in training and "data:image/png" in curve
     assert "speed within" in scores and "data:image/gif" in video
 
