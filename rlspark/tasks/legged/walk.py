@@ -21,6 +21,8 @@ from rlspark.tasks.task import RobotTask
 
 LEAST_COMMAND = 0.05
 MEAN_COMMAND_STEPS = 300
+# With gentler pushes, a robot that stands does not learn to catch one of 1 m/s.
+HARDEST_PUSH = 1.15
 
 
 def squares(rows: Array) -> Array:
@@ -73,7 +75,7 @@ class Walk(RobotTask):
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
-            push=0.5 * speed if chosen.push is None else chosen.push,
+            push=min(0.75 * speed, HARDEST_PUSH) if chosen.push is None else chosen.push,
             push_seconds=2.5,
         )
 
