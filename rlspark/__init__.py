@@ -34,6 +34,7 @@ _HOMES = {
     "ES": "learn.evolution.es",
     "ARS": "learn.evolution.ars",
     "LocalAveraging": "learn.averaging.algorithm",
+    "Distill": "runs.distillation.algorithm",
     "Algorithm": "learn.protocol",
     "Collector": "rollout.collector",
     "Network": "policy.network",

@@ -21,6 +21,7 @@ from rlspark.policy.normaliser import Normaliser as Normaliser
 from rlspark.policy.policy import Policy as Policy
 from rlspark.robots.robot import Robot as Robot
 from rlspark.rollout.collector import Collector as Collector
+from rlspark.runs.distillation.algorithm import Distill as Distill
 from rlspark.runs.experiments.evaluation import evaluate as evaluate
 from rlspark.runs.experiments.grid import evaluate_grid as evaluate_grid
 from rlspark.runs.experiments.rollouts import rollouts as rollouts

@@ -12,12 +12,11 @@ import numpy as np
 from msgspec import Meta
 from tqdm.auto import tqdm
 
-from rlspark.data.losses import Batch, CloningLoss, Rates
+from rlspark.data.losses import Batch, CloningLoss, Rates, targets_for
 from rlspark.data.reading import Columns, StepTable
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError, unknown_name
 from rlspark.learn.actor_settings import ActorSettings
-from rlspark.learn.arrays import one_hot
 from rlspark.learn.backends import backend_for
 from rlspark.learn.forward import Forward
 from rlspark.learn.networks import new_actor, observe, optimiser_for
@@ -143,10 +142,7 @@ def _fit(cloning: Cloning, policy: Policy, spool: _Spool, rng: np.random.Generat
 
 
 def _batch(policy: Policy, records: Array) -> Batch:
-    taken, actions = records["action"].reshape(len(records), -1), policy.actions
-    targets = (
-        one_hot(taken - actions.starts, actions) if isinstance(actions, DiscreteActions) else actions.encode(taken)
-    )
+    targets = targets_for(records["action"], policy.actions)
     return Batch(observe(policy.observations, policy.normaliser, records), targets)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import gymnasium
+from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
@@ -18,6 +19,8 @@ Env: TypeAlias = gymnasium.Env[Any, Any]
 """An environment with any spaces."""
 
 _TIME_LIMIT = "max_episode_steps"
+# These change no observation and no action.
+_HARMLESS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics)
 _PORTING = (
     "Derive it from gymnasium.Env with spaces from gymnasium.spaces, so that reset(seed=None, options=None) returns "
     "(observation, info) and step(action) returns (observation, reward, terminated, truncated, info); "
@@ -85,6 +88,15 @@ def required_arguments(function: Callable[..., object]) -> list[str]:
 
 def takes_any_keyword(function: Callable[..., object]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
+
+
+def changing_wrapper(env: Env) -> str | None:
+    """The name of the outermost wrapper that may change an observation or an action."""
+    while isinstance(env, gymnasium.Wrapper):
+        if not isinstance(env, _HARMLESS):
+            return type(env).__name__
+        env = env.env
+    return None
 
 
 def old_gym(name: str, symptom: str) -> InputError:

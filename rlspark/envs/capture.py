@@ -16,7 +16,10 @@ from rlspark.errors import InputError, SerializationError
 from rlspark.robots.robot import using_defaults
 from rlspark.runtime.bundle import Bundle, File
 from rlspark.sim.bullet.client import import_pybullet
-from rlspark.tasks.env import TaskEnv, simulated_in
+from rlspark.tasks.env import TaskEnv, sensed_for_teacher, simulated_in
+
+# They travel among the arguments, with the code of their classes, and never reach the user's factory.
+TEACHER_SENSORS = "teacher's sensors"
 
 
 class RobotOptions(NamedTuple):
@@ -105,12 +108,14 @@ class Capture:
             import_pybullet()
         # The modules are left out: `live` has loaded them, or else they are this process's own.
         files = replace(self.code, modules={}).with_files(self._read)
+        arguments = {**kwargs, **overrides}
         with (
             files.open(None if overrides else self._read),
             simulated_in(self.robot.simulator),
             using_defaults(dict(self.robot.defaults)),
+            sensed_for_teacher(arguments.pop(TEACHER_SENSORS, None)),
         ):
-            env = building.build(self.name, creator, {**kwargs, **overrides})
+            env = building.build(self.name, creator, arguments)
         if self.robot.must_be_task and not isinstance(env.unwrapped, TaskEnv):
             env.close()
             raise InputError(

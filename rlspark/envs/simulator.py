@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlspark.envs import pybullet_envs, sources
 from rlspark.envs.building import Env
-from rlspark.envs.capture import Capture, capture
+from rlspark.envs.capture import TEACHER_SENSORS, Capture, capture
 from rlspark.envs.description import describe, rebuild
 from rlspark.envs.isolation import IsolatedWorld
 from rlspark.envs.pool import world_pool
@@ -33,6 +33,7 @@ from rlspark.storage.secrets import without_credentials
 from rlspark.tasks.batch import Options
 from rlspark.tasks.catalogue import training_of
 from rlspark.tasks.scoring import Scoring
+from rlspark.tasks.sensors import Sensors
 from rlspark.tasks.training import TrainingConfig
 
 log = logging.getLogger(__name__)
@@ -115,6 +116,10 @@ class Simulator(Borrowed):
             return self
         robot = self._capture.robot._replace(defaults=tuple(settings.items()))
         return self._with_capture(self._capture.with_robot(robot))
+
+    def with_teacher_sensors(self, sensors: Sensors) -> "Simulator":
+        """A copy whose task also reads these sensors in its worlds, under the key `TEACHER_SENSED`."""
+        return self.with_kwargs(**{TEACHER_SENSORS: sensors})
 
     def with_files(self, files: Mapping[str, File]) -> "Simulator":
         """A copy that also carries these files, by the paths that its code will ask for."""

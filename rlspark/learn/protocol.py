@@ -93,6 +93,12 @@ class Checks(Protocol):
 
 
 @runtime_checkable
+class ChecksStart(Protocol):
+    def check_start(self, env: Simulator, /) -> None:
+        """The same for what only `init` reads. A resume does not call it."""
+
+
+@runtime_checkable
 class StartsFromPolicy(Protocol):
     def init_from(self, state: State, policy: Policy, /) -> State:
         """The state that starts from a trained policy."""

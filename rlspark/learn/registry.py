@@ -8,6 +8,7 @@ ALGORITHMS = {
     "es": "rlspark.learn.evolution.es:ES",
     "ars": "rlspark.learn.evolution.ars:ARS",
     "averaging": "rlspark.learn.averaging.algorithm:LocalAveraging",
+    "distill": "rlspark.runs.distillation.algorithm:Distill",
 }
 
 

@@ -2,6 +2,10 @@
 
 import math
 
+from rlspark.envs.simulator import Simulator
+from rlspark.errors import InputError
+
+MAX_BATCH_NUMBERS = 2**28
 # A shorter horizon would leave workers waiting for the slowest, and advantages leaning on the value network.
 _SHORTEST_HORIZON = 64
 _MOST_MINIBATCHES = 32
@@ -10,6 +14,15 @@ _WORTH_SHARING = 10**9
 _GROUP_ROWS = 512
 # PPO's clip bounds what one iteration can learn, however many steps it has.
 _LEAST_ITERATIONS = 120
+
+
+def require_small_batch(env: Simulator, steps: int) -> None:
+    """Raises `InputError` for an iteration whose observations would fill the driver's memory."""
+    if (size := steps * env.observations.size) > MAX_BATCH_NUMBERS:
+        raise InputError(
+            f"An iteration of {env.name} holds {size:,} observed numbers. The limit is {MAX_BATCH_NUMBERS:,}. "
+            "Lower horizon, or make the observation smaller."
+        )
 
 
 def worlds_for(workers: int, least: int, block: int) -> int:
@@ -32,6 +45,11 @@ def horizon_for(worlds: int, usual_worlds: int, usual_horizon: int) -> int:
 
 def minibatch_for(batch: int, usual: int) -> int:
     return max(usual, batch // _MOST_MINIBATCHES)
+
+
+def sequence_for(sequence: int, horizon: int) -> int:
+    """`sequence`, raised until it divides the horizon."""
+    return next(n for n in range(min(sequence, horizon), horizon + 1) if horizon % n == 0)
 
 
 def group_for(worlds: int, block: int, minibatch: int) -> int:

@@ -16,7 +16,7 @@ from rlspark.runs.store.environment import as_trained, environment_to_play
 from rlspark.runs.store.folder import BEST_POLICY, MANIFEST, METRICS, POLICY, RunFolder
 from rlspark.runs.store.manifest import Manifest
 from rlspark.runs.store.metrics import Record, parse_metrics
-from rlspark.storage.files import Location
+from rlspark.storage.files import Location, as_location
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,6 +98,15 @@ def learned_state(source: object, env: Simulator) -> object:
         if manifest := folder.read_manifest():
             return folder.read_checkpoint(manifest, env, with_rings=False).state
     raise InputError(f"init_critic needs a run or a run folder as init_from, and a policy has no critic: {source!r}.")
+
+
+def manifest_of(source: object) -> Manifest | None:
+    """That of a `Run`, of a run folder or of the folder that a policy file is in. A policy itself has none."""
+    if not isinstance(source, str | os.PathLike):
+        return source.manifest if isinstance(source, Run) else None
+    location = as_location(source)
+    folder = (os.path.dirname(location) or ".") if location.endswith(".npz") else location
+    return RunFolder(folder).read_manifest()
 
 
 def env_for(source: object, env: object, simulator: str | None = None) -> Simulator:

@@ -14,7 +14,7 @@ from rlspark.settings import Layer, Overrides, checked, is_open, plain_annotatio
 
 MAX_BITS = 256
 _OPTIONAL_METHODS = (
-    *("for_workers", "budget", "steps_per_iteration", "for_budget", "resolve", "check"),
+    *("for_workers", "budget", "steps_per_iteration", "for_budget", "resolve", "check", "check_start"),
     *("init_from", "init_critic", "init_buffer", "warm_up", "parallelism", "release"),
 )
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rlspark.data.demonstrations import read_steps
 from rlspark.errors import InputError
-from rlspark.learn.protocol import StartsFromCritic, StartsFromPolicy, StartsFromSteps
+from rlspark.learn.protocol import ChecksStart, StartsFromCritic, StartsFromPolicy, StartsFromSteps
 from rlspark.policy.policy import Policy
 from rlspark.runs.run import as_policy, learned_state
 from rlspark.runs.spec import RunSpec
@@ -21,6 +21,8 @@ class Start(NamedTuple):
 def read_start(spec: RunSpec) -> Start:
     """Raises `InputError` for one that the algorithm cannot take."""
     source, name = spec.options.init_from, type(spec.algorithm).__name__
+    if isinstance(spec.algorithm, ChecksStart):
+        spec.algorithm.check_start(spec.env)
     if source is None:
         return Start()
     if not isinstance(spec.algorithm, StartsFromPolicy):

@@ -32,6 +32,7 @@ class TaskDefinition:
     training: TrainingConfig = MappingProxyType({})
     random: Random
     steps: Array
+    _teacher_sensors: Sensors | None = None
 
     @property
     def action_size(self) -> int:

@@ -14,9 +14,10 @@ from rlspark.policy.parameters import Array
 from rlspark.robots.robot import Robot
 from rlspark.tasks.definition import TaskDefinition, check_task, sensors_of
 from rlspark.tasks.episodes import Observation, TaskEpisodes
-from rlspark.tasks.sensors import SENSED
+from rlspark.tasks.sensors import SENSED, Sensors
 
 _simulator: ContextVar[str | None] = ContextVar("simulator", default=None)
+_teacher_sensors: ContextVar[Sensors | None] = ContextVar("teacher_sensors", default=None)
 
 
 @contextmanager
@@ -29,6 +30,16 @@ def simulated_in(simulator: str | None) -> Iterator[None]:
         _simulator.reset(token)
 
 
+@contextmanager
+def sensed_for_teacher(sensors: Sensors | None) -> Iterator[None]:
+    """The tasks that become environments in the block also read these sensors, under the key `TEACHER_SENSED`."""
+    token = _teacher_sensors.set(sensors or _teacher_sensors.get())
+    try:
+        yield
+    finally:
+        _teacher_sensors.reset(token)
+
+
 class TaskEnv(gymnasium.Env[Observation, Array]):
     """`actor_obs` are the keys of the observation that a policy may see, or None if it sees all."""
 
@@ -39,6 +50,9 @@ class TaskEnv(gymnasium.Env[Observation, Array]):
         own = task.robot
         if (robot := own._with_defaults(_simulator.get())) is not own:
             task = _with_robot(task, robot)
+        if teacher_sensors := _teacher_sensors.get():
+            task = copy.copy(task)
+            task._teacher_sensors = teacher_sensors
         self.task, self.episodes = task, TaskEpisodes(task, task.robot.worlds(1, engine))
         self.actor_obs = (SENSED,) if sensors_of(task) else None
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / task.robot.step_seconds)}

@@ -15,7 +15,7 @@ from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken,
 from rlspark.tasks.disturbances import Latency, Pushes
 from rlspark.tasks.randomness import OPTION, Random, Stream
 from rlspark.tasks.readings import Readings
-from rlspark.tasks.sensors import NEXT_PUSH, SENSED, TRUTH
+from rlspark.tasks.sensors import NEXT_PUSH, SENSED, TEACHER_SENSED, TRUTH
 
 Observation: TypeAlias = Array | dict[str, Array]
 
@@ -45,8 +45,13 @@ class TaskEpisodes:
         self.own: dict[str, Array] = {}
         self._pushes = Pushes(task.robot, task.max_episode_steps, self._seeds)
         self._latency = Latency(task.robot, task.randomisation, worlds.size)
-        sensors = sensors_of(task)
-        self._readings = Readings(sensors, task.robot, task.action_size, worlds.size) if sensors else None
+        # Each key of the observation is also the name of the stream that its noise comes from.
+        declared = {SENSED: sensors_of(task), TEACHER_SENSED: task._teacher_sensors}
+        self._readings = {
+            key: Readings(sensors, task.robot, task.action_size, worlds.size)
+            for key, sensors in declared.items()
+            if sensors
+        }
         self.first_observations = self.reset(np.arange(worlds.size), self._seeds, None)
 
     def reset(self, rows: Array, seeds: Array, options: Options | None) -> Observation:
@@ -62,7 +67,10 @@ class TaskEpisodes:
         self._call(task, "start", self.state, options)
         observations = self._observe(task, len(rows))
         if self._readings:
-            sensed = self._readings.start(rows, self.state, task, random.select(Stream.SENSORS))
+            sensed = {
+                key: readings.start(rows, self.state, task, random.select(_STREAMS[key]))
+                for key, readings in self._readings.items()
+            }
             observations = self._with_sensed(rows, sensed, observations)
         assigned = self._assigned(task, before, rows)
         made = {name: self._rows_of(f"self.{name}", each, len(rows)) for name, each in assigned.items()}
@@ -88,7 +96,10 @@ class TaskEpisodes:
         self._call(task, "update", state, actions)
         observations = self._observe(task, size)
         if self._readings:
-            sensed = self._readings.step(actions, state, task, task.random.select(Stream.SENSORS))
+            sensed = {
+                key: readings.step(actions, state, task, task.random.select(_STREAMS[key]))
+                for key, readings in self._readings.items()
+            }
             observations = self._with_sensed(slice(None), sensed, observations)
         for name in self._assigned(task, before, slice(None)).keys() - self.own.keys():
             raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
@@ -98,7 +109,7 @@ class TaskEpisodes:
     @property
     def arrays(self) -> list[Array]:
         """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
-        sensors = self._readings.arrays if self._readings else []
+        sensors = [array for readings in self._readings.values() for array in readings.arrays]
         return [self._seeds, self.steps, *self.own.values(), *self._pushes.arrays, *self._latency.arrays, *sensors]
 
     def _view(self, rows: Array | slice, own: dict[str, Array]) -> TaskDefinition:
@@ -140,13 +151,13 @@ class TaskEpisodes:
             return {key: checked_part(f"The observation's {key}", part) for key, part in seen.items()}
         return checked_part("The observation", seen)
 
-    def _with_sensed(self, rows: Array | slice, sensed: Array, truth: Observation) -> Observation:
+    def _with_sensed(self, rows: Array | slice, sensed: dict[str, Array], truth: Observation) -> Observation:
         parts = truth if isinstance(truth, dict) else {TRUTH: truth}
-        for key in parts.keys() & {SENSED, NEXT_PUSH}:
+        for key in parts.keys() & {*sensed, NEXT_PUSH}:
             raise InputError(f'{self._name}.observe gives "{key}", which rlspark fills. Use another key.')
         if self._task.randomisation.push:
             parts[NEXT_PUSH] = self._pushes.coming(rows, self.steps[rows], self.state)
-        return {SENSED: sensed, **parts}
+        return sensed | parts
 
     def _assigned(self, task: TaskDefinition, before: dict[str, object], rows: Array | slice) -> dict[str, object]:
         """The attributes that were set since `before`, in the order of their names."""

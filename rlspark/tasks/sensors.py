@@ -17,6 +17,8 @@ from rlspark.tasks.mirror import ROTATION, VECTOR, Mirror
 
 # The keys of the observation of a task with sensors.
 SENSED, TRUTH, NEXT_PUSH = "sensors", "truth", "next_push"
+# In distillation, one more key holds what the teacher's sensors read.
+TEACHER_SENSED = "teacher_sensors"
 
 Delay = Annotated[float, Meta(ge=0, le=1)]
 

@@ -29,6 +29,7 @@ from rlspark.learn.protocol import (
     Algorithm,
     AnyAlgorithm,
     Checks,
+    ChecksStart,
     FitsBudget,
     HasIterationSize,
     Metrics,
@@ -132,6 +133,9 @@ class LocalAveraging(Overrides):
 
     def check(self, env: Simulator) -> None:
         self = self.resolve(env)
+        if isinstance(self.algorithm, ChecksStart):
+            name = type(self.algorithm).__name__
+            raise InputError(f"{name} reads its input once, and replicas start anew in each round. Train it by itself.")
         if isinstance(self.algorithm, Checks):
             self.algorithm.check(env)
         self.init(env, 0)

@@ -18,7 +18,6 @@ from rlspark.settings import Count, Layer, NonNegative, Positive, Share, derived
 from rlspark.tasks.training import COMPILED_PPO
 
 MAX_BATCH = 2**24
-MAX_BATCH_NUMBERS = 2**28
 LogStd = Annotated[float, Meta(ge=-10, le=10)]
 
 
@@ -65,11 +64,7 @@ class PPOSettings(ActorSettings):
         self = self.resolve(env)
         super().check(env)
         Collector(env).check(self._worlds)
-        if (size := self._batch * env.observations.size) > MAX_BATCH_NUMBERS:
-            raise InputError(
-                f"An iteration of {env.name} holds {size:,} observed numbers. The limit is {MAX_BATCH_NUMBERS:,}. "
-                "Lower horizon, or make the observation smaller."
-            )
+        sizing.require_small_batch(env, self._batch)
 
     def for_workers(self, env: Simulator, workers: int) -> Self:
         worlds = sizing.worlds_for(workers, self.resolve(env)._worlds, Collector(env).block)
@@ -132,8 +127,7 @@ class PPOSettings(ActorSettings):
 
     @property
     def _sequence(self) -> int:
-        """`sequence`, raised until it divides the horizon."""
-        return next(n for n in range(min(self.sequence, self.horizon), self.horizon + 1) if self.horizon % n == 0)
+        return sizing.sequence_for(self.sequence, self.horizon)
 
     @property
     def _worlds(self) -> int:

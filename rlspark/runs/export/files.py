@@ -1,13 +1,12 @@
 """`export_onnx` and `export_c`: a run as a whole controller if its task has sensors, and otherwise its policy alone."""
 
 import logging
-import os
 from contextlib import closing
 from pathlib import PurePath
 
 import numpy as np
-from gymnasium import Wrapper, wrappers
 
+from rlspark.envs.building import changing_wrapper
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.policy.network import is_built_in
@@ -17,9 +16,8 @@ from rlspark.runs.export.graph import Graph
 from rlspark.runs.export.onnx_file import onnx_bytes
 from rlspark.runs.export.tracing import controller_graph, policy_graph
 from rlspark.runs.reports.media import kind_of
-from rlspark.runs.run import Run, as_policy, env_for
+from rlspark.runs.run import Run, as_policy, env_for, manifest_of
 from rlspark.runs.store.environment import environment_to_play
-from rlspark.runs.store.folder import RunFolder
 from rlspark.runs.store.manifest import Manifest
 from rlspark.storage.files import Location, as_location, write_file
 from rlspark.tasks.controller import RECORD_KEY, Controller
@@ -28,9 +26,6 @@ from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.sensors import SENSED
 
 log = logging.getLogger(__name__)
-
-# These change no observation and no action.
-_HARMLESS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics)
 
 
 def export_onnx(policy: object, out: Location, *, env: object = None) -> None:
@@ -67,11 +62,7 @@ def controller_manifest(policy: object, source: object) -> Manifest | None:
     """That of the policy's run, if its task has sensors. Any other run exports without its environment's code."""
     if not isinstance(policy, Policy) or (SENSED,) not in (part.path for part in policy.observations.parts):
         return None
-    manifest = source.manifest if isinstance(source, Run) else None
-    if isinstance(source, str | os.PathLike):
-        location = as_location(source)
-        folder = (os.path.dirname(location) or ".") if location.endswith(".npz") else location
-        manifest = RunFolder(folder).read_manifest()
+    manifest = manifest_of(source)
     return manifest if manifest and RECORD_KEY in (manifest["task"] or {}) else None
 
 
@@ -99,14 +90,8 @@ def _controller(simulator: Simulator, policy: Policy) -> Controller | None:
         if not isinstance(inner, TaskEnv) or sensors_of(inner.task) is None:
             return None
         try:
-            _require_no_wrapper(env)
+            if wrapper := changing_wrapper(env):
+                raise InputError(f"A controller cannot hold what the wrapper {wrapper} does. Train without it.")
             return Controller(inner.task)
         except InputError as error:
             raise InputError(f"{error} Or export the policy alone, with --policy-only or as run.policy.") from None
-
-
-def _require_no_wrapper(env: object) -> None:
-    while isinstance(env, Wrapper):
-        if not isinstance(env, _HARMLESS):
-            raise InputError(f"A controller cannot hold what the wrapper {type(env).__name__} does. Train without it.")
-        env = env.env

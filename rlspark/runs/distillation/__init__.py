@@ -1,0 +1,1 @@
+"""Distillation. It stands above `learn/`, because its teacher comes from a run."""
