@@ -8,6 +8,7 @@ import pytest
 
 import rlspark
 from rlspark import PPO, Collector, Distill, InlineContext, InputError, LocalAveraging, Policy, Robot, Simulator
+from rlspark.learn.backends import JaxBackend
 from rlspark.policy.network import GRU, MLP
 from rlspark.policy.normaliser import Normaliser
 from rlspark.runs.distillation.teacher import Teacher, named_env
@@ -102,7 +103,9 @@ def actions_along_an_episode(env, policy):
 
 
 @pytest.mark.parametrize("network", ["mlp", pytest.param("gru", marks=pytest.mark.slow)])
-def test_a_student_with_other_sensors_acts_like_its_teacher_and_exports(env, home, network, tmp_path):
+def test_a_student_with_other_sensors_acts_like_its_teacher_and_exports(env, home, network, tmp_path, monkeypatch):
+    if network == "mlp":  # a dense student learns on the kernel
+        monkeypatch.delattr(JaxBackend, "scan")
     policy = flapper(home, MLP((8,), "tanh"))
     algorithm = Distill(policy, teacher_env=home, network=network, learning_rate=0.01, anneal_steps=960, **SMALL)
     run = train(env, algorithm, iterations=30, out=tmp_path / "student")

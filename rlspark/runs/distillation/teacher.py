@@ -17,13 +17,10 @@ from rlspark.rollout.experience import Experience
 from rlspark.rollout.forward import shared_forward
 from rlspark.runs.distillation.inputs import require_same_parts, sensed_part, with_sensors_of
 from rlspark.runs.run import Run, as_policy, manifest_of
-from rlspark.runs.store.environment import describe_task, edits, rebuild_environment, with_recorded_robots
+from rlspark.runs.store.environment import describe_task, edits, on_robot, rebuild_environment, with_recorded_robots
 from rlspark.runs.store.manifest import Manifest
 from rlspark.storage.states import stored_as
 from rlspark.tasks.sensors import SENSED, TEACHER_SENSED
-
-# How the edits begin that change what a policy's inputs and outputs mean.
-_MEANING = ("the robot", "robot", "observations")
 
 
 class Named(str):
@@ -40,8 +37,10 @@ class Named(str):
 
 def named_teacher(teacher: object) -> str | None:
     """A folder's or a file's path, or for an object a digest of its weights."""
-    if isinstance(teacher, str | os.PathLike | None):
-        return teacher and os.fspath(teacher)
+    if teacher is None:
+        return None
+    if isinstance(teacher, str | os.PathLike):
+        return os.fspath(teacher)
     policy = teacher.policy if isinstance(teacher, Run) else teacher
     if not isinstance(policy, Policy):
         raise InputError(f"Distill's teacher must be a run folder, a Run, a Policy or a policy file, not {teacher!r}.")
@@ -90,6 +89,8 @@ class Teacher:
             stored = StoredTeacher(policy, None if sensing is None else _described(sensing))
         else:
             sensing = None if stored.task is None else _home(source, own_env, json.loads(stored.task))
+            if sensing is not None:
+                self.policy.check(sensing.observations, sensing.actions, "the teacher's task")
         self.stored = stored
         self.env = env if sensing is None else with_sensors_of(sensing, env)
 
@@ -127,7 +128,7 @@ def _home(source: object, own_env: object, manifest: Manifest | None) -> Simulat
         home = with_recorded_robots(given, manifest)
     else:
         home = source._env if isinstance(source, Run) and source._env else _rebuilt(manifest)
-    if changed := [edit for edit in edits(manifest, home) if edit.startswith(_MEANING)]:
+    if changed := on_robot(edits(manifest, home)):
         raise InputError(f"Since the teacher was trained, {'; '.join(changed)}. Change that back, or train it again.")
     return home
 

@@ -80,6 +80,11 @@ def edits(manifest: Manifest, env: Simulator) -> list[str]:
     ]
 
 
+def on_robot(found: list[str]) -> list[str]:
+    """Those edits that change what a policy's inputs and outputs mean."""
+    return [edit for edit in found if edit.startswith(("the robot", "robot"))]
+
+
 def require_same_spaces(folder: RunFolder, manifest: Manifest, env: Simulator) -> None:
     """For a run with no record of its robot, only the policy shows that the robot has other joints or links."""
     if manifest["task"] or not env.task:
@@ -101,9 +106,9 @@ def environment_to_play(manifest: Manifest, overrides: Mapping[str, object], sim
     """The run's environment, for a caller that has named none and so expects the robot that was trained."""
     env = rebuild_environment(manifest, overrides).in_simulator(simulator)
     found = edits(manifest, env)
-    if not overrides and (on_robot := [edit for edit in found if edit.startswith(("the robot", "robot"))]):
+    if not overrides and (refused := on_robot(found)):
         raise InputError(
-            f"Since the run was trained, {'; '.join(on_robot)}. Change that back, or play the robot as it is with "
+            f"Since the run was trained, {'; '.join(refused)}. Change that back, or play the robot as it is with "
             f"--env {manifest['environment']['source']} (in Python, pass the task as env)."
         )
     _warn_of(found)
