@@ -198,6 +198,7 @@ def test_a_teacher_whose_inputs_or_actions_would_mean_something_else_is_refused(
     refused("Since the teacher was trained.*sensors", env, Distill(folder))
 
 
+@pytest.mark.slow
 def test_a_plain_observation_must_be_seen_to_hold_the_same():
     def swapped():
         env = gymnasium.make("Pendulum-v1")
