@@ -61,7 +61,9 @@ def open_context(arguments: argparse.Namespace, meanwhile: Callable[[], object] 
     from rlspark.runtime.context import RLContext
     from rlspark.runtime.driver.processes import LocalProcesses
     from rlspark.runtime.driver.spark.session import is_spark_set_up
+    from rlspark.runtime.memory import keep_freed_buffers
 
+    keep_freed_buffers()  # only here, since a program's allocator is not a library's to set
     side_job: Future[object] = Future()
 
     def work() -> None:

@@ -25,6 +25,7 @@ from rlspark.tasks.batch import Played
 
 # A world moves off a crowded worker if its replay is no longer than so many iterations, which soon repay it.
 _REPLAYED_ITERATIONS = 4
+_DRILL_MARGIN = 4
 
 
 class Collector:
@@ -46,8 +47,7 @@ class Collector:
         """
         self.check(num_envs)
         limits = np.full(num_envs, np.inf)
-        # A vector environment cannot cut one world's episode without the others'.
-        if stagger and self._engine.recovery != "restart":
+        if stagger and self._can_cut:
             shares = (np.random.default_rng(seed).permutation(num_envs) + 1) / num_envs
             limits = np.ceil(shares * self._env.time_limit)
         return CollectorState(
@@ -133,6 +133,17 @@ class Collector:
         """Worlds that step together, if their number allows it."""
         return self._engine.block
 
+    def drills(self, state: CollectorState, steps: int) -> Array | None:
+        """`limits` that cut every second world's episodes at `steps`, once recent episodes are much longer.
+
+        A robot that stays up seldom practises setting off, and falls there. Earlier on, drills would cut off the few
+        long episodes that teach it to walk.
+        """
+        lengths = state.recent.lengths
+        if steps and self._can_cut and len(lengths) and lengths.mean() >= _DRILL_MARGIN * steps:
+            return np.resize([np.inf, steps], len(state.episodes.seed))
+        return None
+
     def metrics(self, state: CollectorState, since: CollectorState | None = None) -> dict[str, Any]:
         """Means over the episodes that ended in the last `collect`, or over the last 20 if those are fewer.
 
@@ -167,6 +178,11 @@ class Collector:
         """
         engine = engine_for(self._env, apart=True)
         return Population(self._env, engine, policy, players, horizon, observed).play(rl, count)
+
+    @property
+    def _can_cut(self) -> bool:
+        """A vector environment cannot cut one world's episode without the others'."""
+        return self._engine.recovery != "restart"
 
     def _place(self, rl: Tasks, state: CollectorState, group: int, horizon: int) -> list[Shard]:
         recovery = self._engine.recovery

@@ -167,6 +167,17 @@ def test_staggered_first_episodes_spread_the_worlds_and_stay_out_of_the_metrics(
     assert last.episodes.length.tolist() == states(SimulatedCluster(3))[-1].episodes.length.tolist()
 
 
+@pytest.mark.parametrize(("drill_steps", "lengths"), [(0, [18, 18]), (5, [18, 3]), (6, [18, 18])])
+def test_every_second_world_drills_once_episodes_are_four_times_as_long(drill_steps, lengths):
+    rl, env = SimulatedCluster(1), Simulator(Endless, max_episode_steps=20)
+    algorithm = PPO(hidden=(4,), num_envs=4, horizon=29, epochs=1, drill_steps=drill_steps)
+    state = algorithm.init(env, 0)
+    for _ in range(2):
+        state, metrics = algorithm.step(rl, state)
+    assert state.collector.episodes.length.tolist() == lengths * 2
+    assert metrics["mean_length"] == 20
+
+
 def test_limits_cut_every_episode_of_a_world_and_leave_it_out_of_the_metrics():
     env = Simulator(Endless, max_episode_steps=20)
     collector, policy = Collector(env), PPO().policy(PPO(hidden=(4,)).init(env, 0))

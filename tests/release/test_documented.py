@@ -14,7 +14,6 @@ LINES = documented.RECORD.read_text().splitlines()
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
 # Each is a call's path and a keyword, a class's attribute and its name, or a command and its flag.
 REMOVED = {
-    ("rlspark:PPO", "drill_steps"),
     ("rlspark:PPO", "envs_per_shard"),
     ("rlspark:PPO", "shards"),
 }

@@ -150,8 +150,10 @@ class PPO(PPOSettings):
 
     def _collect(self, rl: Tasks, state: PPOState) -> Collection:
         std = 1.0 if isinstance(state.env.actions, DiscreteActions) else _exp(self._log_std(state))
+        collector = Collector(state.env)
+        limits = collector.drills(state.collector, self.drill_steps)
         keep = self._group(state.env)
-        return Collector(state.env).start(rl, state.collector, self.policy(state), self.horizon, std, keep=keep)
+        return collector.start(rl, state.collector, self.policy(state), self.horizon, std, limits, keep)
 
     def _descent(self, state: PPOState, old_log_std: float | Array) -> Descent[Batch, Rates]:
         network = self.policy(state).network

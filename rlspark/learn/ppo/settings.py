@@ -14,7 +14,7 @@ from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.optimisers import annealed
 from rlspark.learn.presets import KINDS
 from rlspark.rollout.collector import Collector
-from rlspark.settings import Count, Layer, NonNegative, Positive, Share, derived, setting
+from rlspark.settings import Count, Layer, NonNegative, Positive, Share, Whole, derived, setting
 from rlspark.tasks.training import COMPILED_PPO
 
 MAX_BATCH = 2**24
@@ -34,6 +34,7 @@ class PPOSettings(ActorSettings):
     num_envs: Count | Literal["auto"] = setting(8, 'Worlds. "auto" takes enough for the workers.')
     horizon: Count = setting(256, "Steps of each world in an iteration.")
     stagger: bool = setting(False, "Cuts first episodes at lengths spread up to the time limit, so worlds run apart.")
+    drill_steps: Whole = setting(0, "Cuts every second world's episodes at this length, to practise the start.")
     minibatch: Annotated[int, Meta(ge=2)] = setting(256, "Steps in each gradient step.")
     epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps.")
     gamma: Share = setting(0.99, "The discount.")

@@ -1,8 +1,6 @@
 """Messages between a local controller and one of its compute processes, over a socket pair."""
 
-import ctypes
 import pickle
-import platform
 import socket
 import struct
 import threading
@@ -16,7 +14,6 @@ from rlspark.runtime.pipeline.messages import Reply, Up
 _LENGTH = struct.Struct("!Q")
 _READ_BYTES = 256 * 1024
 _SEND_BUFFER_BYTES = 2 * MIB
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Call(NamedTuple):
@@ -103,10 +100,3 @@ class Channel:
             messages.append(tuple.__new__(_KINDS[number], fields))
             del received[:end]
         return messages
-
-
-def keep_freed_buffers() -> None:
-    """glibc hands large buffers back to the kernel, and faulting them in again costs more than filling them."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 * MIB)

@@ -17,7 +17,8 @@ from rlspark.runtime.bundle import Bundle
 from rlspark.runtime.cache import WarmCache
 from rlspark.runtime.current import running
 from rlspark.runtime.futures import dump_with_futures, load_with_futures
-from rlspark.runtime.node.channel import Call, Channel, Ready, keep_freed_buffers
+from rlspark.runtime.memory import keep_freed_buffers
+from rlspark.runtime.node.channel import Call, Channel, Ready
 from rlspark.runtime.node.nested import RunningTask, TaskRequestSink
 from rlspark.runtime.outcomes import Failure, TaskOutcome
 from rlspark.runtime.pipeline.messages import Finished, Logged

@@ -12,8 +12,7 @@ from functools import partial
 from types import FrameType
 
 from rlspark.runtime.limits import MIB, Limits, address_space_advice
-from rlspark.runtime.memory import machine_memory
-from rlspark.runtime.node.channel import keep_freed_buffers
+from rlspark.runtime.memory import keep_freed_buffers, machine_memory
 from rlspark.runtime.node.controller import LocalController
 from rlspark.runtime.node.pool import Pool
 from rlspark.runtime.node.process import ProcessConfig

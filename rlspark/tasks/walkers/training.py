@@ -10,16 +10,21 @@ BY_DISTANCE: TrainingConfig = {
 }
 
 # A gait is learned fastest over short horizons, where other tasks lose sight of a distant fall.
-_PPO = {"gamma": 0.98}
+_PPO = {"gamma": 0.98, "drill_steps": 160}
+
+# Drills prevent some falls at the start, but within these budgets they cost as much in speed.
+_FAST_PPO = {**COMPILED_PPO, "drill_steps": 0}
 
 # A small walker keeps the first gait that it finds, and finds a fast one more often with much noise.
 _SMALL = {"hidden": (64, 64), "log_std": -0.5}
+# A robot that seldom falls needs no long view, and more worlds share the Python of each step.
+_STEADY = {"num_envs": 512, "horizon": 16, "gamma": 0.98, "gae_lambda": 0.8}
 _FAST_PPO_OF: dict[str, Layer] = {
     # It walks more slowly with the usual weight decay and final noise.
     "Walker2D": {"steps": 4_000_000, **_SMALL, "weight_decay": 0, "final_log_std": -1.3},
     "Hopper": {"steps": 6_500_000, **_SMALL},
-    "HalfCheetah": {"steps": 5_000_000, **_SMALL},
-    "Ant": {"steps": 4_500_000, **_SMALL},
+    "HalfCheetah": {"steps": 6_000_000, **_SMALL, **_STEADY},
+    "Ant": {"steps": 5_500_000, **_SMALL, **_STEADY},
     "Humanoid": {"steps": 10_000_000, "hidden": (128, 128)},
 }
 
@@ -42,6 +47,6 @@ def training_of(walker: str) -> TrainingConfig:
     return {
         **BY_DISTANCE,
         "ppo": _PPO,
-        "ppo:fast": {**COMPILED_PPO, **_FAST_PPO_OF[walker]},
+        "ppo:fast": {**_FAST_PPO, **_FAST_PPO_OF[walker]},
         "es:fast": {**_FAST_ES, **_FAST_ES_OF[walker]},
     }

@@ -18,6 +18,8 @@ def pin_defaults(manifest: Manifest) -> Manifest:
     for prefix in prefixes_with(settings, "drill_steps", "envs_per_shard"):
         settings |= {f"{prefix}network": "mlp", f"{prefix}learner": "driver", f"{prefix}overlap": False}
         settings[f"{prefix}preset_name"] = "default"
+        if settings[f"{prefix}envs_per_shard"] == 1:  # drills took every second world of a shard
+            settings[f"{prefix}drill_steps"] = 0
     for prefix in prefixes_with(settings, "step_bonus", "fitness", "pairs"):
         settings[f"{prefix}preset_name"] = "default"
     return manifest | {"engine": "stock", "algorithm": manifest["algorithm"] | {"settings": settings, "format": 1}}
@@ -29,17 +31,20 @@ def settings_in(algorithm: Manifest, env: Simulator) -> dict[str, object]:
     if algorithm.get("format") != 1:
         return stored
     chosen: dict[str, object] = {}
+    walks = "distance" in env.scoring.fitnesses
     for prefix in prefixes_with(stored, "gae_lambda", "final_log_std", "max_grad_norm"):
         is_continuous = isinstance(env.actions, ContinuousActions)
         chosen[f"{prefix}gamma"] = 0.98 if is_continuous else 0.99
         chosen[f"{prefix}gae_lambda"] = 0.9 if is_continuous else 0.95
     for prefix in prefixes_with(stored, "step_bonus", "activation"):
         if any(is_open(stored.get(prefix + name, 0)) for name in ("fitness", "sigma", "learning_rate")):
-            walks = "distance" in env.scoring.fitnesses
             chosen[f"{prefix}fitness"] = "distance" if walks else "return"
             chosen[f"{prefix}sigma"] = 0.05 if walks else 0.1
             chosen[f"{prefix}learning_rate"] = 0.02 if walks else 0.05
-    return {name: chosen.get(name, value) if is_open(value) else value for name, value in stored.items()}
+    settings = {name: chosen.get(name, value) if is_open(value) else value for name, value in stored.items()}
+    if not walks:  # the setting was stored for every environment, and only walkers drilled
+        settings |= {f"{prefix}drill_steps": 0 for prefix in prefixes_with(stored, "drill_steps", "gae_lambda")}
+    return settings
 
 
 def adopt_collector(state: Any, manifest: Manifest, env: Simulator) -> object:

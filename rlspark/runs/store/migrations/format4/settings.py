@@ -31,7 +31,6 @@ def _updated(stored: dict[str, Any]) -> dict[str, object]:
                 settings[prefix + name] = value
 
     for prefix in prefixes_with(stored, "drill_steps", "shards", "envs_per_shard"):
-        del settings[f"{prefix}drill_steps"]
         worlds = settings.pop(f"{prefix}shards") * settings.pop(f"{prefix}envs_per_shard")
         pin(prefix, _PPO | {"num_envs": worlds, "actor_obs": []})
     for prefix in prefixes_with(stored, "target_entropy", "policy_delay", "her"):
