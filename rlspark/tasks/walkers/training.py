@@ -23,8 +23,8 @@ _FAST_PPO_OF: dict[str, Layer] = {
     # It walks more slowly with the usual weight decay and final noise.
     "Walker2D": {"steps": 4_000_000, **_SMALL, "weight_decay": 0, "final_log_std": -1.3},
     "Hopper": {"steps": 6_500_000, **_SMALL},
-    "HalfCheetah": {"steps": 6_000_000, **_SMALL, **_STEADY},
-    "Ant": {"steps": 5_500_000, **_SMALL, **_STEADY},
+    "HalfCheetah": {"steps": 5_000_000, **_SMALL, **_STEADY},
+    "Ant": {"steps": 4_500_000, **_SMALL, **_STEADY},
     "Humanoid": {"steps": 10_000_000, "hidden": (128, 128)},
 }
 
