@@ -1,11 +1,14 @@
 """The four engines: MuJoCo and PyBullet, each itself or compiled. Each is imported only when it is used."""
 
 import logging
+from functools import lru_cache
 
 from rlspark.errors import InputError
 from rlspark.robots.model import RobotModel
 from rlspark.sim.bullet.client import require_installed
 from rlspark.sim.simulation import Simulation
+from rlspark.sim.terrain.ground import Ground
+from rlspark.sim.terrain.scanner import RayScanner, Scanner
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,20 @@ def make_simulation(robot: RobotModel, size: int, engine: str) -> Simulation:
             from rlspark.sim.bullet.compiled import CompiledBullet
 
             return CompiledBullet(description, size, sweeps)
+
+
+def make_scanner(robot: RobotModel) -> Scanner | None:
+    """None for a robot with no terrain. All of its worlds in a process share one, on any engine."""
+    return _scanner(robot.description.ground) if robot.description.has_terrain else None
+
+
+@lru_cache(maxsize=4)
+def _scanner(ground: Ground) -> Scanner:
+    if why_no_compiler():
+        return RayScanner(ground)
+    from rlspark.sim.terrain.compiled_scanner import CompiledScanner
+
+    return CompiledScanner(ground)
 
 
 def why_not_simulated(robot: RobotModel) -> str | None:

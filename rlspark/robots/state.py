@@ -3,8 +3,11 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from rlspark.errors import InputError
 from rlspark.sim.simulation import Array, Report, Sizes, split
+from rlspark.sim.terrain.scanner import Scanner
 
 
 class RobotState:
@@ -20,7 +23,8 @@ class RobotState:
         contact_forces: The sum on each link in the last substep, [worlds, links, 3].
     """
 
-    def __init__(self, rows: Array, joints: int, links: int) -> None:
+    def __init__(self, rows: Array, joints: int, links: int, scanner: Scanner | None = None) -> None:
+        self._scanner = scanner
         parts = split(rows, Report.widths(Sizes(joints, links, actuators=0)))
         self.joint_positions, self.joint_velocities, self.base_velocity, self.base_angular_velocity = parts[:4]
         self.torques = parts[4]
@@ -50,6 +54,34 @@ class RobotState:
     def down(self) -> Array:
         """The direction of gravity in the base's axes, which is (0, 0, -1) while it is level."""
         return np.ascontiguousarray(-self._axes[2].T)
+
+    @cached_property
+    def heading(self) -> Array:
+        """[worlds, 2]: the level unit vector along which the base's x points."""
+        forward = self._axes[:2, 0]
+        return np.asarray(forward / np.sqrt(np.square(forward).sum(axis=0) + np.float32(1e-12))).T
+
+    @cached_property
+    def link_heights(self) -> Array:
+        """[worlds, links]: how far each link's frame is above the terrain."""
+        x, y, z = np.moveaxis(self.link_positions, -1, 0)
+        return np.asarray(z - self.ground_at(x, y))
+
+    def ground_at(self, x: Array, y: Array) -> Array:
+        """The height of the terrain at any points."""
+        if self._scanner is None:
+            raise InputError("Heights above the ground need a terrain. Give the Robot terrain=rlspark.Terrain(...).")
+        return self._scanner(*np.broadcast_arrays(x, y))
+
+    def scan(self, points: ArrayLike, shifts: Array | float = 0.0) -> Array:
+        """[worlds, points]: the base's height above the terrain at points that are ahead of it and to its left.
+
+        `shifts` move each world's points along the world's x and y.
+        """
+        ahead, left = np.asarray(points, np.float32).reshape(-1, 2).T.copy()
+        (x, y), (cosine, sine) = (self.base_position[:, :2] + shifts).T[..., None], self.heading.T[..., None]
+        ground = self.ground_at(x + (cosine * ahead - sine * left), y + (sine * ahead + cosine * left))
+        return np.asarray(self.base_position[:, 2:] - ground)
 
     @cached_property
     def _axes(self) -> Array:

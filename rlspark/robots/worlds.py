@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError, unknown_name
-from rlspark.robots.engines import make_simulation
+from rlspark.robots.engines import make_scanner, make_simulation
 from rlspark.robots.model import RobotModel
 from rlspark.robots.state import RobotState
 from rlspark.sim.simulation import Array, Lag, Pose, Variation, split
@@ -150,7 +150,7 @@ class RobotWorlds:
             raise InputError(f"rows must be numbers of worlds, from 0 to {self.size - 1}, not {rows}.") from None
 
     def _state(self, reports: Array) -> RobotState:
-        return RobotState(reports, self._sizes.joints, self._sizes.links)
+        return RobotState(reports, self._sizes.joints, self._sizes.links, make_scanner(self.robot))
 
 
 def _start(robot: RobotModel) -> Pose:

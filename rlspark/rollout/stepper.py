@@ -10,7 +10,7 @@ from rlspark.policy.policy import Policy
 from rlspark.rollout.experience import Experience
 from rlspark.rollout.forward import shared_forward
 from rlspark.rollout.state import RunningEpisodes
-from rlspark.tasks.batch import Options, Played, Summary
+from rlspark.tasks.batch import TRAINING_EPISODE, Options, Played, Summary
 
 
 class Stepper:
@@ -24,10 +24,12 @@ class Stepper:
         self._first_memory = policy.network.initial_memory()
         self._summaries: list[Summary] = []
 
-    def begin(self, rows: Array, seeds: Array) -> None:
+    def begin(self, rows: Array, seeds: Array, is_first: bool = True) -> None:
         """Starts new episodes in `rows`. `seeds` has one for every world."""
-        episodes = self._episodes
-        episodes.observation[rows], episodes.seed[rows] = self._guard.reset(rows, seeds[rows], self._options)
+        episodes, options = self._episodes, self._options
+        if self._guard.worlds.recovery == "snapshot":  # a replay could not bring back what an earlier episode left
+            options = {**(options or {}), TRAINING_EPISODE: "first" if is_first else "next"}
+        episodes.observation[rows], episodes.seed[rows] = self._guard.reset(rows, seeds[rows], options)
         episodes.iteration[rows] = self._iteration
         episodes.length[rows] = 0
         episodes.total[rows] = 0.0
@@ -70,7 +72,7 @@ class Stepper:
             counted[time] = ended[time] & ~dropped[time] & np.isinf(cuts)
             self._summaries += guard.worlds.summaries(counted[time].nonzero()[0])
             episodes.limit[rows], cuts[rows] = np.inf, limits[rows]
-            self.begin(rows, seeds[time])
+            self.begin(rows, seeds[time], is_first=False)
         observations[-1], memories[-1] = episodes.observation, episodes.memory
 
         ends = ended.T.nonzero()[::-1]

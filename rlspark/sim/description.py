@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import mujoco
@@ -10,11 +11,18 @@ from numpy.typing import NDArray
 
 from rlspark.sim.files import Contact
 from rlspark.sim.simulation import Sizes
+from rlspark.sim.terrain.ground import Ground
 
 FREE = int(mujoco.mjtJoint.mjJNT_FREE)
 BALL = int(mujoco.mjtJoint.mjJNT_BALL)
 SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
 HINGE = int(mujoco.mjtJoint.mjJNT_HINGE)
+
+
+def model_bytes(model: mujoco.MjModel) -> bytes:
+    saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, saved)
+    return saved.tobytes()
 
 
 class Mimic(NamedTuple):
@@ -58,6 +66,12 @@ class Description:
     """No leader is itself a follower."""
     repairs: tuple[str, ...] = ()
     """A sentence for each way in which the model departs from the file, or may surprise its author."""
+    has_terrain: bool = False
+    """Whether the boxes that cannot move are ground, which is scanned and which kernels look up by place."""
+
+    @cached_property
+    def ground(self) -> Ground:
+        return Ground(self.model, self.links, self.has_terrain)
 
     def load_shares(self, slopes: NDArray[np.float64]) -> NDArray[np.float64]:
         """The share of its load that each actuator keeps, with which its steady force lies on its torque-speed line."""

@@ -21,6 +21,9 @@ logged key of `info`. A name that starts with "_" serves a fitness, and is not s
 Recovery: TypeAlias = Literal["snapshot", "replay", "restart"]
 """How a lost world comes back: from a snapshot, by replaying its actions, or in a new episode."""
 
+TRAINING_EPISODE = "training_episode"
+"""An option that the collector gives a batch with snapshots: "first" for a world's first episode, and then "next"."""
+
 
 class Transition(NamedTuple):
     """One row for each world that was stepped. The observations are a structured array, and the rewards float64.
@@ -93,6 +96,8 @@ class Played(NamedTuple):
 
 class EnvBatch(ABC):
     """A world's episode depends only on its seed, its options and its actions. One that has ended waits for `reset`.
+
+    Only where the option `TRAINING_EPISODE` is "next" may it depend on the world's last episode too.
 
     `rows` is an array of the numbers of some worlds.
 

@@ -16,7 +16,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import TaskDefinition, sensors_of
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.observer import Observer
-from rlspark.tasks.sensors import Command, Sensors
+from rlspark.tasks.sensors import Command, HeightScan, Sensors
 
 Description: TypeAlias = Mapping[str, tuple[str, ...] | Array | float]
 # The entry of a run's record of its task. An edit of what is under "robot" stops the run from being played.
@@ -35,6 +35,7 @@ class Controller:
     def __init__(self, task: TaskDefinition) -> None:
         robot, model = task.robot, task.robot.description.model
         self.observer = Observer(_sensors(task), robot, task.action_size)
+        self._scan = _scan_of(_sensors(task))
         joints, gears = _driven_joints(task)
         if not robot.position_servos.all() or model.na:
             raise InputError(f"A controller gives targets to plain position servos. Give {robot.name} kp and kd.")
@@ -66,6 +67,7 @@ class Controller:
             "joint_damping": self.joint_damping,
             "default_joint_pos": self.default_joint_pos,
             "control_period": self.control_period,
+            **({"height_points": np.ravel(self._scan.points)} if self._scan else {}),
         }
 
     def step(
@@ -90,6 +92,8 @@ def controller_record(task: TaskDefinition) -> dict[str, object]:
         "least command": next((each.least for each in sensors.measured if isinstance(each, Command)), 0.0),
         "action_scale": np.ravel(task.action_scale).tolist(),
     }
+    if scan := _scan_of(sensors):
+        record |= {"height_points": np.ravel(scan.points).tolist(), "height limit": scan.limit}
     return {RECORD_KEY: record}
 
 
@@ -119,6 +123,10 @@ def _sensors(task: TaskDefinition) -> Sensors:
     if (sensors := sensors_of(task)) is None:
         raise InputError(f"{type(task).__name__} declares no sensors. In its class, write sensors = Sensors(...).")
     return sensors
+
+
+def _scan_of(sensors: Sensors) -> HeightScan | None:
+    return next((each for each in sensors.measured if isinstance(each, HeightScan)), None)
 
 
 def _driven_joints(task: TaskDefinition) -> tuple[list[int], Array]:

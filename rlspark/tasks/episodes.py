@@ -11,8 +11,10 @@ from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
+from rlspark.tasks.batch import TRAINING_EPISODE
 from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken, sensors_of
 from rlspark.tasks.disturbances import Latency, Pushes
+from rlspark.tasks.levels import Levels
 from rlspark.tasks.randomness import OPTION, Random, Stream
 from rlspark.tasks.readings import Readings
 from rlspark.tasks.sensors import NEXT_PUSH, SENSED, TEACHER_SENSED, TRUTH
@@ -45,6 +47,8 @@ class TaskEpisodes:
         self.own: dict[str, Array] = {}
         self._pushes = Pushes(task.robot, task.max_episode_steps, self._seeds)
         self._latency = Latency(task.robot, task.randomisation, worlds.size)
+        terrain = task.robot.terrain
+        self._levels = Levels(task.robot, terrain, worlds.size) if terrain and task.robot.is_floating else None
         # Each key of the observation is also the name of the stream that its noise comes from.
         declared = {SENSED: sensors_of(task), TEACHER_SENSED: task._teacher_sensors}
         self._readings = {
@@ -63,7 +67,9 @@ class TaskEpisodes:
         before, random = dict(vars(task)), Random(self._seeds[rows], self.steps[rows])
         self._pushes.start(rows, task.randomisation, random)
         self._latency.start(rows, task.randomisation, random)
-        self.state = self.worlds.reset(rows, **self._named(task, "placement", options))
+        on_tiles = self._levels.start(rows, options, random.select(Stream.TERRAIN)) if self._levels else {}
+        options = {name: value for name, value in options.items() if name != TRAINING_EPISODE}
+        self.state = self.worlds.reset(rows, **{**on_tiles, **self._named(task, "placement", options)})
         self._call(task, "start", self.state, options)
         observations = self._observe(task, len(rows))
         if self._readings:
@@ -93,6 +99,10 @@ class TaskEpisodes:
         terminated = self._numbers("terminated", self._answer(task, "terminated", state))
         for name, value in self._named(task, "info", state).items():
             info[name] = self._numbers(f"The info {name}", value)
+        truncated = self.steps >= task.max_episode_steps
+        if self._levels:
+            crossed, about_terrain = self._levels.step(state, terminated > 0, truncated, info.get("is_success"))
+            truncated, info = truncated | crossed, info | about_terrain
         self._call(task, "update", state, actions)
         observations = self._observe(task, size)
         if self._readings:
@@ -104,13 +114,13 @@ class TaskEpisodes:
         for name in self._assigned(task, before, slice(None)).keys() - self.own.keys():
             raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
         self.own = {name: self._like(name, self._rows_of(f"self.{name}", vars(task)[name], size)) for name in self.own}
-        return TaskStep(observations, rewards, terminated > 0, self.steps >= task.max_episode_steps, info)
+        return TaskStep(observations, rewards, terminated > 0, truncated, info)
 
     @property
     def arrays(self) -> list[Array]:
         """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
-        sensors = [array for readings in self._readings.values() for array in readings.arrays]
-        return [self._seeds, self.steps, *self.own.values(), *self._pushes.arrays, *self._latency.arrays, *sensors]
+        parts = filter(None, (self._pushes, self._latency, *self._readings.values(), self._levels))
+        return [self._seeds, self.steps, *self.own.values(), *(array for part in parts for array in part.arrays)]
 
     def _view(self, rows: Array | slice, own: dict[str, Array]) -> TaskDefinition:
         """The task as its methods see it, for these worlds."""

@@ -13,7 +13,7 @@ import numpy as np
 from rlspark.robots.robot import Robot
 from rlspark.sim.simulation import Array
 from rlspark.tasks.mirror import Mirror
-from rlspark.tasks.sensors import Clock, Command, LastAction, Sensor, Sensors, Signal
+from rlspark.tasks.sensors import Clock, Command, HeightScan, LastAction, Sensor, Sensors, Signal
 
 # A command's flag rises over this share of its least length's square. Only sums, products and bounds are traced.
 _FADE = 0.01
@@ -79,6 +79,10 @@ class Observer:
         if isinstance(signal, Command) and signal.least:
             return _with_flag(readings[signal.name], signal.least)
         at_rest = self._at_rest[signal.name]
+        if isinstance(signal, HeightScan):
+            xp = memory.__array_namespace__()
+            heights: Array = xp.minimum(xp.maximum(readings[signal.name] - at_rest, -signal.limit), signal.limit)
+            return heights
         return readings[signal.name] - at_rest if at_rest.any() else readings[signal.name]
 
     def _clock(self, count: Array) -> Array:

@@ -36,6 +36,7 @@ class Stream(IntEnum):
     FIRST_PUSH = 7
     DELAY = 8
     SENSORS = 9
+    TERRAIN = 10
     TEACHER_SENSORS = 15
 
 

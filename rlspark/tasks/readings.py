@@ -9,7 +9,10 @@ from rlspark.robots.state import RobotState
 from rlspark.sim.simulation import Array, split
 from rlspark.tasks.observer import Observer
 from rlspark.tasks.randomness import Random
-from rlspark.tasks.sensors import Moment, Sensors
+from rlspark.tasks.sensors import HeightScan, Moment, Sensors
+
+# A drift takes about this long to wander across its range.
+_WANDER_SECONDS = 10
 
 
 class Readings:
@@ -36,9 +39,15 @@ class Readings:
         self.arrays: list[Array] = [self._biases, self._velocities, self._kept]
         if older:
             self.arrays += [self._ages, self._past]
+        self._wander = np.zeros((worlds, 3), np.float32)
+        self._drifts = any(isinstance(each, HeightScan) and each.drift for each in self._sensors)
+        if self._drifts:
+            self.arrays.append(self._wander)
 
     def start(self, rows: Array, state: RobotState, task: object, random: Random) -> Array:
-        truth = self._measure(Moment(self._robot, state, np.zeros_like(state.base_velocity), task))
+        if self._drifts:
+            self._wander[rows] = random.noise(3)
+        truth = self._measure(Moment(self._robot, state, np.zeros_like(state.base_velocity), task, self._wander[rows]))
         self._biases[rows] = random.noise(len(self._bias)) * self._bias
         self._velocities[rows], self._kept[rows] = state.base_velocity, 0
         if self._past.size:
@@ -48,7 +57,10 @@ class Readings:
     def step(self, actions: Array, state: RobotState, task: object, random: Random) -> Array:
         acceleration = (state.base_velocity - self._velocities) / self._robot.step_seconds
         self._velocities[:] = state.base_velocity
-        truth = self._measure(Moment(self._robot, state, acceleration, task))
+        if self._drifts:
+            stride = math.sqrt(3 * self._robot.step_seconds / _WANDER_SECONDS)
+            np.clip(self._wander + random.noise(3) * stride, -1, 1, out=self._wander)
+        truth = self._measure(Moment(self._robot, state, acceleration, task, self._wander))
         return self._observe(slice(None), self._delayed(truth) if self._past.size else truth, actions, random)
 
     def _measure(self, moment: Moment) -> Array:

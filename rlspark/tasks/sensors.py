@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,14 +12,17 @@ from msgspec import Meta
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
-from rlspark.settings import NonNegative, Positive, Settings, setting
+from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
 from rlspark.sim.simulation import Array
+from rlspark.tasks.levels import standing_height
 from rlspark.tasks.mirror import ROTATION, VECTOR, Mirror
 
 # The keys of the observation of a task with sensors.
 SENSED, TRUTH, NEXT_PUSH = "sensors", "truth", "next_push"
 # In distillation, one more key holds what the teacher's sensors read.
 TEACHER_SENSED = "teacher_sensors"
+
+_GRID = tuple((x / 10, y / 10) for x in range(-3, 8) for y in range(-3, 4))
 
 Delay = Annotated[float, Meta(ge=0, le=1)]
 
@@ -32,6 +36,8 @@ class Moment(NamedTuple):
     """In world axes, as the mean over the last step."""
     task: object
     """With its own arrays, for the same worlds."""
+    wander: Array
+    """Three numbers for each world that wander between -1 and 1, if a sensor has a `drift`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +173,37 @@ class Command(Sensor):
 
     def mirror(self, joints: Mirror) -> Mirror:
         return Mirror.of_signs(*self.signs, 1) if self.least else Mirror.of_signs(*self.signs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeightScan(Sensor):
+    """The base's height above the robot's terrain at some points, which turn with its heading and do not tilt."""
+
+    name = "heights"
+    points: Annotated[tuple[tuple[Finite, Finite], ...], Meta(min_length=1, max_length=4096)] = setting(
+        _GRID, "How far each is ahead of the base and to its left. By default 11 by 7, at 10 cm."
+    )
+    drift: NonNegative = setting(0.0, "The most that the whole scan wanders off along x and y. It is half that along z.")
+    limit: Positive = setting(1.0, "The actor sees no reading further than this from the robot's standing height.")
+
+    @cached_property
+    def pattern(self) -> Array:
+        return np.array(self.points, np.float32)
+
+    def at_rest(self, robot: Robot) -> Array:
+        if robot.terrain is None:
+            raise InputError(f"A HeightScan needs a terrain. Give {robot.name} terrain=rlspark.Terrain(...).")
+        return np.full(len(self.points), standing_height(robot))
+
+    def measure(self, moment: Moment) -> Array:
+        drift = moment.wander * self.drift
+        return np.asarray(moment.state.scan(self.pattern, drift[:, :2]) + drift[:, 2:] / 2)
+
+    def mirror(self, joints: Mirror) -> Mirror:
+        places = {point: place for place, point in enumerate(self.points)}
+        for x, y in (point for point in self.points if (point[0], -point[1]) not in places):
+            raise InputError(f"The HeightScan has the point ({x}, {y}) and not its mirror image. Add ({x}, {-y}).")
+        return Mirror(tuple(places[x, -y] for x, y in self.points), (1,) * len(self.points))
 
 
 class LastAction(Signal):

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
+from rlspark.robots.engines import make_scanner
 from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
 from rlspark.sim.simulation import Lag, Report
@@ -135,7 +136,7 @@ class _ScriptedWorlds(RobotWorlds):
 
     def _scripted(self) -> RobotState:
         rows = self._states[:, self._time].copy()
-        return RobotState(rows, len(self._robot.joint_names), len(self._robot.link_names))
+        return RobotState(rows, len(self._robot.joint_names), len(self._robot.link_names), make_scanner(self._robot))
 
 
 def _as_rows(state: RobotState) -> Array:

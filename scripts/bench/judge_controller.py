@@ -7,7 +7,7 @@ turned off, and a PD loop here applies torques within their limits. The joints' 
 import argparse
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -25,12 +25,20 @@ Figures: TypeAlias = dict[str, float | bool | list[float]]
 COMMANDS = [(x, 0, 0) for x in (-0.5, -0.25, 0.25, 0.5, 0.75, 1)] + [(0, 0.3, 0), (0, -0.3, 0), (0, 0, 1), (0, 0, -1)]
 SETTLING_SECONDS, MEASURED_SECONDS = 3, 5
 PUSH_SECONDS, COMMAND_SECONDS = 4, 5
+GROUND_GROUP, SKY_METRES = 5, 100
 
 
 class Rig:
-    """The controller, and the robot with its feet on the floor."""
+    """The controller, and the robot with its feet on the floor. `build` may add ground, in `GROUND_GROUP`."""
 
-    def __init__(self, controller: Path, scene: Path, timestep: float | None, with_visuals: bool) -> None:
+    def __init__(
+        self,
+        controller: Path,
+        scene: Path,
+        timestep: float | None,
+        with_visuals: bool,
+        build: Callable[[mujoco.MjSpec], None] | None = None,
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(controller, options)
@@ -41,7 +49,13 @@ class Rig:
             for key in ("joint_stiffness", "joint_damping", "default_joint_pos")
         )
         self.period = float(metadata["control_period"])
-        self.model = model = load_urdf(scene) if scene.suffix.lower() == ".urdf" else load_mjcf(scene, with_visuals)
+        self.height_points = np.array(metadata.get("height_points", "0,0").split(","), float).reshape(-1, 2)
+        spec = load_urdf(scene) if scene.suffix.lower() == ".urdf" else load_mjcf(scene, with_visuals)
+        if build:
+            build(spec)
+        self.model = model = spec.compile()
+        self._has_ground, self._at_rest = build is not None, mujoco.MjData(model)
+        mujoco.mj_kinematics(model, self._at_rest)
         self.substeps = max(round(self.period / (timestep or model.opt.timestep)), 1)
         model.opt.timestep = self.period / self.substeps
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
@@ -63,17 +77,32 @@ class Rig:
         data.qpos[2] -= min(mujoco.mj_geomDistance(model, data, floor, geom, 10, None) for geom in solid)
         return np.array(data.qpos)
 
+    def ground_under(self, points: Array) -> Array:
+        """The height of the ground at [..., 2], by a ray from above. The floor is at 0."""
+        heights, groups = np.zeros(points.shape[:-1]), np.uint8(np.arange(mujoco.mjNGROUP) == GROUND_GROUP)
+        for index in np.ndindex(heights.shape) if self._has_ground else ():
+            depth = mujoco.mj_ray(self.model, self._at_rest, (*points[index], SKY_METRES), (0, 0, -1), groups, 1, -1, None)
+            heights[index] = max(SKY_METRES - depth, 0) if depth >= 0 else 0
+        return heights
+
+    def scan(self, qpos: Array) -> Array:
+        """The base's height above the ground at each of the controller's points."""
+        w, x, y, z = qpos[:, 3:7].T
+        turns = np.exp(1j * np.arctan2(x * y + z * w, 0.5 - y * y - z * z))
+        offsets = turns[:, None] * (self.height_points @ (1, 1j))
+        return qpos[:, 2:3] - self.ground_under(qpos[:, None, :2] + np.stack([offsets.real, offsets.imag], axis=-1))
+
     def steps(self, seconds: float) -> int:
         return round(seconds / self.period)
 
 
-def load_mjcf(path: Path, with_visuals: bool) -> mujoco.MjModel:
+def load_mjcf(path: Path, with_visuals: bool) -> mujoco.MjSpec:
     spec = mujoco.MjSpec.from_file(str(path))
     spec.compiler.discardvisual = not with_visuals
-    return spec.compile()
+    return spec
 
 
-def load_urdf(path: Path) -> mujoco.MjModel:
+def load_urdf(path: Path) -> mujoco.MjSpec:
     """With a free base and a floor, and links that pass through each other. MuJoCo cannot read most makers' visuals."""
     robot = ElementTree.parse(path).getroot()
     for link in robot.findall("link"):
@@ -85,7 +114,7 @@ def load_urdf(path: Path) -> mujoco.MjModel:
         geom.conaffinity = 0
     spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), rgba=(0.3, 0.4, 0.5, 1))
     spec.worldbody.add_light(pos=(0, 0, 3), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
-    return spec.compile()
+    return spec
 
 
 def effort_limit(model: mujoco.MjModel, joint: int) -> float:
@@ -102,17 +131,21 @@ def effort_limit(model: mujoco.MjModel, joint: int) -> float:
 
 @dataclass
 class Episodes:
-    """`commands` and `pushes` are [steps, episodes, 3 or 2]. The others have a number for each episode."""
+    """`commands` and `pushes` are [steps, episodes, 3 or 2]. `starts` are rows of qpos, and the others numbers."""
 
     commands: Array
     pushes: Array | None = None
     delays: Array | float = 0.0
     payloads: Array | float = 0.0
     frictions: Array | None = None
+    starts: Array | None = None
 
 
 def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
-    """After each step of the controller, the simulations and which have fallen. Those stay as they fell."""
+    """After each step of the controller, the simulations and which have fallen. Those stay as they fell.
+
+    So does any that the caller marks as fallen.
+    """
     count = episodes.commands.shape[1]
     batch, rows = Batch(rig.model, count, nthread=1), np.arange(count)
     batch.expand("body_mass")[:, rig.trunk] += episodes.payloads
@@ -122,10 +155,12 @@ def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_
             batch.expand("pair_friction")[:, :, :2] = episodes.frictions[:, None, None]
     batch.set_const()
     qpos, qvel, forces = map(batch.bind, ("qpos", "qvel", "qfrc_applied"))
-    qpos[:] = rig.start
+    qpos[:] = rig.start if episodes.starts is None else episodes.starts
     lags = np.rint(np.broadcast_to(episodes.delays, count) / rig.model.opt.timestep).astype(int)
     sent = np.tile(rig.pose, (lags.max() // rig.substeps + 2, count, 1))  # the newest first
     memory, fallen = np.zeros((count, rig.inputs["memory"])), np.zeros(count, bool)
+    # On stairs the edge of a step may come close under a trunk that is well above its feet.
+    least_height = (0.45 if episodes.starts is None else 0.25) * rig.start[2]
     for step, command in enumerate(episodes.commands):
         readings = {
             "gyro": qvel[:, 3:6],
@@ -135,10 +170,13 @@ def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_
             "command": command,
             "memory": memory,
         }
+        if "heights" in rig.inputs:
+            readings["heights"] = np.zeros((count, len(rig.height_points)))
+            readings["heights"][~fallen] = rig.scan(qpos[~fallen])
         inputs = {name: readings[name].astype(np.float32) for name in rig.inputs}
         targets, memory = rig.session.run(["joint_targets", "next_memory"], inputs)
         sent = np.concatenate([targets[None], sent[:-1]])
-        fallen |= (readings["gravity"][:, 2] > -0.5) | (qpos[:, 2] < 0.45 * rig.start[2])
+        fallen |= (readings["gravity"][:, 2] > -0.5) | (qpos[:, 2] - rig.ground_under(qpos[:, :2]) < least_height)
         fallen |= ~np.isfinite(targets).all(axis=1)
         if episodes.pushes is not None:
             qvel[:, :2] += episodes.pushes[step]

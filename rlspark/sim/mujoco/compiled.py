@@ -6,7 +6,7 @@ import numpy as np
 from rlspark.errors import InputError
 from rlspark.sim.batch import Batch, Kernels
 from rlspark.sim.compiler import Kernel, native_width
-from rlspark.sim.description import Description
+from rlspark.sim.description import Description, model_bytes
 from rlspark.sim.mujoco.body_contacts import MAX_BODY_CONTACTS
 from rlspark.sim.mujoco.kernels import World
 from rlspark.sim.simulation import Array, CompiledSimulation, Lag, with_lag
@@ -24,6 +24,8 @@ class CompiledMujoco(CompiledSimulation):
         self.snapshot_size = self._batch.snapshot_size
         # Each world's row of the batch, and each row's world.
         self._seats, self._occupants = np.arange(size), np.arange(size)
+        ground = description.ground
+        self._field_bounds = ground.bounds_of(ground.height_fields) if ground.height_fields and ground.boxes else None
 
     def start(self, rows: Array, poses: Array, variations: Array) -> Array:
         return self._batch.start(self._seats[rows], np.hstack([poses, variations]))[:, :-1]
@@ -36,7 +38,7 @@ class CompiledMujoco(CompiledSimulation):
                 f"A world has {contacts.max():.0f} contacts between bodies, and the compiled engine has room for "
                 f'{MAX_BODY_CONTACTS}. Exclude some pairs of links, or use engine="stock".'
             )
-        self._seat_first(contacts > 0)
+        self._seat_first((contacts > 0) | self._is_over_field(outputs))
         return reports
 
     def push(self, rows: Array, velocities: Array) -> None:
@@ -49,8 +51,18 @@ class CompiledMujoco(CompiledSimulation):
     def restore(self, rows: Array, snapshots: Array) -> None:
         self._batch.restore(self._seats[rows], snapshots)
 
+    def _is_over_field(self, outputs: Array) -> Array | bool:
+        if self._field_bounds is None:
+            return False
+        (west, south, _), (east, north, _) = self._field_bounds
+        x, y = outputs[:, self.world.base_position].T[:2]
+        return np.asarray((x > west) & (x < east) & (y > south) & (y < north))
+
     def _seat_first(self, is_slow: Array) -> None:
-        """A block of lanes takes as long as its slowest, so worlds with contacts between bodies sit together."""
+        """A block runs all code that any lane needs, so worlds with contacts between bodies sit together.
+
+        So do those over a height field, where others are on boxes.
+        """
         count = np.count_nonzero(is_slow)
         if (vacated := np.flatnonzero(~is_slow[:count])).size:
             strays = count + np.flatnonzero(is_slow[count:])
@@ -62,11 +74,9 @@ class CompiledMujoco(CompiledSimulation):
 
 def _key(description: Description) -> bytes:
     """All that the kernels depend on."""
-    model = np.zeros(mujoco.mj_sizeModel(description.model), np.uint8)
-    mujoco.mj_saveModel(description.model, None, model)
     settings = {
         name: value.tolist() if isinstance(value, np.ndarray) else value
         for name, value in vars(description).items()
-        if name != "model"
+        if name not in ("model", "ground")
     }
-    return repr((mujoco.__version__, settings)).encode() + model.tobytes()
+    return repr((mujoco.__version__, settings)).encode() + model_bytes(description.model)

@@ -1,4 +1,4 @@
-"""Contacts with planes, which do not move."""
+"""Contacts with the ground, which does not move."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.algebra import join, symmetric
-from rlspark.sim.compiler import Index, Integers, Vector, lookup, loop, scratch, vector, when_equal
+from rlspark.sim.compiler import Index, Integers, Vector, lookup, loop, scratch, select, vector, when_equal
 from rlspark.sim.mujoco.collision.pairs import Surface
 from rlspark.sim.mujoco.collision.shapes import Touch
 from rlspark.sim.mujoco.constraints import Motion
@@ -38,7 +38,10 @@ class FloorContacts(ContactList):
         self._body, self._first = body, self._length[0]
         self._taken[0] = 0.0
 
-    def add(self, touch: Touch, surface: Surface) -> None:
+    def add(self, touch: Touch, surface: Surface, most: int | None = None) -> None:
+        """A lane in which the body has `most` contacts already gets no more."""
+        if most is not None:
+            touch = touch._replace(distance=select(self._taken[0] < most, touch.distance, np.inf))
         self._append(touch, surface, self._first, vector())
         # Some lane touches, so the last row is this body's, whether it is new or not.
         self._bodies[self._length[0] + -1] = self._body

@@ -8,7 +8,7 @@ from rlspark.sim.algebra import ZERO, join, norm, point_velocity, quaternion_rot
 from rlspark.sim.compiler import Buffer, Memory, Vector, equal, loop, maximum, scratch, select, when_equal
 from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.actuators import next_loads
-from rlspark.sim.mujoco.collision.pairs import PLANE, compiled_pairs
+from rlspark.sim.mujoco.collision.pairs import compiled_pairs, is_on_ground
 from rlspark.sim.mujoco.collision.search import Contacts, find_contacts
 from rlspark.sim.mujoco.collision.supports import NOTE_SIZE
 from rlspark.sim.mujoco.integration import next_positions, next_speeds
@@ -35,12 +35,14 @@ class World:
         self._parameters = Parameters(description, worlds)
         self.state_size = worlds.size
         # The notes of `convex_convex` only save time, so they are no part of the state.
-        self._gaps = worlds.reserve(NOTE_SIZE, sum(model.geom_type[pair.first].item() != PLANE for pair in self._pairs))
+        self._gaps = worlds.reserve(NOTE_SIZE, sum(not is_on_ground(description.ground, pair) for pair in self._pairs))
         self._pose = [inputs.reserve(width) for width in Pose.widths(sizes)]
         self._variation = [inputs.reserve(width) for width in Variation.widths(sizes)]
         self._commands = Memory(inputs, 0, model.nu, 2)
         self._lag = Memory(inputs, 2 * model.nu, 1, 1)
         self._report = dict(zip(Report._fields, map(outputs.reserve, Report.widths(sizes)), strict=True))
+        self.base_position = slice(first := self._report["link_positions"].span.start, first + 3)
+        """Its columns among the outputs."""
         self._most_contacts = outputs.reserve(1)
         self._addresses = [addresses(model, joint)[0] for joint in description.joints]
         self._dofs = [addresses(model, joint)[1] for joint in description.joints]
@@ -70,7 +72,7 @@ class World:
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
             origin = kinematics.frames[self._description.links[0]].root
             friction = self._parameters.memory["friction"][0]
-            contacts = find_contacts(kinematics, self._pairs, origin, friction, self._gaps)
+            contacts = find_contacts(kinematics, self._pairs, self._description.ground, origin, friction, self._gaps)
             for each in contacts.between:
                 self._most_contacts[0] = maximum(self._most_contacts[0], each.count)
             joints = joint_constraints(kinematics, self._parameters)

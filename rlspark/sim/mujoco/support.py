@@ -7,17 +7,22 @@ import numpy as np
 
 from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.collision.between import EXACT_COLLIDERS
+from rlspark.sim.mujoco.collision.ground_boxes import is_rod
 from rlspark.sim.mujoco.collision.hulls import MOST_COARSE_VERTICES, coarse_hull
-from rlspark.sim.mujoco.collision.pairs import MESH, PLANE, Pair, compiled_pairs, types_of
+from rlspark.sim.mujoco.collision.pairs import BOX, CAPSULE, HEIGHT_FIELD, MESH, PLANE, SPHERE, Pair, compiled_pairs, types_of
 from rlspark.sim.mujoco.collision.planes import MOST_POINTS
 from rlspark.sim.mujoco.model import is_implicit
 from rlspark.sim.mujoco.varying import has_affine_actuators
+from rlspark.sim.terrain.ground import Ground
+from rlspark.sim.terrain.height_maps import MAX_POINTS
 
 MAX_DOFS = 128
 MAX_BODIES = 512
 MAX_GEOMS = 1024
 MAX_PAIRS = 16_384
 MAX_HULL_VERTICES = 500_000
+MAX_GROUND_PARTS = 8
+MAX_GROUND_BOXES = 20_000
 
 _INTEGRATORS = {"EULER", "IMPLICITFAST"}
 _DISABLE_FLAGS = {
@@ -50,15 +55,23 @@ _MUST_BE_ZERO = {
 def why_not_compiled(description: Description) -> str | None:
     """The end of a sentence that starts with "because", or None if the description compiles."""
     model = description.model
-    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
-    counts = {"degrees of freedom": (model.nv, MAX_DOFS), "bodies": (model.nbody, MAX_BODIES)}
-    if reason := _too_many(counts | {"geoms that collide": (len(solid), MAX_GEOMS)}):
+    ground = description.ground
+    solid = np.setdiff1d(np.flatnonzero(model.geom_contype | model.geom_conaffinity), ground.boxes)
+    counts = {
+        "degrees of freedom": (model.nv, MAX_DOFS),
+        "bodies": (model.nbody, MAX_BODIES),
+        "geoms that collide": (len(solid), MAX_GEOMS),
+        "boxes in its terrain": (len(ground.boxes), MAX_GROUND_BOXES),
+        "height fields and kinds of contact among its terrain's boxes": (len(ground.parts), MAX_GROUND_PARTS),
+        "points in its height fields": (model.nhfielddata, MAX_POINTS),
+    }
+    if reason := _too_many(counts):
         return reason
     pairs = compiled_pairs(description)
     meshes = set(model.geom_dataid[_geoms_of_type(model, pairs, MESH)].tolist())
     vertices = sum(model.mesh_graph[model.mesh_graphadr[mesh]] for mesh in meshes if model.mesh_graphadr[mesh] >= 0)
     counts = {"pairs of geoms": (len(pairs), MAX_PAIRS), "vertices on its hulls": (vertices, MAX_HULL_VERTICES)}
-    lacking = [*_options(model), *_parts(model), *_actuators(model), *_shapes(model, pairs)]
+    lacking = [*_options(model), *_parts(model), *_actuators(model), *_shapes(ground, pairs)]
     if lacking:
         return f"it uses what the compiled engine lacks: {', '.join(dict.fromkeys(lacking))}"
     return _too_many(counts)
@@ -68,7 +81,8 @@ def approximations(description: Description) -> list[str]:
     """A sentence for each way in which the compiled step of a description that compiles is not MuJoCo's."""
     model, sentences = description.model, []
     types = {pair: types_of(model, pair) for pair in compiled_pairs(description)}
-    convex = [pair for pair, each in types.items() if each[0] != PLANE and each not in EXACT_COLLIDERS]
+    exact = {*EXACT_COLLIDERS, (BOX, SPHERE), (BOX, CAPSULE)}
+    convex = [pair for pair, each in types.items() if each[0] > HEIGHT_FIELD and each not in exact]
     if convex:
         sentences.append(
             f"{len(convex):,} pairs of geoms with a mesh, a cylinder or an ellipsoid have MuJoCo's deepest point, "
@@ -80,6 +94,10 @@ def approximations(description: Description) -> list[str]:
             f"Between bodies a mesh keeps at most {MOST_COARSE_VERTICES} vertices, "
             f"so it is up to {shortfall * 1000:.2g} mm thinner."
         )
+    if any(first == HEIGHT_FIELD for first, _ in types.values()):
+        sentences.append("A shape touches a height field at a few points of its own, and MuJoCo's on each prism.")
+    if any(pair.first in description.ground.parts and is_rod(model, pair.second) for pair in types):
+        sentences.append("A slender cylinder meets the terrain as the capsule inside it.")
     if description.compiled_contacts is not None:
         links = ", ".join(model.body(link).name for link in description.compiled_contacts)
         sentences.append(f"Links pass through each other, and only these touch the scene: {links}.")
@@ -174,9 +192,12 @@ def _actuators(model: mujoco.MjModel) -> Iterator[str]:
         yield "a ball or free joint that limits its actuators' force"
 
 
-def _shapes(model: mujoco.MjModel, pairs: list[Pair]) -> Iterator[str]:
+def _shapes(ground: Ground, pairs: list[Pair]) -> Iterator[str]:
+    model = ground.model
+    if set(_geoms_of_type(model, pairs, HEIGHT_FIELD)) - set(ground.height_fields):
+        yield "height fields that move or are tilted"
     for kind in sorted(set(model.geom_type[[geom for pair in pairs for geom in pair.geoms]].tolist())):
-        if kind != PLANE and kind not in MOST_POINTS:
+        if kind not in (PLANE, HEIGHT_FIELD, *MOST_POINTS):
             yield f"{_name(mujoco.mjtGeom(kind)).lower()} geoms"
     if (model.body_treeid[model.geom_bodyid[_geoms_of_type(model, pairs, PLANE)]] >= 0).any():
         yield "planes that move"

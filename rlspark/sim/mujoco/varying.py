@@ -11,6 +11,7 @@ from rlspark.sim.simulation import Array, Variation, split
 _VARIED = (
     "body_mass", "body_inertia", "body_ipos", "geom_friction", "pair_friction", "dof_armature", "dof_damping",
     "dof_frictionloss", "dof_M0", "actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "jnt_actfrcrange",
+    "bvh_aabb",
 )  # fmt: skip
 
 
@@ -65,9 +66,13 @@ class ModelVariation:
                     'move it. Give that body simple="false" in the MJCF file.'
                 )
         model.body_ipos[links] += offsets
-        # These short cuts, and the bounding boxes of the midphase, all take the centres to be where they were.
+        # These short cuts take the centres to be where they were.
         model.body_sameframe[:] = model.geom_sameframe[:] = model.site_sameframe[:] = 0
-        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
+        # The midphase, without which a terrain's boxes are slow, has its bounding boxes in the inertial frames.
+        for link, offset in zip(links, offsets, strict=True):
+            shift = np.empty(3)
+            mujoco.mju_rotVecQuat(shift, np.array(offset, float), model.body_iquat[link] * [1, -1, -1, -1])
+            model.bvh_aabb[model.body_bvhadr[link] :][: model.body_bvhnum[link], :3] -= shift
 
     def _vary_motors(self, variation: Variation) -> None:
         model, self.motor_strength = self._model, variation.motor_strength.copy()

@@ -13,6 +13,7 @@ from rlspark.sim.scene.inertia import speed_limits, steady_servos
 from rlspark.sim.scene.motors import add_motors, keeps_actuators
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
+from rlspark.sim.scene.terrain import add_terrain
 
 URDF_TIMESTEP = 1 / 240
 
@@ -33,6 +34,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
     place_base(draft, settings, start)
     fix_or_free_base(draft, settings.fixed_base, start)
     stand(draft, settings, start)
+    add_terrain(draft, settings.terrain)
     filter_collisions(draft, settings, start.qpos, was_floating)
     add_motors(draft, settings)
     _override_file(draft, settings)
@@ -58,6 +60,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
         contacts={draft.model.body(name).id: contact for name, contact in draft.file.contacts.items()},
         mimics=find_mimics(draft),
         repairs=tuple(draft.repairs),
+        has_terrain=settings.terrain is not None,
     )
 
 

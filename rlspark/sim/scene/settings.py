@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from rlspark.errors import InputError
 from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
+from rlspark.sim.terrain.settings import Terrain
 
 Gains = NonNegative | tuple[NonNegative, ...]
 Iterations = Annotated[int, Meta(ge=1, le=1000)]
@@ -51,9 +52,12 @@ class SceneSettings(Settings):
     compiled_contacts: tuple[str, ...] | None = setting(
         None, "On the compiled MuJoCo engine, only these links touch the scene, and no links touch each other."
     )
+    terrain: Terrain | None = setting(None, "Ground that is not flat, beside the place where it starts.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.terrain, Terrain | None):
+            raise InputError(f"terrain must be an rlspark.Terrain(...), not {self.terrain!r}.")
         if self.kp is None and np.any(self.kd):
             raise InputError("kd is a gain of position control. Give kp too.")
         if self.base_orientation is not None and not any(self.base_orientation):

@@ -5,8 +5,10 @@ with the weight on such a lever (Alexander and Jayes, 1983). The constants here 
 """
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,11 @@ from rlspark.settings import Finite, Positive, Settings, setting
 from rlspark.sim.scene.inertia import servo_inertia
 from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
+from rlspark.sim.terrain.settings import Terrain
 from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs
 from rlspark.tasks.legged.stance import find_stance
+from rlspark.tasks.legged.terrain import terrain_for
+from rlspark.tasks.levels import standing_height
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.randomness import trunk_of
 
@@ -48,6 +53,9 @@ class BodySettings(Settings):
     substeps: Iterations = setting(4, "Substeps between two actions.")
     newton_iterations: Iterations | None = setting(2, "Caps the solver in training. None lets it converge.")
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the feet's alone.")
+    terrain: Terrain | str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None = setting(
+        None, '"rough", some kinds of ground, "scene", the path of a height map, settings of `Terrain`, or a `Terrain`.'
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,7 +102,8 @@ class LeggedBody:
         self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
         self.speed, self.pose, self.trunk = self.length / self.seconds, pose.astype(np.float32), trunk_of(robot)
         self.robot = self._fitted(robot, pose, skeleton.inertias(), settings)
-        self.height, self.driven = _base_height(self.robot), _driven(self.robot)
+        self.height = standing_height(self.robot) if self.robot.terrain else _base_height(self.robot)
+        self.driven = _driven(self.robot)
         self.mirror, self._about_mirror = _mirror(self.robot, settings.mirror)
 
     def __str__(self) -> str:
@@ -121,7 +130,12 @@ class LeggedBody:
         # Half of this, which training may draw, still keeps the servos stable.
         stable = 2 * servo_inertia(float(np.max(kp)), float(np.max(kd)), settings.timestep)
         armature = _rounded(max(_ARMATURE * self.torque * self.seconds**2, stable))
+        footprint = float(np.linalg.norm(self.stance[:, :2], axis=1).max())
+        terrain = robot.terrain if settings.terrain is None else terrain_for(settings.terrain, self.length, footprint)
+        # On stairs a robot must learn to keep its shins and its trunk off the edges.
+        touching = ("*",) if terrain else tuple(robot.link_names[foot] for foot in self.feet)
         return robot.with_settings(
+            terrain=terrain,
             joint_positions=tuple(pose),
             kp=kp,
             kd=kd,
@@ -134,7 +148,7 @@ class LeggedBody:
             timestep=settings.timestep,
             substeps=settings.substeps,
             newton_iterations=settings.newton_iterations,
-            compiled_contacts=None if settings.all_collisions else tuple(robot.link_names[foot] for foot in self.feet),
+            compiled_contacts=None if settings.all_collisions else touching,
         )
 
 

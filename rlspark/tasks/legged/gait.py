@@ -18,6 +18,21 @@ _LIFTED = 0.2
 _CATCH = 0.4
 
 
+def squares(rows: Array) -> Array:
+    """Each row's sum of squares, which is far quicker than `np.square(rows).sum(axis=1)` on short rows."""
+    return np.asarray(np.einsum("wi,wi->w", rows, rows))
+
+
+class Footholds(NamedTuple):
+    """Heights of a terrain near each foot, as [feet, worlds]."""
+
+    under: Array
+    ahead: Array
+    """The highest that the foot is about to pass."""
+    highest: Array
+    """The highest that it is about to pass or has just passed."""
+
+
 class GaitErrors(NamedTuple):
     """Each has a number for each world, in the body's own units."""
 
@@ -67,7 +82,9 @@ class Gait:
         """[worlds, feet]"""
         return np.asarray(state.contact_forces[:, self._body.feet, 2] > _TOUCHING * self._body.weight)
 
-    def errors(self, state: RobotState, feet: Array, before: Array, command: Array, steps: Array) -> GaitErrors:
+    def errors(
+        self, state: RobotState, feet: Array, before: Array, command: Array, steps: Array, ground: Footholds | None
+    ) -> GaitErrors:
         """`feet` and `before` are the `positions` in this step and the last. `steps` is -1 where a robot stands."""
         body, feet, is_down = self._body, feet.T, self.feet_down(state).T.copy()
         moments = np.where(steps < 0, -1, steps % self._stride_steps)
@@ -79,10 +96,20 @@ class Gait:
         slide = feet[:2] - before.T[:2]
         return GaitErrors(
             timing=mistimed.mean(axis=0),
-            lift=np.square(feet[2] / self._step_height - lifts).mean(axis=0),
+            lift=self._lift_errors(feet[2], lifts, ground).mean(axis=0),
             stride=(np.sqrt(x * x + y * y) * (lifts > 0)).sum(axis=0) / body.length,
             slip=np.sqrt((np.square(slide).sum(axis=0) * is_down).sum(axis=0)) / (body.speed * body.robot.step_seconds),
         )
+
+    def _lift_errors(self, heights: Array, lifts: Array, ground: Footholds | None) -> Array:
+        """On a terrain, a swing must clear what is ahead, and may be as high as anything near needs."""
+        if ground is None:
+            return np.square(heights / self._step_height - lifts)
+        low = lifts + (ground.under + (ground.ahead - ground.under) * lifts - heights) / self._step_height
+        high = (heights - ground.highest) / self._step_height - lifts
+        errors = np.maximum(np.maximum(low, high), 0)
+        # A stair is several steps high, and the square of that would make a fall the better choice.
+        return np.asarray(errors * np.minimum(errors, 1))
 
     def _path(self, state: RobotState, command: Array, reaches: Array) -> Array:
         """Raibert's foothold (1986): half of a stance's travel ahead of the hip, and further on to catch an error.

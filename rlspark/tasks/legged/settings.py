@@ -28,6 +28,8 @@ PPO: Layer = {
     "log_std": -1.65,
     "final_log_std": -2.55,
 }
+PPO_ON_TERRAIN: Layer = {**PPO, "gamma": 0.975, "log_std": -1.75, "final_log_std": -2.7}
+STEPS_ON_TERRAIN = 20_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,7 @@ class WalkSettings(BodySettings):
     push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
     noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
     history: Count = setting(1, "How many of the latest readings and actions the actor sees.")
+    scan: bool = setting(True, "On a terrain, whether the actor has a height scan. The critic always knows the ground.")
 
     alive_weight: Finite = setting(4.5, "Pays each step without a fall.")
     speed_weight: Finite = setting(3.0, "Pays for the commanded forward and sideways speed.")
@@ -63,6 +66,8 @@ class WalkSettings(BodySettings):
     pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
     effort_weight: Finite = setting(0.3, "Charges for torque.")
     smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
+    collision_weight: Finite = setting(2.0, "On a terrain, charges for each link but the feet that touches it.")
+    stumble_weight: Finite = setting(1.0, "On a terrain, charges for each foot that is pushed more sideways than up.")
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:

@@ -13,8 +13,9 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import Options
 from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
-from rlspark.tasks.legged.gait import Gait
-from rlspark.tasks.legged.settings import PPO, WalkSettings
+from rlspark.tasks.legged.footing import Footing, RoughFooting
+from rlspark.tasks.legged.gait import Gait, squares
+from rlspark.tasks.legged.settings import PPO, PPO_ON_TERRAIN, STEPS_ON_TERRAIN, WalkSettings
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import Clock, Command, Gravity, Gyro, JointPositions, JointVelocities, LastAction, Sensors
 from rlspark.tasks.task import RobotTask
@@ -25,11 +26,6 @@ MEAN_COMMAND_STEPS = 300
 HARDEST_PUSH = 1.15
 
 
-def squares(rows: Array) -> Array:
-    """Each row's sum of squares, which is far quicker than `np.square(rows).sum(axis=1)` on short rows."""
-    return np.asarray(np.einsum("wi,wi->w", rows, rows))
-
-
 class Walk(RobotTask):
     """The keywords are `WalkSettings`. The option `command` of a reset holds the command fixed."""
 
@@ -38,20 +34,24 @@ class Walk(RobotTask):
     def __init__(self, robot: str | os.PathLike[str] | Robot = "a1/a1.urdf", **settings: object) -> None:
         self.settings = chosen = WalkSettings.of(settings)
         self.body = body = LeggedBody(robot if isinstance(robot, Robot) else Robot(robot), chosen)
-        self.robot = body.robot
+        self.robot, terrain = body.robot, body.robot.terrain
         # A large robot is asked for no more speed, and no less precision, than one of a dog's size.
         self.speed_unit = speed = min(body.speed, 1.75)
-        self.training = {"ppo": {**PPO, "symmetry": 1.0 if body.mirror else 0.0}}
-        self.action_scale = np.where(body.strides, 1, 0.7)[body.driven] * chosen.action_scale
+        self.training = {"ppo": {**(PPO_ON_TERRAIN if terrain else PPO), "symmetry": 1.0 if body.mirror else 0.0}}
+        self.action_scale = np.where(body.strides, 1.3 if terrain else 1, 0.7)[body.driven] * chosen.action_scale
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
         # It also steps quicker and lower than its size suggests, which keeps it steadier.
         size = body.length / 0.28
-        clock = Clock(seconds=chosen.stride_seconds or 0.44 * size**0.25)
-        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or 0.075 * size**0.5)
+        clock = Clock(seconds=chosen.stride_seconds or (0.48 if terrain else 0.44) * size**0.25)
+        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or (0.1 if terrain else 0.075) * size**0.5)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
+        self.footing = Footing()
+        if terrain:
+            self.footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan)
+            self.training_steps, self.max_episode_steps = STEPS_ON_TERRAIN, 500
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, history=history),
             Gravity(noise=0.05 * noise, bias=0.02 * noise, history=history),
@@ -60,6 +60,7 @@ class Walk(RobotTask):
             LastAction(history=history),
             Command(least=LEAST_COMMAND),
             clock,
+            *self.footing.sensors,
             mirror=body.mirror,
         )
         self.randomisation = Randomisation(
@@ -97,6 +98,7 @@ class Walk(RobotTask):
         return dict(start)
 
     def start(self, state: RobotState, options: Options) -> None:
+        self.feet = self.gait.positions(state)
         self.command, self.next_command_step = self.draw_command()
         self.next_command, _ = self.draw_command()
         if "command" in options:
@@ -104,48 +106,53 @@ class Walk(RobotTask):
             self.next_command[:] = self.command
             self.next_command_step[:] = -1
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
-        self.feet = self.gait.positions(state)
 
     def draw_command(self) -> tuple[Array, Array]:
         """A command, and the step of the next. Each part is often zero, as a joystick's is."""
         shares = self.random.noise(8) * 0.5 + 0.5
         lowest, highest = self.command_ranges
         is_used = (shares[:, 3:6] < (0.85, 0.5, 0.6)) & (shares[:, 6:7] >= self.settings.standing)
+        command = (lowest + (highest - lowest) * shares[:, :3]) * is_used
         steps = MEAN_COMMAND_STEPS * (0.25 + 1.5 * shares[:, 7])
-        return (lowest + (highest - lowest) * shares[:, :3]) * is_used, self.steps + steps.astype(int)
+        command, steps = self.footing.steered(self.feet, command, steps, shares)
+        return command, self.steps + steps.astype(int)
 
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
         """Each term is in the body's own units, so that one set of weights serves robots of all sizes."""
         body, velocity, spin = self.body, state.local_velocity, state.local_angular_velocity
         miss = squares(velocity[:, :2] - self.command[:, :2]) / self.speed_unit**2
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
-        tilt = squares(state.down[:, :2])
+        height, tilt, unevenness = self.footing.lie(state)
+        # No robot keeps its posture or an even pace on stairs.
+        posture, slack = 1 - 0.75 * unevenness, 1 + 2 * unevenness
         # A robot that is told to stand steps only to catch a push.
-        is_stepping = (squares(self.command) > LEAST_COMMAND**2) | (miss > 0.17**2) | (tilt > 0.15**2)
+        is_stepping = (squares(self.command) > LEAST_COMMAND**2) | (miss > 0.17**2) | (tilt * posture > 0.15**2)
         before, self.feet = self.feet, self.gait.positions(state)
-        errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_stepping, self.steps, -1))
+        ground = self.footing.footholds(state, self.feet, self.command)
+        errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_stepping, self.steps, -1), ground)
         # Its own weight lowers a robot a little from the height of its pose.
-        sag = (body.height - state.base_position[:, 2]) / body.length - 0.03
+        sag = (body.height - height) / body.length - 0.03
         terms = {
             "alive": np.ones(len(state)),
-            "speed": 1 / (1 + miss / 0.12**2) - np.sqrt(miss),
-            "turn": 1 / (1 + turn_miss / 0.3**2) - 0.6 * np.sqrt(turn_miss),
+            "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss),
+            "turn": 1 / (1 + turn_miss / (0.3**2 * slack)) - 0.6 * np.sqrt(turn_miss),
             "gait": -errors.timing,
             "lift": -errors.lift,
-            "stride": -errors.stride,
+            "stride": -errors.stride * posture,
             "slip": -errors.slip,
-            "tilt": -tilt,
-            "height": -np.square(sag),
-            "bounce": -np.square(velocity[:, 2] / body.speed) - squares(spin[:, :2]) * body.seconds**2,
-            "pose": -squares((state.joint_positions - body.pose) * self.pose_weights),
+            "tilt": -tilt * posture,
+            "height": -np.square(sag) * posture,
+            "bounce": (-np.square(velocity[:, 2] / body.speed) - squares(spin[:, :2]) * body.seconds**2) * posture,
+            "pose": -squares((state.joint_positions - body.pose) * self.pose_weights) * posture,
             "effort": -squares(state.torques) / body.torque**2,
             "smooth": -squares(actions - self.last_actions),
+            **self.footing.terms(state),
         }
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
 
     def terminated(self, state: RobotState) -> Array:
-        has_sunk = state.base_position[:, 2] < self.body.height - 0.45 * self.body.length
-        return np.asarray(has_sunk | (state.down[:, 2] > -0.6))
+        has_sunk = self.footing.lie(state).height < self.body.height - self.footing.most_sag * self.body.length
+        return np.asarray(has_sunk | (state.down[:, 2] > -self.footing.least_upright))
 
     def info(self, state: RobotState) -> Mapping[str, Array]:
         return {
@@ -162,11 +169,11 @@ class Walk(RobotTask):
 
     def observe(self, state: RobotState) -> Array:
         """What the critic sees beside the sensors."""
-        base = state.local_velocity, state.local_angular_velocity, state.down[:, :2], state.base_position[:, 2:]
+        base = state.local_velocity, state.local_angular_velocity, state.down[:, :2]
+        ground = self.footing.lie(state).height[:, None], *self.footing.truth(state, self.feet)
         # A change of command changes the return, so the critic sees it coming.
         now, later = np.sqrt(squares(self.command)), np.sqrt(squares(self.next_command))
         change = self.next_command - self.command
         changes = np.column_stack([np.sign(later) - np.sign(now), later - now, np.sqrt(squares(change))])
         changes *= nearness((self.next_command_step - self.steps) * self.robot.step_seconds)[:, None]
-        feet = self.feet[..., 2], self.gait.feet_down(state)
-        return np.concatenate([*base, *feet, self.conditions, changes], axis=1)
+        return np.concatenate([*base, *ground, self.gait.feet_down(state), self.conditions, changes], axis=1)

@@ -1,26 +1,32 @@
 """Pairs of geoms, in tables that a kernel goes through first by bodies and then by geoms."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import mujoco
 
 from rlspark.sim.algebra import join
 from rlspark.sim.compiler import Constants, Index, Scalar, lookup, loop
-from rlspark.sim.mujoco.collision.pairs import PLANE, Pair, Surface, condim_of, surface_of, types_of
+from rlspark.sim.mujoco.collision.pairs import Pair, Surface, condim_of, surface_of, types_of
 
 
 class Groups:
-    """The pairs of a group have the same two bodies. A plane counts as the world's."""
+    """The pairs of a group have the same two bodies.
 
-    def __init__(self, model: mujoco.MjModel, pairs: list[Pair], friction: Scalar) -> None:
+    With `on_ground`, the first geom of each pair is ground, and each of these bodies has a group, which may be empty.
+    """
+
+    def __init__(
+        self, model: mujoco.MjModel, pairs: list[Pair], friction: Scalar, on_ground: Sequence[int] = ()
+    ) -> None:
         def bodies_of(pair: Pair) -> tuple[int, int]:
             first, second = model.geom_bodyid[list(pair.geoms)].tolist()
-            return (0, second) if model.geom_type[pair.first] == PLANE else (min(first, second), max(first, second))
+            return (0, second) if on_ground else (min(first, second), max(first, second))
 
         self.pairs = sorted(pairs, key=lambda pair: (bodies_of(pair), types_of(model, pair)))
-        self._sizes = Counter(map(bodies_of, self.pairs))
+        self._sizes = Counter({(0, body): 0 for body in on_ground})
+        self._sizes.update(map(bodies_of, self.pairs))
         self.bodies = list(self._sizes)
         self.condims = [condim_of(model, pair) for pair in self.pairs]
         surfaces = [surface_of(model, pair) for pair in self.pairs]

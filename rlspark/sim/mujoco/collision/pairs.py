@@ -1,6 +1,6 @@
 """Which geoms may touch, and with what friction and softness."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import mujoco
@@ -11,10 +11,11 @@ from rlspark.sim.description import Description
 from rlspark.sim.mujoco.costs import Softness
 from rlspark.sim.mujoco.model import is_disabled
 from rlspark.sim.simulation import Array
+from rlspark.sim.terrain.ground import Ground
 
-PLANE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
+PLANE, HEIGHT_FIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
-    for name in ("PLANE", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
+    for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 )
 
 # By the model's `fricmix`.
@@ -25,7 +26,7 @@ _LEAST_SOFTNESS = 1e-5
 
 
 class Pair(NamedTuple):
-    """The geom of the lower type comes first. A contact's normal points at the second."""
+    """The ground comes first, or else the geom of the lower type. A contact's normal points at the second."""
 
     first: int
     second: int
@@ -56,13 +57,13 @@ class Surface(NamedTuple):
         return cls(numbers[0], numbers[1:6], numbers[6:8], Softness(*numbers[8:]))
 
 
-def find_pairs(model: mujoco.MjModel) -> list[Pair]:
-    """Those that the file lists, and those that pass its filters."""
+def find_pairs(model: mujoco.MjModel, left_out: Sequence[int] = ()) -> list[Pair]:
+    """Those that the file lists, and those that pass its filters and have no geom that is `left_out`."""
     if is_disabled(model, "contact"):
         return []
     listed = np.sort(np.column_stack([model.pair_geom1, model.pair_geom2])).tolist()
     taken = set(map(tuple, listed))
-    found = [(a, b, None) for a, b in _filtered(model) if (a, b) not in taken]
+    found = [(a, b, None) for a, b in _filtered(model, left_out) if (a, b) not in taken]
     types, trees, welds = model.geom_type, model.body_treeid[model.geom_bodyid], model.body_weldid[model.geom_bodyid]
     return [
         Pair(a, b, number) if types[a] <= types[b] else Pair(b, a, number)
@@ -72,20 +73,27 @@ def find_pairs(model: mujoco.MjModel) -> list[Pair]:
 
 
 def compiled_pairs(description: Description) -> list[Pair]:
-    """Those that the compiled step looks at."""
-    model, links = description.model, description.compiled_contacts
+    """Those that the compiled step looks at. One box of a terrain stands for all that have the same contacts."""
+    model, links, ground = description.model, description.compiled_contacts, description.ground
+    found = find_pairs(model, left_out=[box for group in ground.box_groups for box in group[1:]])
+    parts = set(ground.parts)
+    pairs = [Pair(pair.second, pair.first, pair.listed) if pair.second in parts else pair for pair in found]
     if links is None:
-        return find_pairs(model)
+        return pairs
 
     def is_kept(pair: Pair) -> bool:
         ours = [body for body in model.geom_bodyid[list(pair.geoms)].tolist() if body in description.links]
         return not ours or (len(ours) == 1 and ours[0] in links)
 
-    return list(filter(is_kept, find_pairs(model)))
+    return list(filter(is_kept, pairs))
 
 
-def _filtered(model: mujoco.MjModel) -> list[list[int]]:
-    solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
+def is_on_ground(ground: Ground, pair: Pair) -> bool:
+    return bool(ground.model.geom_type[pair.first] == PLANE) or pair.first in ground.parts
+
+
+def _filtered(model: mujoco.MjModel, left_out: Sequence[int]) -> list[list[int]]:
+    solid = np.setdiff1d(np.flatnonzero(model.geom_contype | model.geom_conaffinity), np.array(left_out, int))
     geoms = solid[np.array(np.triu_indices(len(solid), 1))]
     bodies = model.geom_bodyid[geoms].astype(np.int64)
     welds = model.body_weldid[bodies]

@@ -36,6 +36,11 @@ def sphere_cylinder(touches: Touches, sphere: Shape, cylinder: Shape) -> None:
     _touch(touches, cylinder, centre, sphere.radius, distance, join(outward * way[0], way[2]))
 
 
+def sphere_box(touches: Touches, sphere: Shape, box: Shape) -> None:
+    centre = (sphere.centre - box.centre) @ box.axes
+    _touch(touches, box, centre, sphere.radius, *_from_box(centre, box.half))
+
+
 def capsule_box(touches: Touches, capsule: Shape, box: Shape) -> None:
     """The nearest point of the capsule's axis, and the far end of the part of it that is over the same face."""
     centre, reach = (capsule.centre - box.centre) @ box.axes, capsule.axes[:, 2] @ box.axes * capsule.half[2]

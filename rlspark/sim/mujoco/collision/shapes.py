@@ -86,6 +86,15 @@ class Shapes:
         row = lookup(np.searchsorted(self._bodies, bodies).tolist(), index)
         return self._centres.load(row), self._bounds.row(row)[0]
 
+    def body_bounds(self, bodies: Sequence[int]) -> Array:
+        """The radii that `pick_body` gives."""
+        return self._bounds.values[np.searchsorted(self._bodies, bodies), 0]
+
+    def number_of(self, geom: int) -> Index:
+        number = Integers()
+        number[0] = self.geoms.index(geom)
+        return number[0]
+
     def _body_row(self, number: Index) -> Index:
         return lookup(np.searchsorted(self._bodies, self.model.geom_bodyid[self.geoms]).tolist(), number)
 
@@ -121,10 +130,13 @@ class Touch(NamedTuple):
 
 
 class Touches:
-    """What a collider finds for one pair. In a lane for which a touch is not meant, it is beyond the margin."""
+    """What a collider finds for one pair. In a lane for which a touch is not meant, it is beyond the margin.
 
-    def __init__(self, margin: Scalar) -> None:
-        self.margin = margin
+    With `is_reversed`, the collider is given the pair's second shape first.
+    """
+
+    def __init__(self, margin: Scalar, is_reversed: bool = False) -> None:
+        self.margin, self._sign = margin, -1.0 if is_reversed else 1.0
         self._count, self._rows = Integers(), Table(10, MOST_TOUCHES)
         self._count[0] = 0
 
@@ -133,7 +145,8 @@ class Touches:
     ) -> None:
         is_touching = (distance < self.margin) & valid
         with when(is_touching, masked=False):
-            self._rows.store(join(select(is_touching, distance, np.inf), point, normal, heading), self._count[0])
+            numbers = join(select(is_touching, distance, np.inf), point, normal * self._sign, heading)
+            self._rows.store(numbers, self._count[0])
             self._count[0] += 1
 
     def __iter__(self) -> Iterator[Touch]:

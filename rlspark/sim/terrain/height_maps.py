@@ -1,0 +1,103 @@
+"""Reads a user's height map: an array, a .npy file or a PNG."""
+
+import io
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlspark.errors import InputError
+from rlspark.runtime.bundle import File, read_file
+from rlspark.sim.files.documents import read_bytes
+from rlspark.sim.simulation import Array
+
+MAX_POINTS = 2049**2
+MAX_SPAN_METRES = 1000
+_SUFFIXES = (".png", ".npy")
+
+
+def is_height_map(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def map_from_disk(typed: str) -> File:
+    """As one file of a bundle."""
+    path = Path(os.path.expanduser(typed)).absolute()
+    if not path.is_file():
+        raise InputError(f"There is no height map {typed}. Give the path of a PNG or a .npy file.")
+    return File(str(path), read_bytes(path))
+
+
+def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float | None) -> Array:
+    """Float32 metres. `map_height` is that of white in a PNG."""
+    if not isinstance(source, str | os.PathLike):
+        name, heights = "height_map", source
+    elif not is_height_map(name := os.fspath(source)):
+        raise InputError(f"The height map {name} is neither a .png nor a .npy file. Convert it, or give an array.")
+    elif name.lower().endswith(".npy"):
+        heights = _from_npy(name, read_file(name, map_from_disk).content)
+    else:
+        shades = _from_png(name, read_file(name, map_from_disk).content)
+        if map_height is None:
+            raise InputError(f"{name} does not say how high its white is. Give map_height, in metres.")
+        return _checked(name, shades * map_height)
+    if map_height is not None:
+        raise InputError(f"map_height is that of a PNG, and {name} is in metres already. Leave it out.")
+    return _checked(name, heights)
+
+
+def _from_npy(name: str, content: bytes) -> Array:
+    try:
+        return np.asarray(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(f"The height map {name} is not a whole .npy file of numbers: {error}") from None
+
+
+def _from_png(name: str, content: bytes) -> Array:
+    """From 0 for black to 1 for white."""
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(io.BytesIO(content), formats=["PNG"])
+        _check_shape(name, image.size[::-1])
+        if image.mode.startswith("I"):
+            return np.asarray(image) / 65535
+        pixels = np.asarray(image.convert("RGBA"))
+    except Image.DecompressionBombError:
+        raise InputError(f"The height map {name} is far over the limit of {MAX_POINTS:,} points. Shrink it.") from None
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError):
+        raise InputError(f"The height map {name} is damaged, or is no PNG. Save it again as a grey PNG.") from None
+    if (pixels[..., :3] != pixels[..., :1]).any() or (pixels[..., 3] < 255).any():
+        raise InputError(f"The height map {name} has colours or transparency, which are no heights. Save it in grey.")
+    return np.asarray(pixels[..., 0] / 255)
+
+
+def _checked(name: str, values: object) -> Array:
+    try:
+        heights = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length. Give a grid of heights in metres.") from None
+    if heights.dtype.kind not in "iuf":
+        raise InputError(f"{name} must hold heights in metres, not {heights.dtype}.")
+    _check_shape(name, heights.shape)
+    for row, column in np.argwhere(~np.isfinite(heights) | np.ma.getmask(values))[:1]:
+        raise InputError(f"{name} has no finite height in row {row}, column {column}. Fill in its holes.")
+    lowest = float(heights.min())
+    if (span := float(heights.max()) - lowest) > MAX_SPAN_METRES:
+        raise InputError(f"The heights of {name} span {span:g} m, and the limit is {MAX_SPAN_METRES}. Give metres.")
+    return np.ascontiguousarray(heights.astype(float) - lowest, np.float32)
+
+
+def _check_shape(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or min(shape) < 2:
+        raise InputError(f"{name} must be a grid of at least 2 by 2 heights, not of shape {shape}.")
+    if shape[0] * shape[1] > MAX_POINTS:
+        raise InputError(
+            f"{name} has {shape[0]:,} by {shape[1]:,} points, and the limit is {MAX_POINTS:,} in all. "
+            "Crop it, or shrink it and give a coarser resolution."
+        )
