@@ -65,7 +65,7 @@ def _run_eval(arguments: argparse.Namespace) -> int:
         summary["env_errors"] = result.env_errors
     # JSON has no NaN, which is the mean if no episode was whole.
     summary = {name: value if value is None or math.isfinite(value) else None for name, value in summary.items()}
-    print(json.dumps(summary) if arguments.json else result)
+    print(json.dumps(summary | ({"terrain": result.terrain} if result.terrain else {})) if arguments.json else result)
     return 0
 
 
@@ -87,7 +87,7 @@ def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentPa
     parser = subparsers.add_parser(
         "stress-test",
         help="find where a robot's policy fails",
-        description="Plays a task's policy in the real simulator, over delay, payload, friction and pushes.",
+        description="Plays a task's policy in the real simulator, over delay, payload, friction, pushes and terrain.",
     )
     _add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=6, metavar="N", help="at each level (default: 6)")

@@ -7,9 +7,12 @@ from itertools import chain
 
 import numpy as np
 
+from rlspark.sim.terrain.settings import DIFFICULTIES, KINDS
 from rlspark.tasks.batch import Summary
+from rlspark.tasks.levels import KIND, LEVEL, SIZE
 
 SUCCESS = "is_success"
+_OF_TILE = {f"{when}_{key}" for when in ("final", "total") for key in (KIND, LEVEL, SIZE)}
 
 
 class InfoLog:
@@ -46,6 +49,8 @@ def shown(summary: Summary) -> Summary:
 def mean_figures(summaries: Sequence[Summary]) -> dict[str, float]:
     """Means over episodes, under the names of their columns. A total or a success that is missing counts as 0."""
     means = {}
+    if summaries and terrain_kind(summaries[0]):
+        summaries = list(map(_with_level_by_kind, summaries))
     for name in sorted(shown(dict.fromkeys(chain.from_iterable(summaries), 0.0))):
         values = [summary[name] for summary in summaries if name in summary]
         if name == SUCCESS:
@@ -55,6 +60,17 @@ def mean_figures(summaries: Sequence[Summary]) -> dict[str, float]:
         else:
             means[name if name.startswith("final_") else f"mean_{name}"] = sum(values) / len(values)
     return means
+
+
+def terrain_kind(summary: Mapping[str, float]) -> str | None:
+    """That of an episode which was played on a `Terrain`."""
+    return KINDS[int(summary[f"final_{KIND}"])] if summary.keys() >= _OF_TILE else None
+
+
+def _with_level_by_kind(summary: Summary) -> Summary:
+    """A mean over different kinds of terrain would say little."""
+    others, kind = {name: value for name, value in summary.items() if name not in _OF_TILE}, terrain_kind(summary)
+    return others | ({f"level/{kind}": summary[f"final_{LEVEL}"]} if kind in DIFFICULTIES else {})
 
 
 def _numbers(info: Mapping[str, object], patterns: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -11,11 +11,9 @@ from rlspark.envs.task_trial import TaskFacts
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.sim.simulation import CompiledSimulation
-from rlspark.sim.terrain.settings import DIFFICULTIES
 from rlspark.tasks.batch import CompiledBatch, Options, Summary, Transition
 from rlspark.tasks.env import TaskEnv
 from rlspark.tasks.episodes import Observation, TaskEpisodes
-from rlspark.tasks.levels import KIND, LEVEL, kinds_of
 
 
 class TaskBatch(CompiledBatch):
@@ -25,7 +23,6 @@ class TaskBatch(CompiledBatch):
         self._name, self._layout = simulator.name, simulator.observations
         with closing(cast(TaskEnv, simulator.make())) as env:
             self._task = env.task
-        self._kinds = kinds_of(self._task.robot.terrain) if self._task.robot.terrain else []
         self._names: list[str] = cast(TaskFacts, simulator.task).record["terms"]
 
     def _allocate(self, size: int) -> None:
@@ -51,9 +48,6 @@ class TaskBatch(CompiledBatch):
         names = [f"{kind}_{name}" for kind in ("final", "total") for name in self._names]
         figures = np.hstack([self._finals[rows], self._totals[rows]]).tolist()
         summaries = [dict(zip(names, row, strict=True)) for row in figures]
-        for each in summaries if KIND in self._names else ():
-            if (kind := self._kinds[int(each[f"final_{KIND}"])]) in DIFFICULTIES:
-                each[f"level/{kind}"] = each[f"final_{LEVEL}"]
         return [each | {SUCCESS: each[f"final_{SUCCESS}"]} if SUCCESS in self._names else each for each in summaries]
 
     def snapshot(self) -> Array:

@@ -17,25 +17,20 @@ from rlspark.robots.state import RobotState
 from rlspark.settings import checked
 from rlspark.sim.mujoco.collision.hulls import mesh_vertices
 from rlspark.sim.simulation import Array
-from rlspark.sim.terrain.settings import FLAT, SCENE, Terrain
-from rlspark.sim.terrain.tiles import Tiles
+from rlspark.sim.terrain.settings import FLAT, KINDS, SCENE, Terrain
+from rlspark.sim.terrain.tiles import FLAT_HALF_METRES, Tiles
 from rlspark.tasks.batch import TRAINING_EPISODE
 from rlspark.tasks.randomness import Random
 
 # The key of a reset's options that holds the kind and the level fixed.
 OPTION = "terrain"
-# The keys that each step's `info` gets.
-KIND, LEVEL = "terrain_kind", "terrain_level"
+# The keys that each step's `info` gets: a place in `KINDS`, the level, and its metres or degrees.
+KIND, LEVEL, SIZE = "terrain_kind", "terrain_level", "terrain_size"
 
 _FIRST_LEVELS = 0.3
 _STRAY = 0.15
 """How far from the centre of its platform a robot may start, as a share of the side."""
 _SITES_ALONG_A_SIDE = 64
-
-
-def kinds_of(terrain: Terrain) -> list[str]:
-    """What `KIND` is a place in. Tiles always have the flat floor beside them, even if no world trains there."""
-    return list(dict.fromkeys([FLAT, *terrain.columns] if terrain.has_tiles else terrain.columns))
 
 
 class Levels:
@@ -47,13 +42,13 @@ class Levels:
 
     def __init__(self, robot: Robot, terrain: Terrain, worlds: int) -> None:
         self._robot, self._terrain, self._tiles = robot, terrain, Tiles(terrain)
-        kinds = kinds_of(terrain)
-        # The last column is the flat floor, for a reset that asks for it.
-        self._names = [*terrain.columns, kinds[0]]
-        self._kinds = np.array(list(map(kinds.index, self._names)))
+        # Tiles always have the flat floor beside them. As the last column, it serves a reset that asks for it.
+        self._names = [*terrain.columns, *[FLAT] * terrain.has_tiles]
+        self._kinds = np.array(list(map(KINDS.index, self._names)))
+        self._sizes = np.array([np.resize(terrain.difficulties(name), terrain.levels) for name in self._names])
         self._counts = np.array([len(terrain.difficulties(name)) for name in self._names])
         self._is_flat = np.equal(self._names, FLAT)
-        self._centres = np.concatenate([self._tiles.centres, np.zeros_like(self._tiles.centres[:1])])
+        self._centres = np.concatenate([self._tiles.centres, np.full((1, terrain.levels, 2), (-FLAT_HALF_METRES, 0))])
         self._columns, self._levels, self._moves = np.zeros((3, worlds), np.int64)
         self._courses = np.zeros((worlds, 2, 2), np.float32)
         self.arrays: list[Array] = [self._columns, self._levels, self._moves, self._courses]
@@ -73,7 +68,7 @@ class Levels:
             sites, bounds = _sites(self._robot, self._terrain)
             places = centres = sites[(shares[:, 4] * len(sites)).astype(int)]
             headings += _each(math.atan2, *(bounds.mean(axis=0) - places).T[::-1])
-        reach = self._tiles.crossing
+        reach = np.where(self._is_flat[self._columns[rows], None], FLAT_HALF_METRES, self._tiles.crossing)
         self._courses[rows] = np.stack([centres - reach, centres + reach], axis=1).clip(*bounds)
         self._moves[rows] = 0
         return _standing_at(self._robot, places, headings)
@@ -87,7 +82,8 @@ class Levels:
             success = (crossed | (is_last & self._is_flat[self._columns])) & ~failed
         x, y = np.abs(place - (self._courses[:, 0] + self._courses[:, 1]) / 2).T
         self._moves[:] = np.where(success, 1, np.where(np.maximum(x, y) > self._tiles.halfway, 0, -1))
-        info = {KIND: self._kinds[self._columns], LEVEL: self._levels, "is_success": success}
+        sizes = self._sizes[self._columns, self._levels]
+        info = {KIND: self._kinds[self._columns], LEVEL: self._levels, SIZE: sizes, "is_success": success}
         return crossed, {name: values.astype(float) for name, values in info.items()}
 
     def _choose_tiles(self, rows: Array, options: Mapping[str, object], for_column: Array, for_level: Array) -> None:
@@ -111,7 +107,7 @@ class Levels:
         for name in asked.keys() - {"kind", "level"}:
             raise unknown_name(f"key of the option {OPTION}", str(name), ["kind", "level"])
         if (kind := asked.get("kind")) not in (None, *self._names):
-            raise unknown_name("kind in this terrain", str(kind), kinds_of(self._terrain))
+            raise unknown_name("kind in this terrain", str(kind), dict.fromkeys(self._names))
         levels = Annotated[int, Meta(ge=0, le=int(self._counts.max()) - 1)] | None
         return kind, checked(f"The level of the option {OPTION}", asked.get("level"), levels)
 

@@ -3,11 +3,12 @@
 import html
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rlspark.envs.info import SUCCESS, mean_figures
+from rlspark.envs.info import SUCCESS, mean_figures, terrain_kind
 from rlspark.envs.simulator import Simulator
 from rlspark.rollout.jobs import run_jobs
 from rlspark.runs.experiments.evaluator import (
@@ -22,6 +23,8 @@ from rlspark.runs.experiments.evaluator import (
 from rlspark.runs.run import as_policy
 from rlspark.runtime.current import Tasks, require_context
 from rlspark.settings import Count, checked
+from rlspark.sim.terrain.settings import DIFFICULTIES, KINDS
+from rlspark.tasks.levels import SIZE
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +77,19 @@ class Evaluation(list[Episode]):
     def success_rate(self) -> float | None:
         return self.info.get("success_rate")
 
+    @property
+    def terrain(self) -> dict[str, list[dict[str, float]]]:
+        """For each kind of terrain that was played, the `episodes` and the `success_rate` at each `size`."""
+        results = defaultdict(list)
+        for episode in self:
+            if kind := terrain_kind(episode):
+                results[KINDS.index(kind), episode[f"final_{SIZE}"]].append(episode[SUCCESS] * ("env_errors" not in episode))
+        table = defaultdict(list)
+        for (number, size), successes in sorted(results.items()):
+            row = {"size": size, "episodes": len(successes), "success_rate": float(np.mean(successes))}
+            table[KINDS[number]].append(row)
+        return dict(table)
+
     def __str__(self) -> str:
         text = f"{len(self):,} episodes: return {self.mean_return:,.1f} +/- {self.std_return:,.1f}"
         text += f", length {self.mean_length:,.0f}"
@@ -83,13 +99,20 @@ class Evaluation(list[Episode]):
             text += f", {name} {value:,.4g}"
         if self.env_errors:
             text += f"; {self.env_errors:,} were cut short by errors, and are left out"
+        for kind, rows in self.terrain.items():
+            text += f"\n{kind} succeeds in " + ", ".join(_successes(kind, **row) for row in rows)
         return text
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(str(self))}</p>"
+        return "".join(f"<p>{html.escape(line)}</p>" for line in str(self).splitlines())
 
     def _of_whole_episodes(self, name: str) -> list[float]:
         return [episode[name] for episode in self if "env_errors" not in episode] or [math.nan]
+
+
+def _successes(kind: str, size: float, episodes: float, success_rate: float) -> str:
+    text = f"{round(success_rate * episodes)} of {episodes}"
+    return f"{text} at {size:.3g} {DIFFICULTIES[kind][1]}" if kind in DIFFICULTIES else text
 
 
 def evaluate(

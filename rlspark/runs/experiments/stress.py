@@ -5,6 +5,7 @@ import math
 import zlib
 from contextlib import closing
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,10 @@ from rlspark.runs.reports.stress_report import Axis, Score, StressReport, Trial
 from rlspark.runs.run import as_policy
 from rlspark.runtime.current import Tasks, require_context
 from rlspark.settings import Positive, checked
+from rlspark.sim.terrain.settings import DIFFICULTIES, FLAT, Terrain
 from rlspark.tasks.definition import Options, TaskDefinition
 from rlspark.tasks.env import TaskEnv
+from rlspark.tasks.levels import OPTION as TERRAIN
 from rlspark.tasks.randomness import OPTION
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,14 @@ def axes_for(robot: Robot) -> list[Axis]:
     ]
 
 
+def terrain_axes(terrain: Terrain | None) -> list[Axis]:
+    """One for each kind that has levels."""
+    if terrain is None:
+        return []
+    kinds = [kind for kind in DIFFICULTIES if kind in terrain.columns]
+    return [Axis(kind, DIFFICULTIES[kind][1], 0, terrain.difficulties(kind), is_terrain=True) for kind in kinds]
+
+
 def stress_test(
     rl: Tasks,
     env: object,
@@ -55,9 +66,10 @@ def stress_test(
     seed: int = 0,
     simulator: str | None = None,
 ) -> StressReport:
-    """Scores a `RobotTask`'s policy over delay, payload, friction and pushes, and says where it fails.
+    """Scores a `RobotTask`'s policy over delay, payload, friction, pushes and its terrain, and says where it fails.
 
     Each level plays the same seeds, with the other axes at rest and the task's other randomisation as it is.
+    On a terrain of tiles, the ground at rest is the flat floor.
     Print the report for its table, or call its `chart(out)` or `to_dict()`.
 
     Args:
@@ -70,16 +82,23 @@ def stress_test(
     played = as_played(env, policy, simulator, log_info=None)
     task = task_of(played)
     max_steps = _steps_to_play(played, task, seconds)
-    axes = axes_for(task.robot)
+    axes, on_tiles = axes_for(task.robot), terrain_axes(task.robot.terrain if task.robot.is_floating else None)
     at_rest = {axis.name: axis.nominal for axis in axes} | {"push_seconds": PUSH_SECONDS}
     left_out = {} if task.robot.is_floating else dict.fromkeys(("payload", "push"), "The robot's base is not free.")
-    levels = [(axis, level) for axis in axes if axis.name not in left_out for level in axis.levels]
-    conditions = [at_rest, *(at_rest | {axis.name: level} for axis, level in levels)]
+    levels = [(axis, level) for axis in axes + on_tiles if axis.name not in left_out for level in axis.levels]
+    usual: Options = {OPTION: at_rest} | ({TERRAIN: {"kind": FLAT}} if on_tiles else {})
+
+    def harder(axis: Axis, level: float) -> Options:
+        if axis.is_terrain:
+            return {**usual, TERRAIN: {"kind": axis.name, "level": axis.levels.index(level)}}
+        return {**usual, OPTION: at_rest | {axis.name: level}}
+
+    conditions = [usual, *starmap(harder, levels)]
 
     evaluator = Evaluator(playable(played), as_policy(policy, played), max_steps)
     size = max(_JOB_EPISODES, math.ceil(len(seeds) / _MOST_JOBS))
     shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-    jobs = (_Job({OPTION: condition}, share, condition is at_rest) for condition in conditions for share in shares)
+    jobs = (_Job(condition, share, condition is usual) for condition in conditions for share in shares)
     results = iter(run_jobs(rl, _play, evaluator, jobs))
     nominal, *stressed = [[trial for _ in shares for trial in next(results)] for _ in conditions]
 

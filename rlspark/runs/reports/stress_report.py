@@ -20,12 +20,13 @@ LOST_RETURN = 0.25
 
 
 class Axis(NamedTuple):
-    """`nominal` is its value at rest."""
+    """`nominal` is its value at rest. An episode on a terrain ends as it succeeds, so its return says little."""
 
     name: str
     unit: str
     nominal: float
     levels: Sequence[float]
+    is_terrain: bool = False
 
 
 class Trial(NamedTuple):
@@ -90,6 +91,8 @@ class StressReport:
             return self._falls(score)
         if (nominal.successes - score.successes) / count >= MORE_FAILURES:
             return f"succeeds in {score.successes} of {count}"
+        if score.axis and score.axis.is_terrain:
+            return None
         losses = [before.score - after.score for before, after in zip(nominal.trials, score.trials, strict=True)]
         least = max(LOST_RETURN * abs(nominal.mean_return), 2 * float(np.std(losses)) / math.sqrt(count))
         return f"return {score.mean_return:,.1f}" if np.mean(losses) > least else None
@@ -155,9 +158,9 @@ class StressReport:
 
     def __repr__(self) -> str:
         lines = [f"{len(self.nominal.trials):,} episodes of up to {self.seconds:g} s at each level", ""]
-        lines.append(f"{'':20}{'return':>12}{self._verb:>12}" + f"{'succeeds':>12}" * self._has_successes)
+        lines.append(f"{'':24}{'return':>12}{self._verb:>12}" + f"{'succeeds':>12}" * self._has_successes)
         for score in (self.nominal, *self.scores):
-            row = f"{score.label:20}{score.mean_return:12,.1f}{score.falls / len(score.trials):12.0%}"
+            row = f"{score.label:24}{score.mean_return:12,.1f}{score.falls / len(score.trials):12.0%}"
             row += f"{score.successes / len(score.trials):12.0%}" * self._has_successes
             lines.append(row + "  fails" * bool(self.failure(score)))
         notes = [f"Left out: {name}. {reason}" for name, reason in self.left_out.items()]

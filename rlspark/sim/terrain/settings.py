@@ -24,6 +24,7 @@ DIFFICULTIES = {
     "blocks": ("block_height", "m"),
     "gaps": ("gap", "m"),
 }
+KINDS = (FLAT, *DIFFICULTIES, MAP, SCENE)
 # Stairs take longest to learn, so they have the most columns.
 WALKABLE = (*[FLAT] * 3, "slope_up", "slope_down", *["roughness"] * 2, *["stairs_up"] * 5, *["stairs_down"] * 3, "blocks")
 _MIXED = (*WALKABLE, "gaps")

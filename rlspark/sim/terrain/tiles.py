@@ -1,7 +1,7 @@
 """The shapes of a `Terrain`. Each tile is a square course round a level platform, so every way out crosses it.
 
 Stairs, blocks and gaps are boxes, which every version of MuJoCo collides alike. Slopes and roughness are one height
-field. Levels go along x and columns along y. The flat tile is the floor round the origin.
+field. Levels go along x and columns along y. The flat tile is the floor on the origin's side of them.
 """
 
 import math
@@ -15,6 +15,7 @@ from rlspark.sim.simulation import Array
 from rlspark.sim.terrain.settings import DIFFICULTIES, FLAT, Terrain
 
 STAIRS = 6
+FLAT_HALF_METRES = 50.0
 _SMOOTH = ("slope_up", "slope_down", "roughness")
 _POINTS = 80
 """Of the height field, along the side of a tile."""
@@ -53,6 +54,7 @@ class Tiles:
         self._boxed = [column for column, kind in enumerate(kinds) if kind in DIFFICULTIES and kind not in _SMOOTH]
         built = self._smooth + self._boxed
         self.centres = np.zeros((len(kinds), terrain.levels, 2))
+        self.centres[..., 0] = -FLAT_HALF_METRES
         self.centres[built, :, 0] = 2 * self.half * (1 + np.arange(terrain.levels))
         self.centres[built, :, 1] = 2 * self.half * (np.arange(len(built))[:, None] - (len(built) - 1) / 2)
 

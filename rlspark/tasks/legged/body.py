@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -51,7 +51,9 @@ class BodySettings(Settings):
     corner_speed: float = setting(0.5, "The share of that speed from which their torque falls.")
     timestep: Positive = setting(0.005, "Seconds in a substep.")
     substeps: Iterations = setting(4, "Substeps between two actions.")
-    newton_iterations: Iterations | None = setting(2, "Caps the solver in training. None lets it converge.")
+    newton_iterations: Iterations | Literal["auto"] | None = setting(
+        "auto", "Caps the solver in training, by default at 2, or at 3 on a terrain. None lets it converge."
+    )
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the feet's alone.")
     terrain: Terrain | str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None = setting(
         None, '"rough", some kinds of ground, "scene", the path of a height map, settings of `Terrain`, or a `Terrain`.'
@@ -134,6 +136,8 @@ class LeggedBody:
         terrain = robot.terrain if settings.terrain is None else terrain_for(settings.terrain, self.length, footprint)
         # On stairs a robot must learn to keep its shins and its trunk off the edges.
         touching = ("*",) if terrain else tuple(robot.link_names[foot] for foot in self.feet)
+        # After two iterations, a shin that strikes an edge still gets forces that throw the robot.
+        usual_iterations = 3 if terrain else 2
         return robot.with_settings(
             terrain=terrain,
             joint_positions=tuple(pose),
@@ -147,7 +151,7 @@ class LeggedBody:
             friction=1.0,
             timestep=settings.timestep,
             substeps=settings.substeps,
-            newton_iterations=settings.newton_iterations,
+            newton_iterations=usual_iterations if settings.newton_iterations == "auto" else settings.newton_iterations,
             compiled_contacts=None if settings.all_collisions else touching,
         )
 

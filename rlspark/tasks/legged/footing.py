@@ -21,6 +21,7 @@ _REACH = 2.2
 _ALONG = np.array([0, 0.2, 0.42, -0.25, -0.55], np.float32)[:, None, None]
 # Ground whose heights span this much is as uneven as any.
 _UNEVEN = 0.45
+_VEER_SECONDS = 1.5
 
 
 class Lie(NamedTuple):
@@ -50,9 +51,6 @@ class Footing:
     def steered(self, feet: Array, command: Array, steps: Array, shares: Array) -> tuple[Array, Array]:
         """A joystick's command and how long it lasts, as this ground needs them. `shares` are those that drew it."""
         return command, steps
-
-    def terms(self, state: RobotState) -> Mapping[str, Array]:
-        return {}
 
     def truth(self, state: RobotState, feet: Array) -> tuple[Array, ...]:
         """For the critic: the heights of the feet, and whatever else there is to know of the ground."""
@@ -96,17 +94,23 @@ class RoughFooting(Footing):
         lowest, highest = self._ranges
         is_flat = self._tiles.is_flat(feet[:, 0])
         # The last digits of a share are as good as a new draw.
-        is_crossing = ~is_flat & (shares[:, 7] * 64 % 1 < 0.7)
+        is_crossing = ~is_flat & (shares[:, 7] * 64 % 1 < 0.75)
         crossing = command * np.array([0, 0.25, 0.12], np.float32)
         crossing[:, 0] = max(highest[0], -lowest[0]) * np.sign(highest[0] or -1) * (0.3 + 0.55 * shares[:, 0])
         crossing = crossing.clip(lowest, highest)
-        return np.where(is_crossing[:, None], crossing, command), steps * np.select([is_flat, is_crossing], [1, 0.5], 0.2)
+        return np.where(is_crossing[:, None], crossing, command), steps * np.select([is_flat, is_crossing], [1, 0.5], 0.12)
 
-    def terms(self, state: RobotState) -> Mapping[str, Array]:
+    def veered(self, state: RobotState, veer: Array, command: Array) -> Array:
+        """The angle by which a robot has lately turned more than it was told to, one step later."""
+        seconds = self._body.robot.step_seconds
+        return np.asarray(veer * (1 - seconds / _VEER_SECONDS) + (state.base_angular_velocity[:, 2] - command[:, 2]) * seconds)
+
+    def terms(self, state: RobotState, veer: Array) -> Mapping[str, Array]:
         forces = np.square(state.contact_forces.T / self._body.weight)
         level, upward = forces[0] + forces[1], forces[2]
         feet, others = self._body.feet, self._others
         return {
+            "veer": -np.minimum(np.abs(veer), 0.5),
             "collision": -np.minimum(10 * np.sqrt(level[others] + upward[others]), 1).sum(axis=0),
             "stumble": -np.minimum(10 * np.sqrt(np.maximum(level[feet] - 2 * upward[feet], 0)), 1).sum(axis=0),
         }

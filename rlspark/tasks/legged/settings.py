@@ -29,7 +29,7 @@ PPO: Layer = {
     "final_log_std": -2.55,
 }
 PPO_ON_TERRAIN: Layer = {**PPO, "gamma": 0.975, "log_std": -1.75, "final_log_std": -2.7}
-STEPS_ON_TERRAIN = 20_000_000
+STEPS_ON_TERRAIN = 16_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +66,9 @@ class WalkSettings(BodySettings):
     pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
     effort_weight: Finite = setting(0.3, "Charges for torque.")
     smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
+    veer_weight: Finite = setting(3.0, "On a terrain, charges for a heading that has lately strayed from the command.")
     collision_weight: Finite = setting(2.0, "On a terrain, charges for each link but the feet that touches it.")
-    stumble_weight: Finite = setting(1.0, "On a terrain, charges for each foot that is pushed more sideways than up.")
+    stumble_weight: Finite = setting(1.5, "On a terrain, charges for each foot that is pushed more sideways than up.")
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:

@@ -106,6 +106,8 @@ class Walk(RobotTask):
             self.next_command[:] = self.command
             self.next_command_step[:] = -1
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
+        if self.robot.terrain:
+            self.veer = np.zeros(len(state), np.float32)
 
     def draw_command(self) -> tuple[Array, Array]:
         """A command, and the step of the next. Each part is often zero, as a joystick's is."""
@@ -134,7 +136,7 @@ class Walk(RobotTask):
         sag = (body.height - height) / body.length - 0.03
         terms = {
             "alive": np.ones(len(state)),
-            "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss),
+            "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss) * (1 + unevenness),
             "turn": 1 / (1 + turn_miss / (0.3**2 * slack)) - 0.6 * np.sqrt(turn_miss),
             "gait": -errors.timing,
             "lift": -errors.lift,
@@ -146,8 +148,10 @@ class Walk(RobotTask):
             "pose": -squares((state.joint_positions - body.pose) * self.pose_weights) * posture,
             "effort": -squares(state.torques) / body.torque**2,
             "smooth": -squares(actions - self.last_actions),
-            **self.footing.terms(state),
         }
+        if isinstance(self.footing, RoughFooting):
+            self.veer = self.footing.veered(state, self.veer, self.command)
+            terms |= self.footing.terms(state, self.veer)
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
 
     def terminated(self, state: RobotState) -> Array:
@@ -176,4 +180,5 @@ class Walk(RobotTask):
         change = self.next_command - self.command
         changes = np.column_stack([np.sign(later) - np.sign(now), later - now, np.sqrt(squares(change))])
         changes *= nearness((self.next_command_step - self.steps) * self.robot.step_seconds)[:, None]
-        return np.concatenate([*base, *ground, self.gait.feet_down(state), self.conditions, changes], axis=1)
+        veer = [np.column_stack([self.veer, np.abs(self.veer)])] if self.robot.terrain else []
+        return np.concatenate([*base, *ground, self.gait.feet_down(state), self.conditions, changes, *veer], axis=1)
