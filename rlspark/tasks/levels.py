@@ -1,7 +1,7 @@
 """Where on a terrain each episode starts, and a level for each world that follows its results (Rudin et al., 2021)."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import product
 from typing import Annotated
@@ -67,7 +67,7 @@ class Levels:
         else:
             sites, bounds = _sites(self._robot, self._terrain)
             places = centres = sites[(shares[:, 4] * len(sites)).astype(int)]
-            headings += _each(math.atan2, *(bounds.mean(axis=0) - places).T[::-1])
+            headings += np.arctan2(*(bounds.mean(axis=0) - places).T[::-1])
         reach = np.where(self._is_flat[self._columns[rows], None], FLAT_HALF_METRES, self._tiles.crossing)
         self._courses[rows] = np.stack([centres - reach, centres + reach], axis=1).clip(*bounds)
         self._moves[rows] = 0
@@ -154,7 +154,7 @@ def _ground_round(robot: Robot, places: Array) -> Array:
 
 def _standing_at(robot: Robot, places: Array, headings: Array) -> dict[str, Array]:
     w, x, y, z = robot.description.ground.data.xquat[robot.description.links[0]]
-    cosine, sine = _each(math.cos, headings / 2), _each(math.sin, headings / 2)
+    cosine, sine = np.cos(headings / 2), np.sin(headings / 2)
     heights = _ground_round(robot, places).max(axis=0) + standing_height(robot)
     turned = cosine * x - sine * y, cosine * y + sine * x, cosine * z + sine * w, cosine * w - sine * z
     return {"base_position": np.column_stack([places, heights]), "base_orientation": np.column_stack(turned)}
@@ -181,8 +181,3 @@ def _sites(robot: Robot, terrain: Terrain) -> tuple[Array, Array]:
         raise InputError(f"The scene of {robot.name} has no ground that is wide enough to start on. Give it a floor.")
     spans = np.ptp(heights, axis=0)[has_ground]
     return places[has_ground][spans <= np.median(spans)], bounds
-
-
-def _each(function: Callable[..., float], *arrays: Array) -> Array:
-    """NumPy's own trigonometry rounds differently on a CPU with AVX-512."""
-    return np.array(list(map(function, *arrays)))

@@ -30,9 +30,9 @@ def pendulum(joint="", geom="", extra=""):
         (
             {
                 "extra": '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>'
-                '<worldbody><geom type="hfield" hfield="h"/></worldbody>'
+                '<worldbody><geom type="hfield" hfield="h" euler="10 0 0"/></worldbody>'
             },
-            "hfield geoms",
+            "height fields that move or are tilted",
         ),
         ({"joint": 'stiffness="1 2"'}, "springs that are not linear"),
         ({"joint": 'range="0 1" margin="1"'}, "margins overlap"),
