@@ -81,7 +81,7 @@ class Levels:
         if success is None:
             success = (crossed | (is_last & self._is_flat[self._columns])) & ~failed
         x, y = np.abs(place - (self._courses[:, 0] + self._courses[:, 1]) / 2).T
-        self._moves[:] = np.where(success, 1, np.where(np.maximum(x, y) > self._tiles.halfway, 0, -1))
+        self._moves[:] = np.where(success, 2, np.where(np.maximum(x, y) > self._tiles.halfway, 0, -1))
         sizes = self._sizes[self._columns, self._levels]
         info = {KIND: self._kinds[self._columns], LEVEL: self._levels, SIZE: sizes, "is_success": success}
         return crossed, {name: values.astype(float) for name, values in info.items()}

@@ -68,8 +68,8 @@ class RoughFooting(Footing):
         scan = HeightScan(
             points=_scan_points(ahead, left, length),
             limit=round(2.6 * length, 2),
-            noise=0.02 * noise,
-            drift=0.025 * noise,
+            noise=0.015 * noise,
+            drift=0.02 * noise,
         )
         self.sensors = (scan,) if has_scan else ()
         self._unseen = None if has_scan else scan
@@ -132,7 +132,7 @@ class RoughFooting(Footing):
         # The base pitches with most of the slope, and stays level from side to side.
         down_x, down_y, _ = state.down.T
         pitch = down_x + 0.8 * ahead / np.sqrt(1 + ahead * ahead)
-        tilt = pitch * pitch + down_y * down_y
+        tilt = pitch * pitch * (1 - 0.75 * unevenness) + down_y * down_y
         lie = Lie(body.height - _total(heights) / len(heights), tilt, unevenness)
         return lie, np.column_stack([ahead, left])
 

@@ -14,6 +14,8 @@ from rlspark.tasks.legged.body import LeggedBody
 _TOUCHING = 0.01
 # A foot should be up while its swing asks for this share of the step's height.
 _LIFTED = 0.2
+# A foot is clear of the ground at this share of the step's height.
+_CLEAR = 0.8
 # A foot lands further on by the error in speed times this share of the pendulum's time.
 _CATCH = 0.4
 
@@ -44,6 +46,8 @@ class GaitErrors(NamedTuple):
     """The swinging feet's distances from their paths."""
     slip: Array
     """The speed of the feet that are down."""
+    drag: Array
+    """On a terrain, the speed of the feet that are not yet clear of what is ahead of them."""
 
 
 class Gait:
@@ -94,22 +98,30 @@ class Gait:
         loads = state.contact_forces[:, body.feet, 2].T.copy() * (len(body.feet) / body.weight)
         mistimed = np.where(lifts > _LIFTED, loads.clip(0, 1.5), ~is_down * np.float32(0.5))
         slide = feet[:2] - before.T[:2]
+        drag = np.zeros_like(slide[0]) if ground is None else self._drag(feet[2], slide, ground)
         return GaitErrors(
             timing=mistimed.mean(axis=0),
             lift=self._lift_errors(feet[2], lifts, ground).mean(axis=0),
             stride=(np.sqrt(x * x + y * y) * (lifts > 0)).sum(axis=0) / body.length,
             slip=np.sqrt((np.square(slide).sum(axis=0) * is_down).sum(axis=0)) / (body.speed * body.robot.step_seconds),
+            drag=drag.sum(axis=0),
         )
 
     def _lift_errors(self, heights: Array, lifts: Array, ground: Footholds | None) -> Array:
         """On a terrain, a swing must clear what is ahead, and may be as high as anything near needs."""
         if ground is None:
             return np.square(heights / self._step_height - lifts)
+        lifts = np.sqrt(lifts)  # A foot that rises and lands steeply seldom meets a riser.
         low = lifts + (ground.under + (ground.ahead - ground.under) * lifts - heights) / self._step_height
         high = (heights - ground.highest) / self._step_height - lifts
         errors = np.maximum(np.maximum(low, high), 0)
         # A stair is several steps high, and the square of that would make a fall the better choice.
         return np.asarray(errors * np.minimum(errors, 1))
+
+    def _drag(self, heights: Array, slide: Array, ground: Footholds) -> Array:
+        """Without it a foot swings forward first and up last, and so kicks every riser."""
+        lowness = (1 - (heights - ground.ahead) / (_CLEAR * self._step_height)).clip(0, 1)
+        return np.asarray(lowness * np.hypot(*slide) / (self._body.speed * self._body.robot.step_seconds))
 
     def _path(self, state: RobotState, command: Array, reaches: Array) -> Array:
         """Raibert's foothold (1986): half of a stance's travel ahead of the hip, and further on to catch an error.

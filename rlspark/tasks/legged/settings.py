@@ -28,7 +28,7 @@ PPO: Layer = {
     "log_std": -1.65,
     "final_log_std": -2.55,
 }
-PPO_ON_TERRAIN: Layer = {**PPO, "gamma": 0.975, "log_std": -1.75, "final_log_std": -2.7}
+PPO_ON_TERRAIN: Layer = {**PPO, "gamma": 0.975, "log_std": -1.35, "final_log_std": -2.6}
 STEPS_ON_TERRAIN = 16_000_000
 
 
@@ -66,6 +66,7 @@ class WalkSettings(BodySettings):
     pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
     effort_weight: Finite = setting(0.3, "Charges for torque.")
     smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
+    drag_weight: Finite = setting(1.5, "On a terrain, charges for feet that move before they are clear of it.")
     veer_weight: Finite = setting(3.0, "On a terrain, charges for a heading that has lately strayed from the command.")
     collision_weight: Finite = setting(2.0, "On a terrain, charges for each link but the feet that touches it.")
     stumble_weight: Finite = setting(1.5, "On a terrain, charges for each foot that is pushed more sideways than up.")

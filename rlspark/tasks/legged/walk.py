@@ -76,8 +76,8 @@ class Walk(RobotTask):
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
-            push=min(0.75 * speed, HARDEST_PUSH) if chosen.push is None else chosen.push,
-            push_seconds=2.5,
+            push=min(0.75 * speed, HARDEST_PUSH) * (0.6 if terrain else 1) if chosen.push is None else chosen.push,
+            push_seconds=4 if terrain else 2.5,
         )
 
     def __str__(self) -> str:
@@ -126,9 +126,9 @@ class Walk(RobotTask):
         turn_miss = np.square(spin[:, 2] - self.command[:, 2])
         height, tilt, unevenness = self.footing.lie(state)
         # No robot keeps its posture or an even pace on stairs.
-        posture, slack = 1 - 0.75 * unevenness, 1 + 2 * unevenness
+        posture, slack = 1 - 0.5 * unevenness, 1 + 2 * unevenness
         # A robot that is told to stand steps only to catch a push.
-        is_stepping = (squares(self.command) > LEAST_COMMAND**2) | (miss > 0.17**2) | (tilt * posture > 0.15**2)
+        is_stepping = (squares(self.command) > LEAST_COMMAND**2) | (miss > 0.17**2) | (tilt > 0.15**2)
         before, self.feet = self.feet, self.gait.positions(state)
         ground = self.footing.footholds(state, self.feet, self.command)
         errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_stepping, self.steps, -1), ground)
@@ -142,7 +142,7 @@ class Walk(RobotTask):
             "lift": -errors.lift,
             "stride": -errors.stride * posture,
             "slip": -errors.slip,
-            "tilt": -tilt * posture,
+            "tilt": -tilt,
             "height": -np.square(sag) * posture,
             "bounce": (-np.square(velocity[:, 2] / body.speed) - squares(spin[:, :2]) * body.seconds**2) * posture,
             "pose": -squares((state.joint_positions - body.pose) * self.pose_weights) * posture,
@@ -151,7 +151,7 @@ class Walk(RobotTask):
         }
         if isinstance(self.footing, RoughFooting):
             self.veer = self.footing.veered(state, self.veer, self.command)
-            terms |= self.footing.terms(state, self.veer)
+            terms |= {"drag": -errors.drag, **self.footing.terms(state, self.veer)}
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
 
     def terminated(self, state: RobotState) -> Array:
