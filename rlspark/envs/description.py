@@ -37,7 +37,7 @@ def _is_in_working_directory(name: str, file: File) -> bool:
 
 
 def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> dict[str, File]:
-    """The robots and height maps among `names`, read from where their relative paths led when the environment was described.
+    """The robots and height maps among `names`, read from where their paths led when the environment was described.
 
     One that is gone from there is left to the working directory.
     """

@@ -36,8 +36,9 @@ _SITES_ALONG_A_SIDE = 64
 class Levels:
     """An episode is over, and a success, once its robot has crossed the course of its tile.
 
-    In training a world keeps its column. It goes up a level after a success and down if it did not get halfway, and from
-    the top to a random one, so that it forgets none. Any other episode draws its tile from its seed alone.
+    In training a world keeps its column. It goes up two levels after a success, and down one if it did not get
+    halfway. From the top it goes to a random level, so that it forgets none. Any other episode draws its tile from its
+    seed alone.
     """
 
     def __init__(self, robot: Robot, terrain: Terrain, worlds: int) -> None:
@@ -73,7 +74,9 @@ class Levels:
         self._moves[rows] = 0
         return _standing_at(self._robot, places, headings)
 
-    def step(self, state: RobotState, failed: Array, is_last: Array, success: Array | None) -> tuple[Array, dict[str, Array]]:
+    def step(
+        self, state: RobotState, failed: Array, is_last: Array, success: Array | None
+    ) -> tuple[Array, dict[str, Array]]:
         """Which robots have crossed, and what `info` gains. `success` is the task's own, if it has one."""
         place = state.base_position[:, :2]
         is_out = (place < self._courses[:, 0]) | (place > self._courses[:, 1])
@@ -103,7 +106,9 @@ class Levels:
     def _asked(self, options: Mapping[str, object]) -> tuple[object, int | None]:
         asked = options.get(OPTION, {})
         if not isinstance(asked, Mapping):
-            raise InputError(f'The option {OPTION} must be a dict, such as {{"kind": "gaps", "level": 3}}, not {asked!r}.')
+            raise InputError(
+                f'The option {OPTION} must be a dict, such as {{"kind": "gaps", "level": 3}}, not {asked!r}.'
+            )
         for name in asked.keys() - {"kind", "level"}:
             raise unknown_name(f"key of the option {OPTION}", str(name), ["kind", "level"])
         if (kind := asked.get("kind")) not in (None, *self._names):
@@ -120,7 +125,7 @@ def standing_height(robot: Robot) -> float:
     is_solid = (model.geom_contype | model.geom_conaffinity) != 0
     is_solid[model.pair_geom1] = is_solid[model.pair_geom2] = True
     geoms = np.flatnonzero(is_solid & np.isin(model.geom_bodyid, description.links))
-    bottoms = (data.geom_xpos[geom, 2] - _depth(model, geom, data.geom_xmat[geom, 6:]) for geom in geoms)
+    bottoms = (data.geom_xpos[geom, 2] - _depth(model, geom, data.geom_xmat[geom, 6:]) for geom in geoms.tolist())
     base = data.xpos[description.links[0], 2]
     return round(float(base - min(bottoms, default=base)), 6)
 

@@ -183,7 +183,9 @@ class HeightScan(Sensor):
     points: Annotated[tuple[tuple[Finite, Finite], ...], Meta(min_length=1, max_length=4096)] = setting(
         _GRID, "How far each is ahead of the base and to its left. By default 11 by 7, at 10 cm."
     )
-    drift: NonNegative = setting(0.0, "The most that the whole scan wanders off along x and y. It is half that along z.")
+    drift: NonNegative = setting(
+        0.0, "The most that the whole scan wanders off along x and y. It is half that along z."
+    )
     limit: Positive = setting(1.0, "The actor sees no reading further than this from the robot's standing height.")
 
     @cached_property

@@ -18,10 +18,10 @@ def measure(rl: RLContext, seconds: float, init_from: str | None = None) -> tupl
         state = algorithm.init_from(state, rlspark.load_policy(init_from))
     for _ in range(3):
         state, _ = algorithm.step(rl, state)
-    before, started, steps = rl.status(), time.perf_counter(), 0.0
+    before, started, first_step = rl.status(), time.perf_counter(), state.steps
     while time.perf_counter() - started < seconds:
-        state, metrics = algorithm.step(rl, state)
-        steps += metrics["steps"]
+        state, _ = algorithm.step(rl, state)
+    steps = state.steps - first_step
     worker_seconds = (time.perf_counter() - started) * before.workers
     return (rl.status().busy_seconds - before.busy_seconds) / worker_seconds, steps / worker_seconds
 

@@ -50,8 +50,9 @@ class Evolution:
 
     def advance(self) -> float:
         """Returns the generation's steps."""
-        self.state, metrics = self._algorithm.step(self._rl, self.state)
-        return metrics["steps"]
+        before = self.state.steps
+        self.state, _ = self._algorithm.step(self._rl, self.state)
+        return self.state.steps - before
 
     def mean_seconds(self, generations: int) -> float:
         return sum(seconds_of(self.advance) for _ in range(generations)) / generations

@@ -50,7 +50,8 @@ def measure(run: rlspark.Run, folder: Path) -> str:
     with task.robot.worlds(1, "stock") as worlds:
         episodes = TaskEpisodes(task, worlds)
         for _ in range(STEPS):
-            moment = Moment(task.robot, episodes.state, np.zeros((1, 3)), argparse.Namespace(**episodes.own))
+            own = argparse.Namespace(**episodes.own)
+            moment = Moment(task.robot, episodes.state, np.zeros((1, 3)), own, wander=np.zeros((1, 3)))
             readings = [np.array(sensor.measure(moment), np.float32) for sensor in sensors.measured]
             rows.append(np.hstack([*readings, memory]))
             targets, memory = session.run(

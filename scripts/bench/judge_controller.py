@@ -81,7 +81,9 @@ class Rig:
         """The height of the ground at [..., 2], by a ray from above. The floor is at 0."""
         heights, groups = np.zeros(points.shape[:-1]), np.uint8(np.arange(mujoco.mjNGROUP) == GROUND_GROUP)
         for index in np.ndindex(heights.shape) if self._has_ground else ():
-            depth = mujoco.mj_ray(self.model, self._at_rest, (*points[index], SKY_METRES), (0, 0, -1), groups, 1, -1, None)
+            depth = mujoco.mj_ray(
+                self.model, self._at_rest, (*points[index], SKY_METRES), (0, 0, -1), groups, 1, -1, None
+            )
             heights[index] = max(SKY_METRES - depth, 0) if depth >= 0 else 0
         return heights
 

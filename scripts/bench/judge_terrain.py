@@ -59,7 +59,8 @@ def slope(degrees: float, spec: mujoco.MjSpec, y: float, random: np.random.Gener
     position = length / 2 + thickness * math.sin(angle), y, top / 2 - thickness * math.cos(angle)
     turn = math.cos(angle / 2), 0, -math.sin(angle / 2), 0
     _add(spec, type=_Shape.mjGEOM_BOX, size=(RAMP_METRES / 2, HALF_WIDTH, thickness), pos=position, quat=turn)
-    _slab(spec, *((length, length + LANDING_METRES) if degrees > 0 else (-LANDING_METRES, 0)), y, top)
+    landing = length if degrees > 0 else -LANDING_METRES
+    _slab(spec, landing, landing + LANDING_METRES, y, top)
     return length
 
 
@@ -87,8 +88,11 @@ class Conditions(NamedTuple):
 class Trials:
     """Robots side by side, each before a course of its own, at a heading and a speed of its own."""
 
-    def __init__(self, given: Conditions, build: Builder, count: int, seed: tuple[int, ...], visual: bool = False) -> None:
-        random, self._lanes, lengths = np.random.default_rng(seed), np.arange(count) * 3 * HALF_WIDTH, []
+    def __init__(
+        self, given: Conditions, build: Builder, count: int, seed: tuple[int, ...], visual: bool = False
+    ) -> None:
+        random, self._lanes = np.random.default_rng(seed), np.arange(count) * 3 * HALF_WIDTH
+        lengths: list[float] = []
         self.rig = rig = Rig(
             given.controller,
             given.scene,
@@ -181,7 +185,9 @@ def main() -> None:
     given = parser.parse_args()
     conditions = Conditions(given.controller, given.scene, given.timestep, given.steer, given.randomise)
     sizes = {stairs: given.stairs, slope: given.slopes, roughness: given.roughness}
-    courses: dict[str, Builder] = {f"{kind.__name__} {size:g}": partial(kind, size) for kind in sizes for size in sizes[kind]}
+    courses: dict[str, Builder] = {
+        f"{kind.__name__} {size:g}": partial(kind, size) for kind in sizes for size in sizes[kind]
+    }
     if given.film:
         film(conditions, list(courses.values()), given.seed, given.film)
         return

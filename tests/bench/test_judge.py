@@ -22,7 +22,12 @@ def folder(tmp_path_factory):
     inputs = {"command": placeholder("float32", 3), "memory": placeholder("float32", 1)}
     outputs = {"joint_targets": inputs["command"][:, :1], "next_memory": inputs["memory"]}
     gains = {"joint_stiffness": 1.0, "joint_damping": 0.0, "default_joint_pos": 0.0, "control_period": 0.02}
-    graph = Graph(inputs, outputs, list(inputs.values()), {"joint_names": ("rotor",), "height_points": np.array([0, 0, 1, 0, 0, 4]), **gains})
+    graph = Graph(
+        inputs,
+        outputs,
+        list(inputs.values()),
+        {"joint_names": ("rotor",), "height_points": np.array([0, 0, 1, 0, 0, 4]), **gains},
+    )
     (folder / "crate.onnx").write_bytes(onnx_bytes(graph))
     (folder / "crate.xml").write_text(CRATE)
     return folder

@@ -180,5 +180,7 @@ def test_a_run_finds_its_height_map_again_from_another_folder_and_notices_an_edi
     for heights in (np.eye(5), 2 * np.eye(5)):
         np.save(tmp_path / "hills.npy", heights)
         files = recorded_files(description, ["hills.npy"])
-        records.append(rlspark.Simulator(Float, **description["kwargs"]).with_files(files).task.record["robot settings"])
+        records.append(
+            rlspark.Simulator(Float, **description["kwargs"]).with_files(files).task.record["robot settings"]
+        )
     assert list(changes("robot settings", *records))

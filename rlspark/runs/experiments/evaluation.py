@@ -83,7 +83,9 @@ class Evaluation(list[Episode]):
         results = defaultdict(list)
         for episode in self:
             if kind := terrain_kind(episode):
-                results[KINDS.index(kind), episode[f"final_{SIZE}"]].append(episode[SUCCESS] * ("env_errors" not in episode))
+                results[KINDS.index(kind), episode[f"final_{SIZE}"]].append(
+                    episode[SUCCESS] * ("env_errors" not in episode)
+                )
         table = defaultdict(list)
         for (number, size), successes in sorted(results.items()):
             row = {"size": size, "episodes": len(successes), "success_rate": float(np.mean(successes))}

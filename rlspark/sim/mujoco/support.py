@@ -9,7 +9,17 @@ from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.collision.between import EXACT_COLLIDERS
 from rlspark.sim.mujoco.collision.ground_boxes import is_rod
 from rlspark.sim.mujoco.collision.hulls import MOST_COARSE_VERTICES, coarse_hull
-from rlspark.sim.mujoco.collision.pairs import BOX, CAPSULE, HEIGHT_FIELD, MESH, PLANE, SPHERE, Pair, compiled_pairs, types_of
+from rlspark.sim.mujoco.collision.pairs import (
+    BOX,
+    CAPSULE,
+    HEIGHT_FIELD,
+    MESH,
+    PLANE,
+    SPHERE,
+    Pair,
+    compiled_pairs,
+    types_of,
+)
 from rlspark.sim.mujoco.collision.planes import MOST_POINTS
 from rlspark.sim.mujoco.model import is_implicit
 from rlspark.sim.mujoco.varying import has_affine_actuators

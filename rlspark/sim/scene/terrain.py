@@ -47,7 +47,7 @@ def _floor(draft: Draft, ground: Ground) -> tuple[int, float]:
     if not levels:
         raise InputError(
             f"A terrain is built on a level plane, and the floor of {draft.name} is none. "
-            f'Give the robot\'s file without its scene, or take the scene\'s own ground with the kind "{SCENE}".'
+            f"Give the robot's file without its scene, or take the scene's own ground with the kind \"{SCENE}\"."
         )
     floor = max(levels, key=levels.__getitem__)
     meets = (model.geom_contype & model.geom_conaffinity[floor]) | (model.geom_conaffinity & model.geom_contype[floor])

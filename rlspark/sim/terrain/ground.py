@@ -93,7 +93,9 @@ class Ground:
         return normal, float(normal @ self.data.geom_xpos[geom])
 
     def boxes_of(self, geoms: list[int]) -> Boxes:
-        return Boxes(self.data.geom_xpos[geoms], self.model.geom_size[geoms], self.data.geom_xmat[geoms].reshape(-1, 3, 3))
+        return Boxes(
+            self.data.geom_xpos[geoms], self.model.geom_size[geoms], self.data.geom_xmat[geoms].reshape(-1, 3, 3)
+        )
 
     def height_field(self, geom: int) -> HeightField:
         field = self.model.hfield(self.model.geom_dataid[geom])

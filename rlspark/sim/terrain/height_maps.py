@@ -64,7 +64,7 @@ def _from_png(name: str, content: bytes) -> Array:
             image = Image.open(io.BytesIO(content), formats=["PNG"])
         _check_shape(name, image.size[::-1])
         if image.mode.startswith("I"):
-            return np.asarray(image) / 65535
+            return np.asarray(np.asarray(image) / 65535)
         pixels = np.asarray(image.convert("RGBA"))
     except Image.DecompressionBombError:
         raise InputError(f"The height map {name} is far over the limit of {MAX_POINTS:,} points. Shrink it.") from None
@@ -77,7 +77,7 @@ def _from_png(name: str, content: bytes) -> Array:
     return np.asarray(pixels[..., 0] / 255)
 
 
-def _checked(name: str, values: object) -> Array:
+def _checked(name: str, values: ArrayLike) -> Array:
     try:
         heights = np.asarray(values)
     except ValueError:

@@ -44,7 +44,8 @@ class Terrain(Settings):
     kinds: tuple[str, ...] | None = setting(
         None,
         "A column of tiles for each: flat, slope_up, slope_down, roughness, stairs_up, stairs_down, blocks or gaps. "
-        'One that is repeated gets more worlds. By default a mix of all. "scene" takes the ground of the robot\'s file.',
+        "One that is repeated gets more worlds. By default a mix of all. "
+        '"scene" takes the ground of the robot\'s file.',
     )
     levels: Annotated[int, Meta(ge=1, le=50)] = setting(10, "The tiles in each column.")
     step_height: Metres = setting(0.22, "The rise of a stair.")
@@ -69,7 +70,9 @@ class Terrain(Settings):
         if self.tread[0] > self.tread[1]:
             raise InputError(f"Terrain's tread is {self.tread}. Give the lower bound first.")
         if (tiles := self.levels * sum(kind in DIFFICULTIES for kind in self.columns)) > MAX_TILES:
-            raise InputError(f"The terrain has {tiles} tiles, and the limit is {MAX_TILES}. Give fewer levels or kinds.")
+            raise InputError(
+                f"The terrain has {tiles} tiles, and the limit is {MAX_TILES}. Give fewer levels or kinds."
+            )
         if self.height_map is not None:
             heights = read_heights(self.height_map, self.map_height)
             digest = hashlib.sha256(repr(heights.shape).encode() + heights.tobytes()).hexdigest()[:16]

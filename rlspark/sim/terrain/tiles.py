@@ -80,7 +80,9 @@ class Tiles:
             return Field(terrain.map_heights[::-1] + _LIFT_METRES, (self.half + length / 2, 0.0), terrain.resolution)
         if not self._smooth:
             return None
-        tiles = [[self._surface(terrain.columns[each], *level) for level in self._levels(each)] for each in self._smooth]
+        tiles = [
+            [self._surface(terrain.columns[each], *level) for level in self._levels(each)] for each in self._smooth
+        ]
         x, y = self.centres[self._smooth].mean(axis=(0, 1)).round(6)
         return Field(np.block(tiles).round(4) + _LIFT_METRES, (x, y), 2 * self.half / _POINTS)
 

@@ -98,12 +98,16 @@ class RoughFooting(Footing):
         crossing = command * np.array([0, 0.25, 0.12], np.float32)
         crossing[:, 0] = max(highest[0], -lowest[0]) * np.sign(highest[0] or -1) * (0.3 + 0.55 * shares[:, 0])
         crossing = crossing.clip(lowest, highest)
-        return np.where(is_crossing[:, None], crossing, command), steps * np.select([is_flat, is_crossing], [1, 0.5], 0.12)
+        return np.where(is_crossing[:, None], crossing, command), steps * np.select(
+            [is_flat, is_crossing], [1, 0.5], 0.12
+        )
 
     def veered(self, state: RobotState, veer: Array, command: Array) -> Array:
         """The angle by which a robot has lately turned more than it was told to, one step later."""
         seconds = self._body.robot.step_seconds
-        return np.asarray(veer * (1 - seconds / _VEER_SECONDS) + (state.base_angular_velocity[:, 2] - command[:, 2]) * seconds)
+        return np.asarray(
+            veer * (1 - seconds / _VEER_SECONDS) + (state.base_angular_velocity[:, 2] - command[:, 2]) * seconds
+        )
 
     def terms(self, state: RobotState, veer: Array) -> Mapping[str, Array]:
         forces = np.square(state.contact_forces.T / self._body.weight)
@@ -121,7 +125,9 @@ class RoughFooting(Footing):
         known = self._within_reach(clearances), gradient, np.column_stack(lie[1:])
         if self._unseen is None:
             return known
-        return *known, (state.scan(self._unseen.pattern) - self._body.height).clip(-self._unseen.limit, self._unseen.limit)
+        return *known, (state.scan(self._unseen.pattern) - self._body.height).clip(
+            -self._unseen.limit, self._unseen.limit
+        )
 
     def survey(self, state: RobotState) -> tuple[Lie, Array]:
         """With the plane's gradient, ahead and to the left."""

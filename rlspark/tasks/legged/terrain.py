@@ -20,7 +20,7 @@ def terrain_for(given: object, length: float, footprint: float) -> Terrain | Non
     settings = _as_settings(given)
     if settings is None:
         return None
-    kinds = {} if "height_map" in settings else {"kinds": WALKABLE}
+    kinds: dict[str, Any] = {} if "height_map" in settings else {"kinds": WALKABLE}
     return Terrain(**_scaled(length / _LENGTH, footprint / _FOOTPRINT) | kinds | settings)
 
 
@@ -37,7 +37,9 @@ def _as_settings(given: object) -> dict[str, Any] | None:
         return {ROUGH: {}, FLAT: None}.get(given, {"kinds": given})
     if isinstance(given, str | tuple | list):
         return {"kinds": given}
-    raise InputError(f'terrain must be "{ROUGH}", some kinds, a height map\'s path, a dict or a Terrain, not {given!r}.')
+    raise InputError(
+        f'terrain must be "{ROUGH}", some kinds, a height map\'s path, a dict or a Terrain, not {given!r}.'
+    )
 
 
 def _scaled(size: float, footprint: float) -> dict[str, Any]:
@@ -47,4 +49,7 @@ def _scaled(size: float, footprint: float) -> dict[str, Any]:
     sizes = {name: getattr(usual, name) * rise for name in ("step_height", "roughness", "block_height", "gap")}
     treads = usual.tread[0] * min(1.3 * size, 1), usual.tread[1] * min(1.3 * size, max(size, 1) ** 0.2)
     rounded = {name: round(value, 3) for name, value in sizes.items()}
-    return rounded | {"tread": tuple(round(each, 3) for each in treads), "platform": round(usual.platform * footprint, 2)}
+    return rounded | {
+        "tread": tuple(round(each, 3) for each in treads),
+        "platform": round(usual.platform * footprint, 2),
+    }

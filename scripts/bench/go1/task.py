@@ -12,7 +12,7 @@ from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import Options
-from rlspark.tasks.legged.walk import squares
+from rlspark.tasks.legged.gait import squares
 from rlspark.tasks.sensors import Command, Gravity, Gyro, JointPositions, JointVelocities, Sensors
 from rlspark.tasks.task import RobotTask
 from scripts.bench.go1.sensors import EarlierAction, Velocimeter, imu_velocity

@@ -23,7 +23,8 @@ def field(heights, size):
 
 def test_spheres_capsules_and_boxes_tumble_down_stairs_as_in_mujoco():
     shapes = "".join(
-        f'<geom {SHAPES[name]} pos="{x} {y} 0"/>' for name, x, y in (("sphere", 0.1, 0), ("capsule", -0.1, 0), ("box", 0, 0.1))
+        f'<geom {SHAPES[name]} pos="{x} {y} 0"/>'
+        for name, x, y in (("sphere", 0.1, 0), ("capsule", -0.1, 0), ("box", 0, 0.1))
     )
     xml = f'<option timestep=".004"/><worldbody>{STAIRS}<body pos="0 0 .33"><freejoint/>{shapes}</body></worldbody>'
     description = described(xml, has_terrain=True)
@@ -45,7 +46,9 @@ def test_a_ball_meets_a_height_fields_faces_and_ridges_where_mujoco_has_them(tmp
     with robot.worlds(count, "stock") as stock, robot.worlds(count, "compiled") as compiled:
         x, y = np.random.default_rng(1).uniform(-0.25, 0.25, (2, count))
         positions = np.column_stack([x, y, stock.reset().ground_at(x, y) + 0.0415])
-        real, ours = ((each.reset(base_position=positions), each.step(np.zeros((count, 0))))[1] for each in (stock, compiled))
+        real, ours = (
+            (each.reset(base_position=positions), each.step(np.zeros((count, 0))))[1] for each in (stock, compiled)
+        )
     touches, touches_here = (state.contact_forces.any(axis=(1, 2)) for state in (real, ours))
     assert 0.3 < touches.mean() < 0.9 and (touches == touches_here).mean() > 0.98
     ways = [state.base_velocity[touches & touches_here] for state in (real, ours)]
@@ -77,7 +80,9 @@ def test_every_shape_rests_on_boxes_and_on_a_height_field_as_in_mujoco(tmp_path)
 
 
 def test_a_world_is_no_larger_on_a_larger_terrain(tmp_path):
-    (path := tmp_path / "ball.xml").write_text('<mujoco><worldbody><body><freejoint/><geom size=".1"/></body></worldbody></mujoco>')
+    (path := tmp_path / "ball.xml").write_text(
+        '<mujoco><worldbody><body><freejoint/><geom size=".1"/></body></worldbody></mujoco>'
+    )
     sizes = set()
     for terrain in (None, Terrain(levels=1), Terrain(levels=3)):
         world = CompiledMujoco(Robot(path, terrain=terrain).description, 1).world

@@ -7,7 +7,19 @@ import mujoco
 import numpy as np
 
 from rlspark.sim.algebra import UP, join, norm
-from rlspark.sim.compiler import Condition, Constants, Index, Scalar, Vector, cases, clip, minimum, variable, vector, when
+from rlspark.sim.compiler import (
+    Condition,
+    Constants,
+    Index,
+    Scalar,
+    Vector,
+    cases,
+    clip,
+    minimum,
+    variable,
+    vector,
+    when,
+)
 from rlspark.sim.mujoco.collision.boxes import box_box
 from rlspark.sim.mujoco.collision.convex import convex_convex
 from rlspark.sim.mujoco.collision.groups import Groups

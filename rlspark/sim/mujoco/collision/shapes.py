@@ -88,7 +88,7 @@ class Shapes:
 
     def body_bounds(self, bodies: Sequence[int]) -> Array:
         """The radii that `pick_body` gives."""
-        return self._bounds.values[np.searchsorted(self._bodies, bodies), 0]
+        return np.asarray(self._bounds.values[np.searchsorted(self._bodies, bodies), 0])
 
     def number_of(self, geom: int) -> Index:
         number = Integers()
