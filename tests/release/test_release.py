@@ -50,7 +50,12 @@ def assert_continues(before, after):
     # A setting that the migrations leave out would take today's default, which may change.
     assert now["settings"].keys() == was["settings"].keys()
     changed = {key for key, value in was["settings"].items() if now["settings"][key] != value}
-    assert all(was["format"] == 1 and was["settings"][key] in (None, "auto") for key in changed)
+    for key in changed:
+        assert was["format"] == 1
+        if key.endswith("drill_steps"):  # it was stored for every environment, and only walkers drilled
+            assert now["settings"][key] == 0 and "distance" not in after.env.scoring.fitnesses
+        else:
+            assert was["settings"][key] in (None, "auto")
 
 
 @pytest.mark.parametrize(("release", "name"), [(each, name) for each in FORMATS for name in ACTIONS[each]])

@@ -26,7 +26,7 @@ DIFFICULTIES = {
 }
 KINDS = (FLAT, *DIFFICULTIES, MAP, SCENE)
 # Stairs take longest to learn, so they have the most columns.
-WALKABLE = (*[FLAT] * 3, "slope_up", "slope_down", "roughness", *["stairs_up"] * 7, *["stairs_down"] * 3, "blocks")
+WALKABLE = (*[FLAT] * 3, "slope_up", "slope_down", "roughness", *["stairs_up"] * 9, *["stairs_down"] * 4, "blocks")
 _MIXED = (*WALKABLE, "gaps")
 MAX_TILES = 400
 
@@ -48,7 +48,7 @@ class Terrain(Settings):
         '"scene" takes the ground of the robot\'s file.',
     )
     levels: Annotated[int, Meta(ge=1, le=50)] = setting(10, "The tiles in each column.")
-    step_height: Metres = setting(0.22, "The rise of a stair.")
+    step_height: Metres = setting(0.21, "The rise of a stair.")
     tread: tuple[Metres, Metres] = setting((0.23, 0.37), "The range of a stair's depth, drawn for each flight.")
     slope: Annotated[float, Meta(gt=0, le=60)] = setting(30.0, "In degrees.")
     roughness: Metres = setting(0.11, "From the lowest point of rough ground to the highest.")

@@ -14,7 +14,7 @@ import numpy as np
 from rlspark.sim.simulation import Array
 from rlspark.sim.terrain.settings import DIFFICULTIES, FLAT, Terrain
 
-STAIRS = 6
+STAIRS = 5
 FLAT_HALF_METRES = 50.0
 _SMOOTH = ("slope_up", "slope_down", "roughness")
 _POINTS = 80
@@ -45,8 +45,8 @@ class Tiles:
 
     def __init__(self, terrain: Terrain) -> None:
         self._terrain, self._inner = terrain, terrain.platform / 2
-        self._run = STAIRS * terrain.tread[1]
-        self.crossing = self._inner + self._run + terrain.platform / 4
+        self._run = (STAIRS - 1) * terrain.tread[1]
+        self.crossing = self._inner + self._run + terrain.platform / 3
         self.halfway = self._inner + self._run / 2
         self.half = self.crossing + terrain.platform * 0.65
         kinds = terrain.columns

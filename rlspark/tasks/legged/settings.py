@@ -66,8 +66,8 @@ class WalkSettings(BodySettings):
     pose_weight: Finite = setting(1.0, "Charges for joints that are off the stance, and little for those that stride.")
     effort_weight: Finite = setting(0.3, "Charges for torque.")
     smooth_weight: Finite = setting(0.1, "Charges for changes of the action.")
-    drag_weight: Finite = setting(1.5, "On a terrain, charges for feet that move before they are clear of it.")
-    veer_weight: Finite = setting(3.0, "On a terrain, charges for a heading that has lately strayed from the command.")
+    drag_weight: Finite = setting(1.0, "On a terrain, charges for feet that move before they are clear of it.")
+    veer_weight: Finite = setting(4.0, "On a terrain, charges for a heading that has lately strayed from the command.")
     collision_weight: Finite = setting(2.0, "On a terrain, charges for each link but the feet that touches it.")
     stumble_weight: Finite = setting(1.5, "On a terrain, charges for each foot that is pushed more sideways than up.")
 

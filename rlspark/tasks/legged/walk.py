@@ -136,7 +136,7 @@ class Walk(RobotTask):
         sag = (body.height - height) / body.length - 0.03
         terms = {
             "alive": np.ones(len(state)),
-            "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss) * (1 + unevenness),
+            "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss) * (1 + 2 * unevenness),
             "turn": 1 / (1 + turn_miss / (0.3**2 * slack)) - 0.6 * np.sqrt(turn_miss),
             "gait": -errors.timing,
             "lift": -errors.lift,
