@@ -32,7 +32,13 @@ _SWITCHES = ("CONSTRAINT", "EQUALITY", "FRICTIONLOSS", "LIMIT", "SPRING", "DAMPE
 
 
 def why_not_simulated(description: Description) -> str | None:
-    model, surfaces = description.model, Surfaces(description)
+    model = description.model
+    if description.has_terrain and description.ground.height_fields:
+        return (
+            "PyBullet has no height fields. Its terrain may have stairs, blocks and gaps, "
+            "but no slopes, roughness or height map"
+        )
+    surfaces = Surfaces(description)
     for feature in _lacking(model, surfaces):
         return f"PyBullet has no {feature}"
     for parts in trees(description, surfaces):
@@ -62,6 +68,8 @@ def why_not_simulated(description: Description) -> str | None:
 def why_not_compiled(description: Description) -> str | None:
     """Of a description that PyBullet can simulate."""
     source, surfaces = description.model, Surfaces(description)
+    if description.ground.boxes:
+        return "only MuJoCo's compiled step has terrain"
     parts, *others = trees(description, surfaces)
     for other in others:
         return f"its scene has other bodies, such as {source.body(other[-1].body).name}"

@@ -30,8 +30,8 @@ def map_from_disk(typed: str) -> File:
     return File(str(path), read_bytes(path))
 
 
-def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float | None) -> Array:
-    """Float32 metres. `map_height` is that of white in a PNG."""
+def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float | None, resolution: float) -> Array:
+    """Float32 metres. `map_height` is that of white in a PNG, and `resolution` the metres between two points."""
     if not isinstance(source, str | os.PathLike):
         name, heights = "height_map", source
     elif not is_height_map(name := os.fspath(source)):
@@ -45,7 +45,14 @@ def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float |
         return _checked(name, shades * map_height)
     if map_height is not None:
         raise InputError(f"map_height is that of a PNG, and {name} is in metres already. Leave it out.")
-    return _checked(name, heights)
+    metres = _checked(name, heights)
+    side = (max(metres.shape) - 1) * resolution
+    if np.asarray(heights).dtype.kind in "iu" and metres.max() > side:
+        raise InputError(
+            f"{name} holds whole numbers that span {metres.max():g}, on ground that is only {side:g} m long. "
+            "If they are shades or steps, multiply them into metres. If they are metres, give them as floats."
+        )
+    return metres
 
 
 def _from_npy(name: str, content: bytes) -> Array:
@@ -63,18 +70,43 @@ def _from_png(name: str, content: bytes) -> Array:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(content), formats=["PNG"])
         _check_shape(name, image.size[::-1])
-        if image.mode.startswith("I"):
-            return np.asarray(np.asarray(image) / 65535)
-        pixels = np.asarray(image.convert("RGBA"))
+        # Decoding alone reads no checksum of the pixels.
+        image.verify()
+        pixels = _rgba(content)
     except Image.DecompressionBombError:
         raise InputError(f"The height map {name} is far over the limit of {MAX_POINTS:,} points. Shrink it.") from None
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError, IndexError):
         raise InputError(f"The height map {name} is damaged, or is no PNG. Save it again as a grey PNG.") from None
-    if (pixels[..., :3] != pixels[..., :1]).any() or (pixels[..., 3] < 255).any():
+    if (pixels[..., :3] != pixels[..., :1]).any() or (pixels[..., 3] < 1).any():
         raise InputError(f"The height map {name} has colours or transparency, which are no heights. Save it in grey.")
-    return np.asarray(pixels[..., 0] / 255)
+    return np.asarray(pixels[..., 0])
+
+
+def _rgba(content: bytes) -> Array:
+    """[rows, columns, 4], from 0 to 1.
+
+    Of 16 bits in several channels, as Blender saves them, Pillow keeps the high 8. That would make terraces of a slope.
+    """
+    from PIL import Image
+
+    def decoded(layout: str) -> Array:
+        image = Image.open(io.BytesIO(content))
+        image.tile = [tile._replace(args=layout) for tile in image.tile]
+        return np.asarray(image.convert("RGBA"), np.uint16)
+
+    image = Image.open(io.BytesIO(content))
+    match layout := image.tile[0][3]:
+        case "I;16B":
+            return np.dstack([*[np.asarray(image) / 65535] * 3, np.ones(image.size[::-1])])
+        case "LA;16B":
+            grey_and_alpha = decoded("RGBA")
+            return np.asarray((grey_and_alpha[..., [0, 0, 0, 2]] * 256 + grey_and_alpha[..., [1, 1, 1, 3]]) / 65535)
+        case "RGB;16B" | "RGBA;16B":
+            # Read in the other byte order, the low bytes are the ones that it keeps.
+            return np.asarray((decoded(layout) * 256 + decoded(layout.replace("16B", "16L"))) / 65535)
+    return np.asarray(image.convert("RGBA")) / 255
 
 
 def _checked(name: str, values: ArrayLike) -> Array:

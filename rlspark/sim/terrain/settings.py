@@ -74,7 +74,7 @@ class Terrain(Settings):
                 f"The terrain has {tiles} tiles, and the limit is {MAX_TILES}. Give fewer levels or kinds."
             )
         if self.height_map is not None:
-            heights = read_heights(self.height_map, self.map_height)
+            heights = read_heights(self.height_map, self.map_height, self.resolution)
             digest = hashlib.sha256(repr(heights.shape).encode() + heights.tobytes()).hexdigest()[:16]
             vars(self).update(_heights=heights, map_digest=digest)
         elif self.map_height is not None:

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -88,7 +90,30 @@ def npy(array):
     return file.getvalue()
 
 
+def deep_png(channels):
+    """16 bits in each of several channels, which Pillow cannot write."""
+
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    pixels = np.dstack(channels).astype(">u2")
+    header = struct.pack(">IIBBxxx", *pixels.shape[1::-1], 16, {2: 4, 3: 2, 4: 6}[len(channels)])
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + rows) + chunk(b"IEND")
+
+
+def with_a_wrong_checksum(content):
+    return content[:-13] + bytes([content[-13] ^ 1]) + content[-12:]
+
+
 GREY = np.uint8(RAMP * 255)
+FINE, OPAQUE = np.array([[0, 1, 300], [5000, 65000, 65535]]), np.full((2, 3), 65535)
+
+
+@pytest.mark.parametrize("channels", [[FINE, OPAQUE], [FINE] * 3, [FINE] * 3 + [OPAQUE]], ids=["LA", "RGB", "RGBA"])
+def test_a_png_keeps_all_16_bits_in_any_channels(tmp_path, channels):
+    (path := tmp_path / "map.png").write_bytes(deep_png(channels))
+    np.testing.assert_allclose(Terrain(height_map=path, map_height=6.5535).map_heights, FINE / 1e4, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +149,9 @@ def test_a_height_map_lies_as_it_is_seen_from_above_and_travels_without_its_file
         ("map.png", png(np.random.default_rng(0).integers(256, size=(40, 40), dtype=np.uint8))[:900], "is damaged"),
         ("map.png", png(GREY, format="JPEG"), "is no PNG"),
         ("map.png", b"", "is damaged"),
+        ("map.png", png(GREY)[:33] + png(GREY)[-12:], "is damaged"),
+        ("map.png", with_a_wrong_checksum(png(GREY)), "is damaged"),
+        ("map.npy", npy(GREY), "whole numbers that span 255, on ground that is only 0.1 m long"),
         ("map.png", png(np.dstack([GREY, GREY, 255 - GREY])), "has colours"),
         ("map.npy", npy(RAMP)[:-5], "not a whole .npy file"),
         ("map.npy", npy(np.array([[None] * 2] * 2)), "not a whole .npy file of numbers"),
@@ -151,6 +179,8 @@ def test_a_broken_height_map_is_refused_by_name(tmp_path, name, content, message
         (lambda _: Terrain(kinds="gaps", height_map=RAMP), "one of height_map and kinds"),
         (lambda _: Terrain(height_map=[[0, 1], [0]]), "differ in length"),
         (lambda _: Terrain(height_map=RAMP, map_height=2), "in metres already"),
+        (lambda _: Terrain(height_map=Image.fromarray(GREY)), "multiply them into metres"),
+        (lambda _: Robot("a1/a1.urdf", simulator="pybullet", terrain=Terrain(levels=1)), "but no slopes, roughness"),
         (lambda _: Terrain(tread=(0.4, 0.3)), "lower bound first"),
         (lambda _: Terrain(levels=50), "limit is 400"),
         (lambda _: Terrain(step_height=18), "step_height must be"),
