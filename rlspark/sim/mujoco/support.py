@@ -105,7 +105,10 @@ def approximations(description: Description) -> list[str]:
             f"so it is up to {shortfall * 1000:.2g} mm thinner."
         )
     if any(first == HEIGHT_FIELD for first, _ in types.values()):
-        sentences.append("A shape touches a height field at a few points of its own, and MuJoCo's on each prism.")
+        sentences.append(
+            "A shape touches a height field at a few points of its own, and MuJoCo's on each prism. "
+            "It touches only the top, and not the field's sides."
+        )
     if any(pair.first in description.ground.parts and is_rod(model, pair.second) for pair in types):
         sentences.append("A slender cylinder meets the terrain as the capsule inside it.")
     if description.compiled_contacts is not None:

@@ -56,6 +56,19 @@ def test_a_ball_meets_a_height_fields_faces_and_ridges_where_mujoco_has_them(tmp
     assert np.median(cosines) > 0.999
 
 
+def test_a_ball_that_is_wider_than_a_cell_slides_down_a_slope_as_on_a_plane(tmp_path):
+    path = tmp_path / "ball.xml"
+    path.write_text(
+        f"""<mujoco>{field(np.tile(np.linspace(0, 1, 101), (21, 1)), ".5 .1 .5 .1")}<worldbody>
+        <geom type="hfield" hfield="h"/>
+        <body pos=".2 0 .4618"><freejoint/><geom size=".1" condim="1" priority="1"/></body></worldbody></mujoco>"""
+    )
+    with Robot(path, substeps=100).worlds(1, "compiled") as worlds:
+        velocity = worlds.step(np.zeros((1, 0))).base_velocity[0]
+    # After 0.2 s on a slope of one in two.
+    np.testing.assert_allclose(velocity, -9.81 * 0.2 * np.array([0.4, 0, 0.2]), atol=0.02)
+
+
 @pytest.mark.slow
 def test_every_shape_rests_on_boxes_and_on_a_height_field_as_in_mujoco(tmp_path):
     """Each is a tripod's foot, and in one world the three are on different steps."""

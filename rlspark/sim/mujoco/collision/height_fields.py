@@ -47,6 +47,7 @@ class FieldFinder:
         self._balls, self._counts = Constants(np.vstack(balls)), list(map(len, balls))
         self._firsts = list(accumulate(self._counts, initial=0))
         self._is_round = [model.geom_type[geom] in (SPHERE, CAPSULE) for geom in self._geoms]
+        self._has_large_balls = bool(np.vstack(balls)[:, 3].max() > min(self._table.spacing) / 2)
         self._margin = max(groups.widest_margin, 0.0) + SLACK_METRES
         self._steepness = _Steepness(self._table, model.geom_rbound[self._geoms].max() + self._margin)
 
@@ -74,6 +75,8 @@ class FieldFinder:
             distance, normal = (local[2] - height) * face[2], face
             if is_round:
                 nearest = _nearest(table.patch(local), table.spacing)
+                if self._has_large_balls:
+                    nearest = _or_uphill(table, local, nearest, face * -distance)
                 # A centre that has sunk below the surface goes back up along the face over it.
                 is_above = distance > 1e-6
                 length = norm(nearest)
@@ -135,6 +138,13 @@ def _unit(rows: Array) -> Array:
 def _normal(gradient: Vector) -> Vector:
     upward = join(-gradient, 1.0)
     return join(upward * (1 / norm(upward)))
+
+
+def _or_uphill(table: FieldTable, centre: Vector, nearest: Vector, to_plane: Vector) -> Vector:
+    """On a slope, a ball that is wider than a cell touches beyond its patch, where the face's own plane is nearest."""
+    place = centre + to_plane
+    uphill = join(to_plane[:2], table.triangle(place)[0] - centre[2])
+    return join(select(table.covers(place) & (uphill @ uphill < nearest @ nearest), uphill, nearest))
 
 
 def _nearest(patch: Vector, spacing: Vector) -> Vector:
