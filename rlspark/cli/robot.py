@@ -11,6 +11,7 @@ from rlspark.errors import unknown_name
 if TYPE_CHECKING:
     from rlspark.robots.comparison import StepErrors
     from rlspark.robots.robot import Robot
+    from rlspark.sim.terrain.settings import Terrain
 
 # A policy does not notice less than these: the median and the 99th percentile of a velocity's error, and metres.
 _CLOSE_VELOCITIES, _CLOSE_HEIGHT = (0.01, 1.0), 0.01
@@ -40,6 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     settings |= shared.assignments("--set", arguments.set)
     for name in settings.keys() - (known := Robot.__dataclass_fields__.keys() - {"path", "setup"}):
         raise unknown_name("setting of Robot", name, known)
+    if settings.get("terrain") is not None:
+        settings["terrain"] = _terrain(settings["terrain"])
     log.addFilter(_drop)  # The report has the robot's warnings.
     try:
         robot = Robot(arguments.file, **settings)
@@ -52,11 +55,27 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"It runs only in {engines.title(robot)} itself, because {robot.why_not_compiled}.")
             return 1
         _list("The compiled engine approximates", approximations := engines.approximations(robot))
+        if robot.terrain and robot.terrain.kinds != ("scene",):
+            print("The engines are compared where the robot starts, on the floor beside its terrain.")
         agrees = _compare(robot, engines.title(robot), arguments.steps, bool(approximations))
     finally:
         log.removeFilter(_drop)
     print("The engines agree." if agrees else "The engines differ. Try a shorter timestep, or simpler shapes.")
     return 0 if agrees else 1
+
+
+def _terrain(given: Any) -> "Terrain":
+    """From "rough", some kinds, the path of a height map, or a dict of settings."""
+    from rlspark.sim.terrain.height_maps import is_height_map
+    from rlspark.sim.terrain.settings import WALKABLE, Terrain
+
+    if isinstance(given, dict):
+        for name in given.keys() - (known := Terrain.__dataclass_fields__.keys() - {"map_digest"}):
+            raise unknown_name("setting of Terrain", str(name), known)
+        return Terrain(**given)
+    if is_height_map(str(given)):
+        return Terrain(height_map=given)
+    return Terrain(kinds=WALKABLE if given == "rough" else given)
 
 
 def _drop(record: logging.LogRecord) -> bool:

@@ -16,6 +16,9 @@ from rlspark.sim.mujoco.stock import StockMujoco
 from rlspark.sim.simulation import Array, Simulation
 
 _Pixels = Annotated[int, Meta(ge=1, le=4096)]
+_AZIMUTH, _ELEVATION = 115, -15
+# The shares of the way from the robot to the camera at which a terrain may hide it.
+_LINE_OF_SIGHT = np.linspace(0.25, 1, 150)
 
 
 class Camera:
@@ -27,6 +30,7 @@ class Camera:
         self._data = mujoco.MjData(self._description.model)
         mujoco.mj_resetDataKeyframe(self._description.model, self._data, 0)
         self._view = self._side_view()
+        self._above_base = self._view.lookat[2] - self._data.xpos[self._description.links[0], 2]
         self._renderers: dict[tuple[int, int], Renderer] = {}
 
     def picture(self, state: RobotState, row: int, camera: str | None, size: tuple[int, int]) -> Array:
@@ -60,6 +64,19 @@ class Camera:
         self._place_shapes()
         if model.body_jntnum[description.links[0]]:
             self._view.lookat[:2] = state.base_position[row, :2]
+            if description.has_terrain:
+                self._look_over_terrain(state, row)
+
+    def _look_over_terrain(self, state: RobotState, row: int) -> None:
+        """Rises and falls with the robot, and looks down steeply enough to clear the ground between the two."""
+        view, azimuth = self._view, np.radians(_AZIMUTH)
+        view.lookat[2] = state.base_position[row, 2] + self._above_base
+        distances = view.distance * _LINE_OF_SIGHT
+        ground = state.ground_at(
+            view.lookat[0] - distances * np.cos(azimuth), view.lookat[1] - distances * np.sin(azimuth)
+        )
+        horizon = np.degrees(np.arctan2(ground - view.lookat[2], distances).max())
+        view.elevation = max(_ELEVATION - max(horizon, 0), -89)
 
     def _place_shapes(self) -> None:
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_flex, mujoco.mj_tendon):
@@ -75,7 +92,7 @@ class Camera:
         lowest, highest = corners.min(axis=0), corners.max(axis=0)
         view = mujoco.MjvCamera()
         view.lookat, view.distance = (lowest + highest) / 2, 1.6 * np.linalg.norm(highest - lowest) or 1
-        view.azimuth, view.elevation = 115, -15
+        view.azimuth, view.elevation = _AZIMUTH, _ELEVATION
         return view
 
     def _named_view(self, name: str) -> mujoco.MjvCamera:

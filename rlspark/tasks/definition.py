@@ -77,7 +77,8 @@ class TaskDefinition:
         """[worlds, size], or a dict of such arrays. A task with sensors shows its critic the true state by default."""
         if sensors_of(self) is None:
             raise InputError(f"{type(self).__name__} needs a method observe(state) that returns a row for each world.")
-        base = state.local_velocity, state.local_angular_velocity, state.down, state.base_position[:, 2:]
+        height = state.link_heights[:, :1] if self.robot.terrain else state.base_position[:, 2:]
+        base = state.local_velocity, state.local_angular_velocity, state.down, height
         return np.hstack([state.joint_positions, state.joint_velocities, *(base if self.robot.is_floating else ())])
 
 

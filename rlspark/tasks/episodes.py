@@ -11,6 +11,7 @@ from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
+from rlspark.sim.terrain.settings import SCENE
 from rlspark.tasks.batch import TRAINING_EPISODE
 from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken, sensors_of
 from rlspark.tasks.disturbances import Latency, Pushes
@@ -69,7 +70,11 @@ class TaskEpisodes:
         self._latency.start(rows, task.randomisation, random)
         on_tiles = self._levels.start(rows, options, random.select(Stream.TERRAIN)) if self._levels else {}
         options = {name: value for name, value in options.items() if name != TRAINING_EPISODE}
-        self.state = self.worlds.reset(rows, **{**on_tiles, **self._named(task, "placement", options)})
+        placement = self._named(task, "placement", options)
+        if self._levels and "base_position" in placement:
+            self._leave_levels()
+            on_tiles = {}
+        self.state = self.worlds.reset(rows, **{**on_tiles, **placement})
         self._call(task, "start", self.state, options)
         observations = self._observe(task, len(rows))
         if self._readings:
@@ -121,6 +126,18 @@ class TaskEpisodes:
         """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
         parts = filter(None, (self._pushes, self._latency, *self._readings.values(), self._levels))
         return [self._seeds, self.steps, *self.own.values(), *(array for part in parts for array in part.arrays)]
+
+    def _leave_levels(self) -> None:
+        """A robot that its task has placed is on no course, and would count as having crossed one at its first step."""
+        terrain = self._task.robot.terrain
+        if terrain and terrain.columns != (SCENE,):
+            raise InputError(
+                f"{self._name}.placement gives base_position, and its terrain chooses where each episode starts. "
+                'Leave it out. To choose a tile, reset with the option terrain={"kind": ..., "level": ...}.'
+            )
+        if "state" in vars(self):
+            raise InputError(f"{self._name}.placement gives base_position only at times. Give it always, or never.")
+        self._levels = None
 
     def _view(self, rows: Array | slice, own: dict[str, Array]) -> TaskDefinition:
         """The task as its methods see it, for these worlds."""
