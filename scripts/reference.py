@@ -13,6 +13,7 @@ from typing import Any
 import rlspark
 from rlspark import deeprm
 from rlspark.cli.main import build_parser
+from rlspark.tasks.sensors import HeightScan
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 _INTRODUCTION = """# Reference
@@ -25,6 +26,7 @@ _SECTION = re.compile(r"^(?:Keyword )?(Args|Attributes|Raises|Returns):\n((?:   
 def page() -> str:
     names = {name: getattr(rlspark, name) for name in vars(rlspark)["__all__"]}
     names |= {f"deeprm.{name}": getattr(deeprm, name) for name in deeprm.__all__}
+    names["tasks.sensors.HeightScan"] = HeightScan
     entries = [text for name, value in names.items() if callable(value) for text in _entry(name, value)]
     commands = (f"| `{parser.prog}` | {summary} |" for parser, summary in _commands(build_parser()))
     table = "\n".join(["| Command | Job |", "|---|---|", *commands])
