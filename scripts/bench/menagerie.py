@@ -53,10 +53,19 @@ def rates(description: Description, states: States) -> list[float]:
     episode, first = random.integers(episodes, size=WORLDS), random.integers(length - STEPS * SUBSTEPS, size=WORLDS)
     starts = states.at(episode, first)
     controls = np.array([states.ctrl[episode, first + step * SUBSTEPS] for step in range(STEPS)])
-    model = min(_configurations(description.model), key=lambda each: _rollout(each, starts, controls)())
-    timers = [_ours(description, starts, controls), _rollout(model, starts, controls), _batch(model, starts, controls)]
+    model = quickest_model(description.model, starts, controls)
+    timers = [
+        compiled_timer(description, starts, controls),
+        rollout_timer(model, starts, controls),
+        _batch(model, starts, controls),
+    ]
     seconds = zip(*([timer() for timer in timers] for _ in range(ROUNDS)), strict=True)
     return [WORLDS * STEPS * SUBSTEPS / median(each) for each in seconds]
+
+
+def quickest_model(model: mujoco.MjModel, starts: States, controls: Array) -> mujoco.MjModel:
+    """With the settings under which `mujoco.rollout` takes the least time."""
+    return min(_configurations(model), key=lambda each: rollout_timer(each, starts, controls)())
 
 
 def _configurations(model: mujoco.MjModel) -> list[mujoco.MjModel]:
@@ -73,7 +82,7 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
     return seconds_of(work, time.process_time)
 
 
-def _ours(description: Description, starts: States, controls: Array) -> Callable[[], float]:
+def compiled_timer(description: Description, starts: States, controls: Array) -> Callable[[], float]:
     engine = CompiledMujoco(description, WORLDS)
 
     def timer() -> float:
@@ -83,7 +92,7 @@ def _ours(description: Description, starts: States, controls: Array) -> Callable
     return timer
 
 
-def _rollout(model: mujoco.MjModel, starts: States, controls: Array) -> Callable[[], float]:
+def rollout_timer(model: mujoco.MjModel, starts: States, controls: Array) -> Callable[[], float]:
     data, held = mujoco.MjData(model), np.ascontiguousarray(controls.repeat(SUBSTEPS, axis=0).swapaxes(0, 1))
     first = np.hstack([np.zeros((WORLDS, 1)), starts.qpos, starts.qvel])
     return lambda: _cpu_seconds(
