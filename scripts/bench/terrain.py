@@ -78,7 +78,9 @@ class Stretches(NamedTuple):
 
 def play_in_mujoco(player: Player, most_steps: int) -> Stretches:
     """To the end of its first episodes. The stretches are drawn from all of their steps."""
-    simulation, frames, is_first = player.episodes.worlds.simulation, [], []
+    simulation = player.episodes.worlds.simulation
+    frames: list[list[list[Array]]] = []
+    is_first: list[Array] = []
     assert isinstance(simulation, StockMujoco)
     # Reading a world's state takes nearly as long as its step, so only some are kept.
     kept = range(min(len(player.returns), 32))

@@ -106,7 +106,7 @@ def _rgba(content: bytes) -> Array:
         case "RGB;16B" | "RGBA;16B":
             # Read in the other byte order, the low bytes are the ones that it keeps.
             return np.asarray((decoded(layout) * 256 + decoded(layout.replace("16B", "16L"))) / 65535)
-    return np.asarray(image.convert("RGBA")) / 255
+    return np.asarray(np.asarray(image.convert("RGBA")) / 255)
 
 
 def _checked(name: str, values: ArrayLike) -> Array:
