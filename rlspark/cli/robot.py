@@ -11,7 +11,6 @@ from rlspark.errors import unknown_name
 if TYPE_CHECKING:
     from rlspark.robots.comparison import StepErrors
     from rlspark.robots.robot import Robot
-    from rlspark.sim.terrain.settings import Terrain
 
 # A policy does not notice less than these: the median and the 99th percentile of a velocity's error, and metres.
 _CLOSE_VELOCITIES, _CLOSE_HEIGHT = (0.01, 1.0), 0.01
@@ -36,13 +35,13 @@ def run(arguments: argparse.Namespace) -> int:
     """Exits with 1 unless the robot has joints, compiles, and moves as in the real simulator."""
     from rlspark.robots import engines
     from rlspark.robots.robot import Robot, log
+    from rlspark.sim.terrain.spelling import terrain_of
 
     settings = {"fixed_base": arguments.fixed_base or None, "simulator": arguments.simulator}
     settings |= shared.assignments("--set", arguments.set)
     for name in settings.keys() - (known := Robot.__dataclass_fields__.keys() - {"path", "setup"}):
         raise unknown_name("setting of Robot", name, known)
-    if settings.get("terrain") is not None:
-        settings["terrain"] = _terrain(settings["terrain"])
+    settings["terrain"] = terrain_of(settings.get("terrain"))
     log.addFilter(_drop)  # The report has the robot's warnings.
     try:
         robot = Robot(arguments.file, **settings)
@@ -62,20 +61,6 @@ def run(arguments: argparse.Namespace) -> int:
         log.removeFilter(_drop)
     print("The engines agree." if agrees else "The engines differ. Try a shorter timestep, or simpler shapes.")
     return 0 if agrees else 1
-
-
-def _terrain(given: Any) -> "Terrain":
-    """From "rough", some kinds, the path of a height map, or a dict of settings."""
-    from rlspark.sim.terrain.height_maps import is_height_map
-    from rlspark.sim.terrain.settings import WALKABLE, Terrain
-
-    if isinstance(given, dict):
-        for name in given.keys() - (known := Terrain.__dataclass_fields__.keys() - {"map_digest"}):
-            raise unknown_name("setting of Terrain", str(name), known)
-        return Terrain(**given)
-    if is_height_map(str(given)):
-        return Terrain(height_map=given)
-    return Terrain(kinds=WALKABLE if given == "rough" else given)
 
 
 def _drop(record: logging.LogRecord) -> bool:

@@ -106,8 +106,8 @@ class TaskEpisodes:
             info[name] = self._numbers(f"The info {name}", value)
         truncated = self.steps >= task.max_episode_steps
         if self._levels:
-            crossed, about_terrain = self._levels.step(state, terminated > 0, truncated, info.get("is_success"))
-            truncated, info = truncated | crossed, info | about_terrain
+            is_over, about_terrain = self._levels.step(state, terminated > 0, truncated, info.get("is_success"))
+            truncated, info = truncated | is_over, info | about_terrain
         self._call(task, "update", state, actions)
         observations = self._observe(task, size)
         if self._readings:

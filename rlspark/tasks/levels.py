@@ -31,6 +31,7 @@ _FIRST_LEVELS = 0.3
 _STRAY = 0.15
 """How far from the centre of its platform a robot may start, as a share of the side."""
 _SITES_ALONG_A_SIDE = 64
+_EVERYWHERE = np.array([[-np.inf, -np.inf], [np.inf, np.inf]])
 
 
 class Levels:
@@ -51,8 +52,12 @@ class Levels:
         self._is_flat = np.equal(self._names, FLAT)
         self._centres = np.concatenate([self._tiles.centres, np.full((1, terrain.levels, 2), (-FLAT_HALF_METRES, 0))])
         self._columns, self._levels, self._moves = np.zeros((3, worlds), np.int64)
-        self._courses = np.zeros((worlds, 2, 2), np.float32)
-        self.arrays: list[Array] = [self._columns, self._levels, self._moves, self._courses]
+        self._origins = np.zeros((worlds, 2), np.float32)
+        self.arrays: list[Array] = [self._columns, self._levels, self._moves, self._origins]
+        self._bounds = _EVERYWHERE if terrain.has_tiles else _sites(robot, terrain)[1]
+        # From any place, the way through the middle of an area is at least half as long as its shorter side.
+        crossing = min(self._tiles.crossing, np.ptp(self._bounds, axis=0).min() / 2)
+        self._crossings = np.where(self._is_flat, FLAT_HALF_METRES, crossing)
 
     def start(self, rows: Array, options: Mapping[str, object], random: Random) -> dict[str, Array]:
         """The keywords of `worlds.reset` that put the robots on their tiles."""
@@ -64,30 +69,27 @@ class Levels:
             centres = self._centres[self._columns[rows], self._levels[rows]]
             places = centres + (2 * shares[:, 4:6] - 1) * (_STRAY * self._terrain.platform)
             headings += np.floor(4 * shares[:, 6]) * (math.pi / 2)
-            bounds = np.array([[-np.inf], [np.inf]])
         else:
-            sites, bounds = _sites(self._robot, self._terrain)
+            sites, _ = _sites(self._robot, self._terrain)
             places = centres = sites[(shares[:, 4] * len(sites)).astype(int)]
-            headings += np.arctan2(*(bounds.mean(axis=0) - places).T[::-1])
-        reach = np.where(self._is_flat[self._columns[rows], None], FLAT_HALF_METRES, self._tiles.crossing)
-        self._courses[rows] = np.stack([centres - reach, centres + reach], axis=1).clip(*bounds)
-        self._moves[rows] = 0
+            headings += np.arctan2(*(self._bounds.mean(axis=0) - places).T[::-1])
+        self._origins[rows], self._moves[rows] = centres, 0
         return _standing_at(self._robot, places, headings)
 
     def step(
         self, state: RobotState, failed: Array, is_last: Array, success: Array | None
     ) -> tuple[Array, dict[str, Array]]:
-        """Which robots have crossed, and what `info` gains. `success` is the task's own, if it has one."""
+        """Which robots have crossed or left the area, and what `info` gains. `success` is the task's own."""
         place = state.base_position[:, :2]
-        is_out = (place < self._courses[:, 0]) | (place > self._courses[:, 1])
-        crossed = is_out[:, 0] | is_out[:, 1]
+        distance = np.maximum(*np.abs(place - self._origins).T)
+        crossed = distance > self._crossings[self._columns]
+        is_out = np.logical_or(*((place < self._bounds[0]) | (place > self._bounds[1])).T)
         if success is None:
             success = (crossed | (is_last & self._is_flat[self._columns])) & ~failed
-        x, y = np.abs(place - (self._courses[:, 0] + self._courses[:, 1]) / 2).T
-        self._moves[:] = np.where(success, 2, np.where(np.maximum(x, y) > self._tiles.halfway, 0, -1))
+        self._moves[:] = np.where(success, 2, np.where(distance > self._tiles.halfway, 0, -1))
         sizes = self._sizes[self._columns, self._levels]
         info = {KIND: self._kinds[self._columns], LEVEL: self._levels, SIZE: sizes, "is_success": success}
-        return crossed, {name: values.astype(float) for name, values in info.items()}
+        return crossed | is_out, {name: values.astype(float) for name, values in info.items()}
 
     def _choose_tiles(self, rows: Array, options: Mapping[str, object], for_column: Array, for_level: Array) -> None:
         kind, level = self._asked(options)

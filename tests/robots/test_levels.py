@@ -22,12 +22,12 @@ GHOST = """<mujoco><option timestep="0.01" gravity="0 0 0"/><default><geom conty
 <worldbody><body><freejoint/><geom size=".05"/>
 <body><joint name="rotor" axis="0 1 0" armature=".1"/><geom size=".01" mass=".001"/></body></body></worldbody>
 <actuator><position joint="rotor" kp="5"/></actuator></mujoco>"""
-# Its six stairs are 0.06, 0.12, 0.18 and 0.24 m high in all. A course is crossed at 0.9 m, and halfway is 0.5 m.
+# Its five stairs are 0.05, 0.1, 0.15 and 0.2 m high in all. A course is crossed at 0.73 m, and halfway is 0.4 m.
 TERRAIN = {"kinds": "stairs_up,stairs_down", "levels": 4, "step_height": 0.04, "tread": (0.1, 0.1), "platform": 0.4}
 
 
 class Float(RobotTask):
-    """It goes along x for 0.12 s, and fails 15 cm under the ground."""
+    """It goes along x for 0.12 s, and fails 12.5 cm under the ground."""
 
     max_episode_steps = 12
     sensors = Sensors(HeightScan(points=((0.3, 0.1), (0.3, -0.1), (0, 0)), drift=0.02, limit=0.05))
@@ -43,7 +43,7 @@ class Float(RobotTask):
         return {"height": state.link_heights[:, 0]}
 
     def terminated(self, state):
-        return state.link_heights[:, 0] < -0.15
+        return state.link_heights[:, 0] < -0.125
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_a_world_rises_with_a_crossing_stays_past_halfway_and_else_falls(ghost):
 
     first = play(10, "first")
     assert set(first) == {0, 1}
-    for speed, gained in ((5.8, 1), (10, 1), (0, 2), (0, 1), (0, 0), (10, -1)):
+    for speed, gained in ((4.7, 2), (0, 2), (0, 1), (0, 0), (10, -1)):
         assert (play(speed) == np.maximum(first + gained, 0)).all()
     *_, past_the_top = (play(10) for _ in range(4))
     assert len(set(past_the_top)) > 2 and len(kinds) == 1
@@ -118,7 +118,8 @@ def test_levels_are_in_the_metrics_and_no_resume_or_earlier_run_changes_them(gho
 
     whole, _, resumed = train("whole", 5), train("halves", 2), train("halves", 5)
     levels = [[record["mean_level/stairs_up"] for record in run.metrics[1:]] for run in (whole, resumed)]
-    assert levels[0] == levels[1] and levels[0][0] < 1.5 < levels[0][-1] <= 2
+    # Worlds start on levels 0 and 1, which they cross, and then fail halfway along 2 and 3.
+    assert levels[0] == levels[1] and 2 <= min(levels[0]) <= max(levels[0]) < 3
     assert all((whole.policy.parameters[name] == each).all() for name, each in resumed.policy.parameters.items())
 
 
@@ -184,3 +185,14 @@ def test_a_run_finds_its_height_map_again_from_another_folder_and_notices_an_edi
             rlspark.Simulator(Float, **description["kwargs"]).with_files(files).task.record["robot settings"]
         )
     assert list(changes("robot settings", *records))
+
+
+def test_leaving_a_map_by_its_near_edge_ends_the_episode_and_is_no_success(ghost):
+    task = Float(ghost, {"height_map": np.zeros((5, 5)), "resolution": 1, "platform": 0.4})
+    episodes = episodes_of(task, 32)
+    episodes.reset(np.arange(32), np.arange(32), {"speed": 30})
+    to_the_edge = episodes.state.base_position[:, 0].max() - episodes.state.base_position[:, 0]
+    steps = [episodes.step(np.zeros((32, 1))) for _ in range(12)]
+    ends = np.argmax([step.truncated for step in steps], axis=0)
+    successes = np.array([steps[end].info["is_success"][world] for world, end in enumerate(ends)])
+    assert (ends < 11).all() and not successes[to_the_edge < 1].any() and successes[to_the_edge > 2.2].all()

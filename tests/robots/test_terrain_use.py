@@ -37,7 +37,7 @@ class Rest(RobotTask):
 def test_the_critic_sees_the_height_above_the_ground_by_default(tmp_path):
     env = Rest(ball(tmp_path), STAIRS).as_env()
     observation, _ = env.reset(seed=0, options={"terrain": {"kind": "stairs_down"}})
-    assert env.episodes.state.base_position[0, 2] == pytest.approx(1.42)
+    assert env.episodes.state.base_position[0, 2] == pytest.approx(1.15)
     assert observation["truth"][-1] == pytest.approx(0.1, abs=1e-5)
 
 
@@ -61,7 +61,7 @@ def test_a_film_shows_the_robot_on_top_of_stairs_and_at_their_foot(tmp_path):
     top, foot = Tiles(STAIRS).centres[:, 0]
     with Robot(ball(tmp_path), terrain=STAIRS).worlds(1, "stock") as worlds:
         areas = []
-        for position in ((0, 0, 0.1), (*top, 1.42), (*foot, 0.1)):
+        for position in ((0, 0, 0.1), (*top, 1.15), (*foot, 0.1)):
             red, green, _ = worlds.picture(worlds.reset(base_position=position), size=(48, 48)).T.astype(int)
             areas.append((red > 3 * green + 20).sum())
     assert areas[0] > 200 and areas[1:] == pytest.approx([areas[0]] * 2, rel=0.1)

@@ -165,3 +165,12 @@ def test_a_world_plays_the_same_bits_alone_in_a_batch_and_after_a_restore(a1):
         assert bits(step.observations, slice(8)) == bits(expected.observations, slice(8, 16))
         assert step.rewards.tobytes() == expected.rewards[8:16].tobytes()
     assert (whole.own["command"] != commands)[8:16].any()
+
+
+def test_a_height_field_is_not_taken_for_a_flat_floor(tmp_path):
+    path = creature(tmp_path)
+    field = '<asset><hfield name="hill" nrow="2" ncol="2" size="5 5 0.3 0.1" elevation="0 0 1 1"/></asset>'
+    path.write_text(path.read_text().replace("<worldbody>", f'{field}<worldbody><geom type="hfield" hfield="hill"/>'))
+    with pytest.raises(InputError, match="Give terrain=scene"):
+        Walk(path)
+    assert Walk(path, terrain="scene").robot.terrain.columns == ("scene",)

@@ -41,7 +41,10 @@ def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float |
     else:
         shades = _from_png(name, read_file(name, map_from_disk).content)
         if map_height is None:
-            raise InputError(f"{name} does not say how high its white is. Give map_height, in metres.")
+            raise InputError(
+                f"{name} does not say how high its white is. Give map_height in metres, "
+                f"as in terrain={{'height_map': {name!r}, 'map_height': 0.5}}."
+            )
         return _checked(name, shades * map_height)
     if map_height is not None:
         raise InputError(f"map_height is that of a PNG, and {name} is in metres already. Leave it out.")

@@ -133,7 +133,7 @@ class LeggedBody:
         stable = 2 * servo_inertia(float(np.max(kp)), float(np.max(kd)), settings.timestep)
         armature = _rounded(max(_ARMATURE * self.torque * self.seconds**2, stable))
         footprint = float(np.linalg.norm(self.stance[:, :2], axis=1).max())
-        terrain = robot.terrain if settings.terrain is None else terrain_for(settings.terrain, self.length, footprint)
+        terrain = terrain_for(robot, settings.terrain, self.length, footprint)
         # On stairs a robot must learn to keep its shins and its trunk off the edges.
         touching = ("*",) if terrain else tuple(robot.link_names[foot] for foot in self.feet)
         # After two iterations, a shin that strikes an edge still gets forces that throw the robot.

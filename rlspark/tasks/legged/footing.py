@@ -13,6 +13,7 @@ from rlspark.sim.terrain.settings import Terrain
 from rlspark.sim.terrain.tiles import Tiles
 from rlspark.tasks.legged.body import LeggedBody
 from rlspark.tasks.legged.gait import Footholds, squares
+from rlspark.tasks.legged.settings import PPO, PPO_ON_TERRAIN
 from rlspark.tasks.sensors import HeightScan
 
 # In lengths of a leg. Ground that is further than this from the feet is a hole or a wall, and no place to stand.
@@ -39,6 +40,11 @@ class Footing:
     """A flat floor at z = 0."""
 
     sensors: tuple[HeightScan, ...] = ()
+    ppo, training_steps, episode_steps = PPO, 10_000_000, 1000
+    # For a robot of Go2's size: how high a foot is lifted in metres, and how far a striding joint moves in radians.
+    step_height, joint_reach = 0.075, 1.0
+    push_share, push_seconds = 1.0, 2.5
+    alive = 1.0
     # A robot has fallen if it sinks by so many lengths of its legs, or if its z is less upright than this.
     most_sag, least_upright = 0.45, 0.6
 
@@ -60,6 +66,11 @@ class Footing:
 class RoughFooting(Footing):
     """The rewards of the flat floor hold on it too, about the ground's own plane."""
 
+    ppo, training_steps, episode_steps = PPO_ON_TERRAIN, 18_000_000, 500
+    step_height, joint_reach = 0.1, 1.3
+    push_share, push_seconds = 0.6, 4.0
+    # Every step on stairs costs more, and a fall must still be worse.
+    alive = 1.6
     most_sag, least_upright = 0.65, 0.35
 
     def __init__(self, body: LeggedBody, terrain: Terrain, ranges: Array, noise: float, has_scan: bool) -> None:

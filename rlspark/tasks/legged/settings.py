@@ -28,8 +28,16 @@ PPO: Layer = {
     "log_std": -1.65,
     "final_log_std": -2.55,
 }
-PPO_ON_TERRAIN: Layer = {**PPO, "gamma": 0.975, "log_std": -1.35, "final_log_std": -2.6}
-STEPS_ON_TERRAIN = 16_000_000
+# A step on stairs is rewarded at once, so a short trace learns it soonest. More worlds share the cost of the resets.
+PPO_ON_TERRAIN: Layer = {
+    **PPO,
+    "num_envs": 1536,
+    "horizon": 8,
+    "gamma": 0.975,
+    "gae_lambda": 0.7,
+    "log_std": -1.5,
+    "final_log_std": -2.8,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
 from rlspark.tasks.legged.footing import Footing, RoughFooting
 from rlspark.tasks.legged.gait import Gait, squares
-from rlspark.tasks.legged.settings import PPO, PPO_ON_TERRAIN, STEPS_ON_TERRAIN, WalkSettings
+from rlspark.tasks.legged.settings import WalkSettings
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import Clock, Command, Gravity, Gyro, JointPositions, JointVelocities, LastAction, Sensors
 from rlspark.tasks.task import RobotTask
@@ -29,29 +29,26 @@ HARDEST_PUSH = 1.15
 class Walk(RobotTask):
     """The keywords are `WalkSettings`. The option `command` of a reset holds the command fixed."""
 
-    training_steps = 10_000_000
-
     def __init__(self, robot: str | os.PathLike[str] | Robot = "a1/a1.urdf", **settings: object) -> None:
         self.settings = chosen = WalkSettings.of(settings)
         self.body = body = LeggedBody(robot if isinstance(robot, Robot) else Robot(robot), chosen)
         self.robot, terrain = body.robot, body.robot.terrain
         # A large robot is asked for no more speed, and no less precision, than one of a dog's size.
         self.speed_unit = speed = min(body.speed, 1.75)
-        self.training = {"ppo": {**(PPO_ON_TERRAIN if terrain else PPO), "symmetry": 1.0 if body.mirror else 0.0}}
-        self.action_scale = np.where(body.strides, 1.3 if terrain else 1, 0.7)[body.driven] * chosen.action_scale
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        # It also steps quicker and lower than its size suggests, which keeps it steadier.
-        size = body.length / 0.28
-        clock = Clock(seconds=chosen.stride_seconds or (0.48 if terrain else 0.44) * size**0.25)
-        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or (0.1 if terrain else 0.075) * size**0.5)
-        self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         noise, history = chosen.noise, chosen.history
-        self.footing = Footing()
-        if terrain:
-            self.footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan)
-            self.training_steps, self.max_episode_steps = STEPS_ON_TERRAIN, 500
+        footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
+        self.footing = footing
+        self.training_steps, self.max_episode_steps = footing.training_steps, footing.episode_steps
+        self.training = {"ppo": {**footing.ppo, "symmetry": 1.0 if body.mirror else 0.0}}
+        self.action_scale = np.where(body.strides, footing.joint_reach, 0.7)[body.driven] * chosen.action_scale
+        # A large robot steps quicker and lower than its size suggests, which keeps it steadier.
+        size = body.length / 0.28
+        clock = Clock(seconds=chosen.stride_seconds or 0.44 * size**0.25)
+        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or footing.step_height * size**0.5)
+        self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, history=history),
             Gravity(noise=0.05 * noise, bias=0.02 * noise, history=history),
@@ -60,7 +57,7 @@ class Walk(RobotTask):
             LastAction(history=history),
             Command(least=LEAST_COMMAND),
             clock,
-            *self.footing.sensors,
+            *footing.sensors,
             mirror=body.mirror,
         )
         self.randomisation = Randomisation(
@@ -76,8 +73,8 @@ class Walk(RobotTask):
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
-            push=min(0.75 * speed, HARDEST_PUSH) * (0.6 if terrain else 1) if chosen.push is None else chosen.push,
-            push_seconds=4 if terrain else 2.5,
+            push=min(0.75 * speed, HARDEST_PUSH) * footing.push_share if chosen.push is None else chosen.push,
+            push_seconds=footing.push_seconds,
         )
 
     def __str__(self) -> str:
@@ -135,7 +132,7 @@ class Walk(RobotTask):
         # Its own weight lowers a robot a little from the height of its pose.
         sag = (body.height - height) / body.length - 0.03
         terms = {
-            "alive": np.ones(len(state)),
+            "alive": np.full(len(state), self.footing.alive),
             "speed": 1 / (1 + miss / (0.12**2 * slack)) - np.sqrt(miss) * (1 + 2 * unevenness),
             "turn": 1 / (1 + turn_miss / (0.3**2 * slack)) - 0.6 * np.sqrt(turn_miss),
             "gait": -errors.timing,

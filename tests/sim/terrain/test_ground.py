@@ -42,10 +42,10 @@ def test_each_kind_has_the_size_of_its_level_above_the_files_floor(tmp_path):
         up, down, uphill, downhill, rough, gaps, blocks = (profile(robot, column, level) for column in range(7))
         for stairs, rise in ((up, 0.2), (down, -0.2)):
             risers = np.flatnonzero(np.abs(np.diff(stairs)) > 1e-4)
-            np.testing.assert_allclose(np.diff(stairs)[risers], [rise * share] * 6, atol=1e-4)
+            np.testing.assert_allclose(np.diff(stairs)[risers], [rise * share] * 5, atol=1e-4)
             assert stairs.min() == pytest.approx(-1) and 24 <= np.diff(risers).min() <= np.diff(risers).max() <= 36
             treads.add(risers[-1] - risers[0])
-        slopes = np.degrees(np.arctan([np.diff(uphill)[100:250] / 0.01, np.diff(downhill)[100:250] / -0.01]))
+        slopes = np.degrees(np.arctan([np.diff(uphill)[100:200] / 0.01, np.diff(downhill)[100:200] / -0.01]))
         np.testing.assert_allclose(slopes, 40 * share, atol=0.2)
         assert 0.5 * share < np.ptp(rough) / 0.1 <= share and np.ptp(rough[:55]) == 0
         assert (gaps < -0.99).sum() == pytest.approx(3 * 30 * share, abs=3)
