@@ -26,7 +26,7 @@ DIFFICULTIES = {
 }
 KINDS = (FLAT, *DIFFICULTIES, MAP, SCENE)
 # Stairs take longest to learn, so they have the most columns.
-WALKABLE = (*[FLAT] * 3, "slope_up", "slope_down", "roughness", *["stairs_up"] * 9, *["stairs_down"] * 4, "blocks")
+WALKABLE = (*[FLAT] * 3, "slope_up", "slope_down", "roughness", *["stairs_up"] * 8, *["stairs_down"] * 6, "blocks")
 _MIXED = (*WALKABLE, "gaps")
 MAX_TILES = 400
 

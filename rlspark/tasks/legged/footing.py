@@ -71,7 +71,7 @@ class RoughFooting(Footing):
     push_share, push_seconds = 0.6, 4.0
     # Every step on stairs costs more, and a fall must still be worse.
     alive = 1.6
-    most_sag, least_upright = 0.65, 0.35
+    most_sag, least_upright = 0.6, 0.55
 
     def __init__(self, body: LeggedBody, terrain: Terrain, ranges: Array, noise: float, has_scan: bool) -> None:
         self._body, self._tiles, self._ranges = body, Tiles(terrain), ranges
@@ -146,10 +146,11 @@ class RoughFooting(Footing):
         heights = self._within_reach(body.height - state.scan(self._patch).T.copy())
         ahead, left = (_total(heights * each) / float(np.square(each).sum()) for each in (x, y))
         unevenness = np.minimum(np.ptp(heights, axis=0) / (_UNEVEN * body.length), 1)
-        # The base pitches with most of the slope, and stays level from side to side.
+        # The base stays level from side to side. It pitches with the slope, but less downhill, where it may topple.
         down_x, down_y, _ = state.down.T
-        pitch = down_x + 0.8 * ahead / np.sqrt(1 + ahead * ahead)
-        tilt = pitch * pitch * (1 - 0.75 * unevenness) + down_y * down_y
+        sine = ahead / np.sqrt(1 + ahead * ahead)
+        pitch = down_x + np.maximum(0.8 * sine, 0.6 * sine)
+        tilt = pitch * pitch * (1 - 0.6 * unevenness) + down_y * down_y
         lie = Lie(body.height - _total(heights) / len(heights), tilt, unevenness)
         return lie, np.column_stack([ahead, left])
 

@@ -58,7 +58,9 @@ class WalkSettings(BodySettings):
     friction: Amounts = setting((0.35, 1.3), "The range of the floor's coefficient of friction.")
     push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
     noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
-    history: Count = setting(1, "How many of the latest readings and actions the actor sees.")
+    history: Count | None = setting(
+        None, "How many of the latest readings and actions the actor sees: 1, or 6 on a terrain that it must feel."
+    )
     scan: bool = setting(True, "On a terrain, whether the actor has a height scan. The critic always knows the ground.")
 
     alive_weight: Finite = setting(4.5, "Pays each step without a fall.")

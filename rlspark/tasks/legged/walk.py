@@ -38,7 +38,7 @@ class Walk(RobotTask):
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        noise, history = chosen.noise, chosen.history
+        noise, history = chosen.noise, chosen.history or (6 if terrain and not chosen.scan else 1)
         footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
         self.footing = footing
         self.training_steps, self.max_episode_steps = footing.training_steps, footing.episode_steps
