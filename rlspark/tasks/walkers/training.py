@@ -25,7 +25,16 @@ _FAST_PPO_OF: dict[str, Layer] = {
     "Hopper": {"steps": 6_500_000, **_SMALL},
     "HalfCheetah": {"steps": 5_000_000, **_SMALL, **_STEADY},
     "Ant": {"steps": 4_500_000, **_SMALL, **_STEADY},
-    "Humanoid": {"steps": 10_000_000, "hidden": (128, 128)},
+    # Its update costs as much as its physics, and a second pass over the steps teaches it little.
+    "Humanoid": {
+        "steps": 18_000_000,
+        "num_envs": 512,
+        "horizon": 16,
+        "epochs": 1,
+        "learning_rate": 1.5e-3,
+        "log_std": -1.2,
+        "final_log_std": -2.2,
+    },
 }
 
 # Without the alive bonus, a robot gains nothing by standing still. Short episodes make generations cheap while it
