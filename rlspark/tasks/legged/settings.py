@@ -59,7 +59,7 @@ class WalkSettings(BodySettings):
     push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
     noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
     history: Count | None = setting(
-        None, "How many of the latest readings and actions the actor sees: 1, or 6 on a terrain that it must feel."
+        None, "How many readings and actions the actor sees: 1, for a URDF 2, and on a terrain with no scan 6."
     )
     scan: bool = setting(True, "On a terrain, whether the actor has a height scan. The critic always knows the ground.")
 

@@ -38,7 +38,7 @@ class Walk(RobotTask):
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
-        noise, history = chosen.noise, chosen.history or (6 if terrain and not chosen.scan else 1)
+        noise, history = chosen.noise, chosen.history or _usual_history(body, chosen.scan)
         footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
         self.footing = footing
         self.training_steps, self.max_episode_steps = footing.training_steps, footing.episode_steps
@@ -84,9 +84,11 @@ class Walk(RobotTask):
         start = self.randomisation.draw(self.robot, self.random)
         # The joints' losses are high or low together, since a dozen factors that are drawn apart average out.
         # Those that a file does not state are often none at all, as the file itself has it.
-        losses = self.random.uniform(0.6 if self.body.knows_joints else -0.4, 1.2, 1).clip(0, 1.1)
+        losses = self.random.uniform(0.6 if self.body.knows_joints else -0.6, 1.2, 1).clip(0, 1.1)
         for name in ("damping_scale", "joint_friction_scale"):
             start[name] = start.get(name, 1) * losses
+        if "armature_scale" in start:  # A joint with no gears to lose in has no rotor either.
+            start["armature_scale"] = np.where(losses > 0, start["armature_scale"], self.randomisation.armature[0])
         if self.robot.simulator == "mujoco":  # PyBullet cannot move a centre of mass.
             offsets = start.setdefault("com_offset", np.zeros((len(self.steps), len(self.robot.link_names), 3)))
             offsets[:, self.body.trunk] += 0.1 * self.body.length * self.random.noise(3)
@@ -179,3 +181,10 @@ class Walk(RobotTask):
         changes *= nearness((self.next_command_step - self.steps) * self.robot.step_seconds)[:, None]
         veer = [np.column_stack([self.veer, np.abs(self.veer)])] if self.robot.terrain else []
         return np.concatenate([*base, *ground, self.gait.feet_down(state), self.conditions, changes, *veer], axis=1)
+
+
+def _usual_history(body: LeggedBody, has_scan: bool) -> int:
+    """From its last readings, a policy feels ground that it cannot see, and losses that its file does not state."""
+    if body.robot.terrain and not has_scan:
+        return 6
+    return 1 if body.knows_joints else 2
