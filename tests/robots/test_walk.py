@@ -174,3 +174,15 @@ def test_a_height_field_is_not_taken_for_a_flat_floor(tmp_path):
     with pytest.raises(InputError, match="Give terrain=scene"):
         Walk(path)
     assert Walk(path, terrain="scene").robot.terrain.columns == ("scene",)
+
+
+def test_a_robot_that_is_thrown_upright_ends_its_episode_with_a_bounded_reward(tmp_path):
+    class Thrown(Walk):
+        def placement(self, options):
+            return super().placement(options) | {"base_velocity": (0, 0, 5000), "base_angular_velocity": (0, 0, 0)}
+
+    env = Thrown(creature(tmp_path)).as_env()
+    env.reset(seed=0)
+    _, reward, terminated, _, info = env.step(np.zeros(12))
+    assert terminated and env.episodes.state.down[0, 2] < -0.9
+    assert info["reward/bounce"] == -1000 and reward > -5000

@@ -24,6 +24,9 @@ LEAST_COMMAND = 0.05
 MEAN_COMMAND_STEPS = 300
 # With gentler pushes, a robot that stands does not learn to catch one of 1 m/s.
 HARDEST_PUSH = 1.15
+# Once in millions of steps, a solver that is cut short throws a robot. Its speeds, in m/s or rad/s, and its rewards
+# would then set the scale of all others for the rest of the run.
+THROWN_SPEED, WORST_TERM = 100, -1000
 
 
 class Walk(RobotTask):
@@ -151,11 +154,13 @@ class Walk(RobotTask):
         if isinstance(self.footing, RoughFooting):
             self.veer = self.footing.veered(state, self.veer, self.command)
             terms |= {"drag": -errors.drag, **self.footing.terms(state, self.veer)}
-        return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
+        weighted = {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
+        return {name: np.maximum(term, WORST_TERM) for name, term in weighted.items()}
 
     def terminated(self, state: RobotState) -> Array:
         has_sunk = self.footing.lie(state).height < self.body.height - self.footing.most_sag * self.body.length
-        return np.asarray(has_sunk | (state.down[:, 2] > -self.footing.least_upright))
+        is_thrown = squares(state.base_velocity) + squares(state.base_angular_velocity) > THROWN_SPEED**2
+        return np.asarray(has_sunk | is_thrown | (state.down[:, 2] > -self.footing.least_upright))
 
     def info(self, state: RobotState) -> Mapping[str, Array]:
         return {
