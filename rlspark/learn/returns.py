@@ -8,6 +8,8 @@ from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array
 from rlspark.storage.states import stored_as
 
+_MOST_DEVIATIONS = 1000
+
 
 @stored_as("return statistics")
 class ReturnStatistics(NamedTuple):
@@ -29,6 +31,11 @@ class ReturnStatistics(NamedTuple):
     @property
     def reward_scale(self) -> float:
         return self.discounted.reward_scale
+
+    def without_outliers(self, rewards: Array) -> Array:
+        """One reward from a simulation that blew up would otherwise shrink all later ones to nothing."""
+        limit = _MOST_DEVIATIONS / self.reward_scale if self.discounted.squares.any() else np.inf
+        return np.asarray(np.clip(rewards, -limit, limit))
 
     def after(self, rewards: Array, ended: Array, gamma: float) -> "ReturnStatistics":
         returns, running = running_returns(rewards, ended, self.running, gamma)

@@ -65,7 +65,8 @@ class PPO(PPOSettings):
         if self.overlap:
             collection = self._collect(rl, state._replace(collector=collector))
         experience = rollout.experience
-        state = state._replace(returns=state.returns.after(experience.rewards, experience.ended, self.gamma))
+        rewards = state.returns.without_outliers(experience.rewards)
+        state = state._replace(returns=state.returns.after(rewards, experience.ended, self.gamma))
 
         # Learn. The reducer makes the experience a batch, and takes the gradient steps on it.
         with collection.cancelled_on_error():
