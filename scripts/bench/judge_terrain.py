@@ -164,7 +164,7 @@ def film(given: Conditions, builders: list[Builder], seed: int, out: Path) -> No
                     data.qpos[:], camera.lookat = qpos[0], qpos[0, :3] - (0, 0, 0.3 * rig.start[2])
                     mujoco.mj_fwdPosition(rig.model, data)
                     renderer.update_scene(data, camera, options)
-                    frames.append(Image.fromarray(renderer.render()).quantize(32))
+                    frames.append(Image.fromarray(renderer.render()).quantize(method=Image.Quantize.FASTOCTREE))
     frames[0].save(out, save_all=True, append_images=frames[1:], duration=4000 * rig.period, loop=0)
 
 
