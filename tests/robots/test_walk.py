@@ -186,3 +186,12 @@ def test_a_robot_that_is_thrown_upright_ends_its_episode_with_a_bounded_reward(t
     _, reward, terminated, _, info = env.step(np.zeros(12))
     assert terminated and env.episodes.state.down[0, 2] < -0.9
     assert info["reward/bounce"] == -1000 and reward > -5000
+
+
+@pytest.mark.parametrize(("terrain", "usual"), [(None, (10_000_000, 1000)), ("stairs_up", (18_000_000, 500))])
+def test_a_subclass_keeps_its_own_lengths(tmp_path, terrain, usual):
+    class Brief(Walk):
+        training_steps, max_episode_steps = 5000, 50
+
+    tasks = [kind(creature(tmp_path), terrain=terrain) for kind in (Walk, Brief)]
+    assert [(task.training_steps, task.max_episode_steps) for task in tasks] == [usual, (5000, 50)]

@@ -40,7 +40,7 @@ class Footing:
     """A flat floor at z = 0."""
 
     sensors: tuple[HeightScan, ...] = ()
-    ppo, training_steps, episode_steps = PPO, 10_000_000, 1000
+    ppo = PPO
     # For a robot of Go2's size: how high a foot is lifted in metres, and how far a striding joint moves in radians.
     step_height, joint_reach = 0.075, 1.0
     push_share, push_seconds = 1.0, 2.5
@@ -66,7 +66,7 @@ class Footing:
 class RoughFooting(Footing):
     """The rewards of the flat floor hold on it too, about the ground's own plane."""
 
-    ppo, training_steps, episode_steps = PPO_ON_TERRAIN, 18_000_000, 500
+    ppo = PPO_ON_TERRAIN
     step_height, joint_reach = 0.1, 1.3
     push_share, push_seconds = 0.6, 4.0
     # Every step on stairs costs more, and a fall must still be worse.

@@ -27,10 +27,13 @@ HARDEST_PUSH = 1.15
 # Once in millions of steps, a solver that is cut short throws a robot. Its speeds, in m/s or rad/s, and its rewards
 # would then set the scale of all others for the rest of the run.
 THROWN_SPEED, WORST_TERM = 100, -1000
+LENGTHS_ON_TERRAIN = {"training_steps": 18_000_000, "max_episode_steps": 500}
 
 
 class Walk(RobotTask):
     """The keywords are `WalkSettings`. The option `command` of a reset holds the command fixed."""
+
+    training_steps = 10_000_000
 
     def __init__(self, robot: str | os.PathLike[str] | Robot = "a1/a1.urdf", **settings: object) -> None:
         self.settings = chosen = WalkSettings.of(settings)
@@ -44,7 +47,9 @@ class Walk(RobotTask):
         noise, history = chosen.noise, chosen.history or _usual_history(body, chosen.scan)
         footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
         self.footing = footing
-        self.training_steps, self.max_episode_steps = footing.training_steps, footing.episode_steps
+        for name, steps in LENGTHS_ON_TERRAIN.items():
+            if terrain and getattr(self, name) == getattr(Walk, name):  # A subclass keeps a length of its own.
+                setattr(self, name, steps)
         self.training = {"ppo": {**footing.ppo, "symmetry": 1.0 if body.mirror else 0.0}}
         self.action_scale = np.where(body.strides, footing.joint_reach, 0.7)[body.driven] * chosen.action_scale
         # A large robot steps quicker and lower than its size suggests, which keeps it steadier.
