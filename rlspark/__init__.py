@@ -25,6 +25,7 @@ _HOMES = {
     "Kafka": "runtime.pipeline.kafka.settings",
     "Simulator": "envs.simulator",
     "Robot": "robots.robot",
+    "Object": "sim.scene.objects",
     "Terrain": "sim.terrain.settings",
     "RobotTask": "tasks.task",
     "Randomisation": "tasks.randomness",

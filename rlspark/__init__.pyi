@@ -41,6 +41,7 @@ from rlspark.runtime.inline import InlineContext as InlineContext
 from rlspark.runtime.limits import Limits as Limits
 from rlspark.runtime.options import remote as remote
 from rlspark.runtime.pipeline.kafka.settings import Kafka as Kafka
+from rlspark.sim.scene.objects import Object as Object
 from rlspark.sim.terrain.settings import Terrain as Terrain
 from rlspark.tasks.randomness import Randomisation as Randomisation
 from rlspark.tasks.task import RobotTask as RobotTask

@@ -76,6 +76,13 @@ class Settings:
         if lines:
             cls.__doc__ = f"{(cls.__doc__ or '').rstrip()}\n\n    Attributes:{''.join(lines)}\n"
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, object]) -> Self:
+        """From a task's keywords, where a misspelt one gets the nearest name."""
+        for name in arguments.keys() - (known := [field.name for field in dataclasses.fields(cls)]):
+            raise unknown_name(f"argument of {cls.__name__.removesuffix('Settings')}", name, ["robot", *known])
+        return cls(**arguments)
+
     def __post_init__(self) -> None:
         owner: type = type(self)
         for name, annotation in plain_annotations(owner).items():

@@ -69,7 +69,7 @@ def _drop(record: logging.LogRecord) -> bool:
 
 def _describe(robot: "Robot") -> None:
     description = robot.description
-    joints, links, actuators = description.sizes
+    joints, links, actuators, _ = description.sizes
     base = (
         "free" if robot.is_floating else "jointed" if description.model.body_jntnum[description.links[0]] else "fixed"
     )
@@ -83,6 +83,7 @@ def _describe(robot: "Robot") -> None:
     _table("joint", robot.joint_names, {"start": robot.start_pose} | limits)
     lower, upper = robot.control_limits
     _table("actuator", robot.actuator_names, {"start": robot.start_controls, "lower": lower, "upper": upper})
+    _list("Objects", list(robot.object_names))
     _list("Repairs and warnings", robot.warnings)
 
 

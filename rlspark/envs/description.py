@@ -11,6 +11,7 @@ from rlspark.envs.capture import Capture, capture
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import Bundle, File
 from rlspark.sim.files import paths_among, read_from_disk
+from rlspark.sim.scene.objects import is_mesh, mesh_from_disk
 from rlspark.sim.terrain.height_maps import is_height_map, map_from_disk
 from rlspark.storage.json_values import decode_each, encode
 
@@ -37,7 +38,7 @@ def _is_in_working_directory(name: str, file: File) -> bool:
 
 
 def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> dict[str, File]:
-    """The robots and height maps among `names`, read from where their paths led when the environment was described.
+    """The robots, meshes and height maps among `names`, read from where their paths led when the environment was described.
 
     One that is gone from there is left to the working directory.
     """
@@ -45,7 +46,8 @@ def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> d
     files = {}
     for name in places.keys() & paths_among(names):
         with suppress(InputError):
-            files[name] = (map_from_disk if is_height_map(name) else read_from_disk)(str(places[name]))
+            read = map_from_disk if is_height_map(name) else mesh_from_disk if is_mesh(name) else read_from_disk
+            files[name] = read(str(places[name]))
     return files
 
 

@@ -13,6 +13,7 @@ from rlspark.robots.rendering import Renderer
 from rlspark.robots.state import RobotState
 from rlspark.settings import checked
 from rlspark.sim.mujoco.stock import StockMujoco
+from rlspark.sim.objects import Resizer, place_objects
 from rlspark.sim.simulation import Array, Simulation
 
 _Pixels = Annotated[int, Meta(ge=1, le=4096)]
@@ -29,11 +30,12 @@ class Camera:
         self._description = robot.describe_visuals()
         self._data = mujoco.MjData(self._description.model)
         mujoco.mj_resetDataKeyframe(self._description.model, self._data, 0)
+        self._resizer = Resizer(self._description.model, self._description.objects)
         self._view = self._side_view()
         self._above_base = self._view.lookat[2] - self._data.xpos[self._description.links[0], 2]
         self._renderers: dict[tuple[int, int], Renderer] = {}
 
-    def picture(self, state: RobotState, row: int, camera: str | None, size: tuple[int, int]) -> Array:
+    def picture(self, state: RobotState, row: int, camera: str | None, size: tuple[int, int], marks: Array) -> Array:
         size = checked("size", size, tuple[_Pixels, _Pixels])
         if self._robot.setup is not None:
             return self._pybullet_picture(row, camera, size)
@@ -41,7 +43,7 @@ class Camera:
         self._pose(state, row)
         if size not in self._renderers:
             self._renderers[size] = Renderer(self._description.model, *size)
-        return self._renderers[size].draw(self._data, view)
+        return self._renderers[size].draw(self._data, view, marks)
 
     def close(self) -> None:
         while self._renderers:
@@ -55,8 +57,10 @@ class Camera:
 
     def _pose(self, state: RobotState, row: int) -> None:
         description, model, data = self._description, self._description.model, self._data
-        if isinstance(self._simulation, StockMujoco):  # which also knows where the scene's objects are
+        if isinstance(self._simulation, StockMujoco):  # which also knows how ball joints are turned
             data.qpos[:] = self._simulation.data(row).qpos
+        place_objects(model, description.objects, state.object_motions[row], data.qpos, data.qvel)
+        self._resizer.resize(np.array([each.size_scale[row] for each in state.objects.values()]))
         data.qpos[model.jnt_qposadr[list(description.joints)]] = state.joint_positions[row]
         if (joint := description.free_joint) is not None:
             pose = *state.base_position[row], *np.roll(state.base_orientation[row], 1)
@@ -85,6 +89,8 @@ class Camera:
     def _side_view(self) -> mujoco.MjvCamera:
         """From far enough to show the whole robot at its start, with room to move."""
         model, data, links = self._description.model, self._data, list(self._description.links)
+        if self._description.free_joint is None:  # A robot that stays in its place is shown with what it handles.
+            links += self._description.object_bodies
         self._place_shapes()
         geoms = np.isin(model.geom_bodyid, links) & (model.body_weldid[model.geom_bodyid] > 0)  # not a long rail
         centres, radii = data.geom_xpos[geoms], model.geom_rbound[geoms, None]

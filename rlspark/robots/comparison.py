@@ -109,9 +109,9 @@ def _touching_poses(robot: Robot, tries: int) -> Iterator[Array]:
 
 
 def _follow(compiled: RobotWorlds, stock: RobotWorlds, state: RobotState) -> None:
-    pose = {name: getattr(state, name) for name in Pose._fields if compiled.robot.is_floating or "joint" in name}
+    pose = {name: getattr(state, name) for name in Pose._fields if compiled.robot.is_floating or "base" not in name}
     if compiled.robot.simulator == "mujoco":
-        # A state lacks ball joints and the scene's objects, so both engines start those afresh.
+        # A state lacks ball joints, so both engines start those afresh.
         stock.reset(**pose)
         compiled.reset(**pose)
     else:

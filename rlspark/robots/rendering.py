@@ -16,6 +16,7 @@ from rlspark.sim.simulation import Array
 
 EGL_ADVICE = "With no display it needs EGL: apt install libegl1 libgl1 libgl1-mesa-dri."
 _SPARE_GEOMS = 10_000
+_MARK, _MARK_SHARE = np.array([0.1, 0.8, 0.3, 0.4], np.float32), 0.02
 
 
 class Renderer:
@@ -35,9 +36,13 @@ class Renderer:
         self._options = mujoco.MjvOption()
         self._options.sitegroup[:] = 0
 
-    def draw(self, data: mujoco.MjData, view: mujoco.MjvCamera) -> Array:
+    def draw(self, data: mujoco.MjData, view: mujoco.MjvCamera, marks: Array) -> Array:
         self._gl.make_current()
         mujoco.mjv_updateScene(self._model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, self._scene)
+        for point in marks[: _SPARE_GEOMS // 2]:
+            ball, size = self._scene.geoms[self._scene.ngeom], np.full(3, _MARK_SHARE * view.distance)
+            mujoco.mjv_initGeom(ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, point.astype(float), np.eye(3).ravel(), _MARK)
+            self._scene.ngeom += 1
         mujoco.mjr_render(self._viewport, self._scene, self._context)
         pixels = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)

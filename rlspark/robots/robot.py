@@ -38,6 +38,17 @@ _FILLED_IN = ("simulator", "timestep", "fixed_base")
 _descriptions = WarmCache(capacity=4)
 _warn_once = cache(log.warning)
 _defaults: ContextVar[Mapping[str, object]] = ContextVar("robot defaults")
+_are_drafts = ContextVar("robots are drafts", default=False)
+
+
+@contextmanager
+def drafting() -> Iterator[None]:
+    """The robots that are made in the block log no warnings, since they only lead to the one that is used."""
+    token = _are_drafts.set(True)
+    try:
+        yield
+    finally:
+        _are_drafts.reset(token)
 
 
 @contextmanager
@@ -82,7 +93,7 @@ class Robot(SceneSettings):
             raise InputError(
                 f'PyBullet cannot simulate {self.name}, because {cause}. simulator="mujoco" takes it as is.'
             )
-        for warning in self.warnings:
+        for warning in () if _are_drafts.get() else self.warnings:
             _warn_once(f"{self.name}: {warning}")
 
     @cached_property
@@ -117,6 +128,16 @@ class Robot(SceneSettings):
         """The base and then the other links, depth first. A scene's objects are not among them."""
         base, *others = (self.description.model.body(link).name for link in self.description.links)
         return ("world" if base == WORLD_LINK and not self.files.is_mjcf else base, *others)
+
+    @cached_property
+    def object_names(self) -> tuple[str, ...]:
+        """The scene's bodies that can move, and those of `objects`."""
+        return tuple(each.name for each in self.description.objects)
+
+    @cached_property
+    def site_names(self) -> tuple[str, ...]:
+        model = self.description.model
+        return tuple(filter(None, (model.site(site).name for site in range(model.nsite))))
 
     @cached_property
     def actuator_names(self) -> tuple[str, ...]:

@@ -1,9 +1,8 @@
 """Copies of a robot on any engine, behind calls that check what they are given."""
 
-import reprlib
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import mujoco
 import numpy as np
@@ -11,14 +10,21 @@ from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError, unknown_name
 from rlspark.robots.engines import make_scanner, make_simulation
+from rlspark.robots.given import finite, fitted, normalise, numbers, positive
 from rlspark.robots.model import RobotModel
+from rlspark.robots.placing import Placer
 from rlspark.robots.state import RobotState
+from rlspark.sim.objects import read_objects
 from rlspark.sim.simulation import Array, Lag, Pose, Variation, split
 
 if TYPE_CHECKING:
     from rlspark.robots.camera import Camera
 
+Start: TypeAlias = ArrayLike | Mapping[str, Mapping[str, ArrayLike]]
+"""The value of a keyword of `reset`."""
+
 _FOR_ACTUATORS = ("motor_strength", "kp_scale", "kd_scale")
+_SCALES_OF_OBJECTS = ("object_mass_scale", "object_size_scale")
 
 
 class RobotWorlds:
@@ -37,15 +43,17 @@ class RobotWorlds:
             zip(Pose._fields + Variation._fields, Pose.widths(sizes) + Variation.widths(sizes), strict=True)
         )
         self._followers = [mimic.follower for mimic in robot.description.mimics]
-        self.defaults: dict[str, ArrayLike] = _start(robot)._asdict() | dict.fromkeys(Variation._fields, 1.0)
+        data = _at_start(robot)
+        self._placer = Placer(robot, data)
+        self.defaults: dict[str, ArrayLike] = _pose(robot, data)._asdict() | dict.fromkeys(Variation._fields, 1.0)
         self.defaults["com_offset"] = 0.0
         self._default_row = np.hstack(
-            [_fitted(name, self.defaults[name], 1, width) for name, width in self._widths.items()]
+            [fitted(name, self.defaults[name], 1, width) for name, width in self._widths.items()]
         )
         self.simulation = make_simulation(robot, size, engine)
         self.reset()
 
-    def reset(self, rows: ArrayLike | None = None, **start: ArrayLike) -> RobotState:
+    def reset(self, rows: ArrayLike | None = None, **start: Start) -> RobotState:
         """Starts these worlds afresh, and returns their state. Each keyword is one value, or a row for each world.
 
         Keyword Args:
@@ -57,6 +65,8 @@ class RobotWorlds:
             motor_strength: Multiplies each actuator's force, after its limit.
             kp_scale, kd_scale: Multiply each servo's gains.
             armature_scale, damping_scale, joint_friction_scale: Multiply those of each joint.
+            objects: By name, a dict of any of `position`, `orientation`, `velocity`, `angular_velocity`,
+                `joint_positions`, `joint_velocities`, `mass_scale` and `size_scale`.
         """
         chosen = self._rows(rows)
         return self._state(self.simulation.start(chosen, *self.start_rows(len(chosen), start)))
@@ -67,24 +77,31 @@ class RobotWorlds:
 
     def command_rows(self, commands: ArrayLike) -> Array:
         """What `step` takes, as [worlds, actuators]."""
-        commands = self._without_followers(_numbers("The commands", commands))
-        return _fitted("The commands", commands, self.size, self._sizes.actuators)
+        commands = self._without_followers(numbers("The commands", commands))
+        return fitted("The commands", commands, self.size, self._sizes.actuators)
 
     def push(self, velocities: ArrayLike, rows: ArrayLike | None = None) -> None:
         """Adds to the velocity of each base."""
         if not self.robot.is_floating:
             raise InputError(f"The base of {self.robot.name} is fixed, so it cannot be pushed.")
         chosen = self._rows(rows)
-        self.simulation.push(chosen, _fitted("The push", _finite("The push", velocities), len(chosen), 3))
+        self.simulation.push(chosen, fitted("The push", finite("The push", velocities), len(chosen), 3))
 
     def picture(
-        self, state: RobotState, row: int = 0, *, camera: str | None = None, size: tuple[int, int] = (480, 360)
+        self,
+        state: RobotState,
+        row: int = 0,
+        *,
+        camera: str | None = None,
+        size: tuple[int, int] = (480, 360),
+        marks: ArrayLike = (),
     ) -> Array:
         """One world in the `state` of the last step, as RGB of `size` across and down. It needs no display.
 
         `camera` names one of an MJCF file's. By default the view follows the robot from its side.
+        `marks` are points to show, such as a goal.
         """
-        return self._camera.picture(state, int(self._rows(row)[0]), camera, size)
+        return self._camera.picture(state, int(self._rows(row)[0]), camera, size, np.reshape(marks, (-1, 3)))
 
     def close(self) -> None:
         if camera := vars(self).pop("_camera", None):
@@ -97,22 +114,23 @@ class RobotWorlds:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start_rows(self, count: int, start: dict[str, ArrayLike]) -> tuple[Array, Array]:
+    def start_rows(self, count: int, start: Mapping[str, Start]) -> tuple[Array, Array]:
         """The keywords of `reset` as the poses and the variations of a `Simulation`."""
         rows = np.repeat(self._default_row, count, axis=0)
         columns = dict(zip(self._widths, split(rows, list(self._widths.values())), strict=True))
         for name, values in start.items():
-            if name not in columns:
-                raise unknown_name("keyword of reset", name, columns)
-            columns[name][:] = _fitted(name, self._checked(name, values), count, self._widths[name])
+            if name == "objects":
+                self._placer.place(values, columns)
+            elif name in columns and name not in _SCALES_OF_OBJECTS:
+                columns[name][:] = fitted(name, self._checked(name, values), count, self._widths[name])
+            else:
+                known = [each for each in columns if not each.startswith("object_")]
+                raise unknown_name("keyword of reset", name, [*known, "objects"])
         positions, speeds = columns["joint_positions"], columns["joint_velocities"]
         for mimic in self.robot.description.mimics:
             positions[:, mimic.follower] = mimic.offset + mimic.multiplier * positions[:, mimic.leader]
             speeds[:, mimic.follower] = mimic.multiplier * speeds[:, mimic.leader]
-        lengths = np.linalg.norm(columns["base_orientation"], axis=1, keepdims=True)
-        if not lengths.all():
-            raise InputError("base_orientation is a quaternion, x, y, z, w. For no rotation, give (0, 0, 0, 1).")
-        columns["base_orientation"] /= lengths
+        normalise("base_orientation", columns["base_orientation"])
         end = sum(Pose.widths(self._sizes))
         return rows[:, :end], rows[:, end:]
 
@@ -122,21 +140,21 @@ class RobotWorlds:
 
         return Camera(self.robot, self.simulation)
 
-    def _checked(self, name: str, values: ArrayLike) -> Array:
+    def _checked(self, name: str, values: Start) -> Array:
         if name.startswith("base_") and not self.robot.is_floating:
             raise InputError(f"The base of {self.robot.name} is fixed. Place it with Robot(base_position=...).")
-        array = _finite(name, values)
+        array = finite(name, values)
         if name == "com_offset":
             return _flat_offsets(array, self._sizes.links)
-        if name == "mass_scale" and (array <= 0).any():
-            raise InputError(f"mass_scale must be above 0, not {array.min()}.")
+        if name == "mass_scale":
+            return positive(name, array)
         if name in Variation._fields and (array < 0).any():
             raise InputError(f"{name} must be 0 or more, not {array.min()}.")
         return self._without_followers(array) if name in _FOR_ACTUATORS else array
 
     def _without_followers(self, array: Array) -> Array:
         """A row for each joint will do for the actuators, where the only joints without one are mimics."""
-        joints, _, actuators = self._sizes
+        joints, actuators = self._sizes.joints, self._sizes.actuators
         is_for_joints = self._followers and actuators < joints and array.shape[-1:] == (joints,)
         return np.delete(array, self._followers, axis=-1) if is_for_joints else array
 
@@ -150,15 +168,20 @@ class RobotWorlds:
             raise InputError(f"rows must be numbers of worlds, from 0 to {self.size - 1}, not {rows}.") from None
 
     def _state(self, reports: Array) -> RobotState:
-        return RobotState(reports, self._sizes.joints, self._sizes.links, make_scanner(self.robot))
+        return RobotState(reports, self.robot, make_scanner(self.robot))
 
 
-def _start(robot: RobotModel) -> Pose:
-    """The model's keyframe, in the terms of a state."""
-    description, model = robot.description, robot.description.model
+def _at_start(robot: RobotModel) -> mujoco.MjData:
+    model = robot.description.model
     data = mujoco.MjData(model)
     mujoco.mj_resetDataKeyframe(model, data, 0)
-    mujoco.mj_kinematics(model, data)
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
+        stage(model, data)
+    return data
+
+
+def _pose(robot: RobotModel, data: mujoco.MjData) -> Pose:
+    description, model = robot.description, robot.description.model
     base, joint = data.body(description.links[0]), description.free_joint
     speeds = np.zeros(6) if joint is None else data.qvel[model.jnt_dofadr[joint] :][:6]
     return Pose(
@@ -168,21 +191,8 @@ def _start(robot: RobotModel) -> Pose:
         base_orientation=np.roll(base.xquat, -1),
         base_velocity=speeds[:3].copy(),
         base_angular_velocity=base.xmat.reshape(3, 3) @ speeds[3:],
+        object_motions=read_objects(model, description.objects, data),
     )
-
-
-def _numbers(name: str, values: ArrayLike) -> Array:
-    with suppress(ValueError):
-        if (array := np.asarray(values)).dtype.kind in "biuf":
-            return array
-    raise InputError(f"{name} must be an array of numbers, not {reprlib.repr(values)}.")
-
-
-def _finite(name: str, values: ArrayLike) -> Array:
-    array = _numbers(name, values)
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite, not {array[~np.isfinite(array)][0]}.")
-    return array
 
 
 def _flat_offsets(array: Array, links: int) -> Array:
@@ -190,13 +200,3 @@ def _flat_offsets(array: Array, links: int) -> Array:
     if array.shape == (3,):
         return np.tile(array, links)
     return array.reshape(*array.shape[:-2], 3 * links) if array.shape[-2:] == (links, 3) else array
-
-
-def _fitted(name: str, values: ArrayLike, count: int, width: int) -> Array:
-    array = np.asarray(values)
-    if array.shape == (count, width):
-        return array
-    try:
-        return np.broadcast_to(array[:, None] if width == 1 == array.ndim else array, (count, width))
-    except ValueError:
-        raise InputError(f"{name} must have the shape ({count}, {width}) or ({width},), not {array.shape}.") from None

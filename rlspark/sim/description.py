@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlspark.sim.files import Contact
+from rlspark.sim.objects import SceneObject
 from rlspark.sim.simulation import Sizes
 from rlspark.sim.terrain.ground import Ground
 
@@ -68,6 +69,7 @@ class Description:
     """A sentence for each way in which the model departs from the file, or may surprise its author."""
     has_terrain: bool = False
     """Whether the boxes that cannot move are ground, which is scanned and which kernels look up by place."""
+    objects: tuple[SceneObject, ...] = ()
 
     @cached_property
     def ground(self) -> Ground:
@@ -81,9 +83,14 @@ class Description:
     def masses(self) -> NDArray[np.float64]:
         return np.asarray(self.model.body_mass[list(self.links)])
 
-    @property
+    @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(joints=len(self.joints), links=len(self.links), actuators=self.model.nu)
+        object_joints = tuple(len(each.joints) for each in self.objects)
+        return Sizes(len(self.joints), len(self.links), self.model.nu, object_joints)
+
+    @property
+    def object_bodies(self) -> list[int]:
+        return [each.body for each in self.objects]
 
     @property
     def free_joint(self) -> int | None:

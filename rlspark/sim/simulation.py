@@ -18,10 +18,35 @@ class Sizes(NamedTuple):
     joints: int
     links: int
     actuators: int
+    object_joints: tuple[int, ...] = ()
+    """For each object, the number of its hinges and slides."""
+
+    @property
+    def objects(self) -> int:
+        return len(self.object_joints)
+
+    @property
+    def object_motions(self) -> int:
+        return sum(sum(ObjectMotion.widths(joints)) for joints in self.object_joints)
+
+
+class ObjectMotion(NamedTuple):
+    """The `object_motions` of a pose or a report hold one for each object."""
+
+    position: Array
+    orientation: Array
+    velocity: Array
+    angular_velocity: Array
+    joint_positions: Array
+    joint_velocities: Array
+
+    @staticmethod
+    def widths(joints: int) -> list[int]:
+        return [3, 4, 3, 3, joints, joints]
 
 
 class Pose(NamedTuple):
-    """Where an episode starts. Only a base that floats takes the last four."""
+    """Where an episode starts. Only a base that floats takes the four that are its own."""
 
     joint_positions: Array
     joint_velocities: Array
@@ -29,10 +54,11 @@ class Pose(NamedTuple):
     base_orientation: Array
     base_velocity: Array
     base_angular_velocity: Array
+    object_motions: Array
 
     @staticmethod
     def widths(sizes: Sizes) -> list[int]:
-        return [sizes.joints, sizes.joints, 3, 4, 3, 3]
+        return [sizes.joints, sizes.joints, 3, 4, 3, 3, sizes.object_motions]
 
 
 class Variation(NamedTuple):
@@ -51,11 +77,14 @@ class Variation(NamedTuple):
     armature_scale: Array
     damping_scale: Array
     joint_friction_scale: Array
+    object_mass_scale: Array
+    object_size_scale: Array
+    """Each object's lengths, about its origin. Its mass stays."""
 
     @staticmethod
     def widths(sizes: Sizes) -> list[int]:
-        joints, links, actuators = sizes
-        return [links, 1, actuators, 3 * links, actuators, actuators, joints, joints, joints]
+        joints, links, actuators, objects = sizes.joints, sizes.links, sizes.actuators, sizes.objects
+        return [links, 1, actuators, 3 * links, actuators, actuators, joints, joints, joints, objects, objects]
 
 
 class Report(NamedTuple):
@@ -69,11 +98,15 @@ class Report(NamedTuple):
     link_positions: Array
     link_orientations: Array
     contact_forces: Array
+    object_motions: Array
+    object_forces: Array
+    object_size_scales: Array
 
     @staticmethod
     def widths(sizes: Sizes) -> list[int]:
-        joints, links, _ = sizes
-        return [joints, joints, 3, 3, joints, 3 * links, 4 * links, 3 * links]
+        joints, links, objects = sizes.joints, sizes.links, sizes.objects
+        of_objects = [sizes.object_motions, 3 * objects, objects]
+        return [joints, joints, 3, 3, joints, 3 * links, 4 * links, 3 * links, *of_objects]
 
 
 class Lag(NamedTuple):

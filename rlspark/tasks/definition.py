@@ -3,16 +3,16 @@
 import inspect
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.settings import Count, checked
+from rlspark.tasks.action_modes import ActionMode
 from rlspark.tasks.randomness import Random, Randomisation
 from rlspark.tasks.sensors import Sensors, Signal
 from rlspark.tasks.training import TrainingConfig
@@ -26,19 +26,21 @@ class TaskDefinition:
     robot: Robot
     randomisation = Randomisation()
     sensors: Sensors | None = None
+    action_mode: ActionMode | None = None
     max_episode_steps = 1000
     action_scale: float | Array = 1.0
     training_steps = 10_000_000
     training: TrainingConfig = MappingProxyType({})
     random: Random
     steps: Array
+    targets: Array
     _teacher_sensors: Sensors | None = None
 
     @property
     def action_size(self) -> int:
-        return len(self.robot.actuator_names)
+        return mode.size if (mode := mode_of(self)) else len(self.robot.actuator_names)
 
-    def placement(self, options: Options) -> dict[str, ArrayLike]:
+    def placement(self, options: Options) -> dict[str, Any]:
         """The keywords of `worlds.reset` for the episodes that begin. `options` are a curriculum's."""
         return dict(self.randomisation.draw(self.robot, self.random))
 
@@ -49,7 +51,11 @@ class TaskDefinition:
         """The commands of `worlds.step`, from actions between -1 and 1.
 
         A position servo's target is its start plus `action_scale` times the action. Other actuators span their range.
+        An `action_mode` decides otherwise.
         """
+        if mode := mode_of(self):
+            self.targets = mode(actions, self.targets)
+            return self.targets
         robot, others = self.robot, ~self.robot.position_servos
         commands = np.asarray(robot.start_controls + self.action_scale * actions)
         if others.any():
@@ -73,6 +79,10 @@ class TaskDefinition:
     def update(self, state: RobotState, actions: Array) -> None:
         """Brings the task's own arrays up to date."""
 
+    def marked_points(self, state: RobotState) -> Array:
+        """[worlds, 3] or [worlds, points, 3]: places that a film shows, such as a goal."""
+        return np.zeros((len(state), 0, 3))
+
     def observe(self, state: RobotState) -> Array | Mapping[str, Array]:
         """[worlds, size], or a dict of such arrays. A task with sensors shows its critic the true state by default."""
         if sensors_of(self) is None:
@@ -85,12 +95,17 @@ class TaskDefinition:
 # No array of a task's own may take one of these.
 NAMES = frozenset(
     name for name in [*vars(TaskDefinition), *inspect.get_annotations(TaskDefinition)] if name[0] != "_"
-) - {"sensors"}
+) - {"sensors", "action_mode", "targets"}
 
 
 def sensors_of(task: TaskDefinition) -> Sensors | None:
     """A task that declares none may use the name for something of its own."""
     return task.sensors if isinstance(task.sensors, Sensors) else None
+
+
+def mode_of(task: TaskDefinition) -> ActionMode | None:
+    """As for `sensors_of`."""
+    return task.action_mode if isinstance(task.action_mode, ActionMode) else None
 
 
 def check_task(task: TaskDefinition) -> None:

@@ -16,6 +16,7 @@ from rlspark.tasks.definition import TaskDefinition, check_task, sensors_of
 from rlspark.tasks.episodes import Observation, TaskEpisodes
 from rlspark.tasks.sensors import SENSED, Sensors
 
+_GOAL_METHODS = ("compute_reward", "compute_terminated")
 _simulator: ContextVar[str | None] = ContextVar("simulator", default=None)
 _teacher_sensors: ContextVar[Sensors | None] = ContextVar("teacher_sensors", default=None)
 
@@ -56,6 +57,8 @@ class TaskEnv(gymnasium.Env[Observation, Array]):
         self.task, self.episodes = task, TaskEpisodes(task, task.robot.worlds(1, engine))
         self.actor_obs = (SENSED,) if sensors_of(task) else None
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / task.robot.step_seconds)}
+        # The goal interface of Gymnasium-Robotics, which hindsight replay looks for on the environment.
+        vars(self).update({name: getattr(task, name) for name in _GOAL_METHODS if hasattr(task, name)})
         self.action_space = spaces.Box(-1, 1, (task.action_size,))
         self.observation_space = _space(_first(self.episodes.first_observations))
 
@@ -72,7 +75,7 @@ class TaskEnv(gymnasium.Env[Observation, Array]):
         return _first(step.observations), step.rewards.item(), step.terminated.item(), step.truncated.item(), info
 
     def render(self) -> Any:
-        return self.episodes.worlds.picture(self.episodes.state)
+        return self.episodes.worlds.picture(self.episodes.state, marks=self.episodes.marked_points())
 
     def close(self) -> None:
         self.episodes.worlds.close()

@@ -13,7 +13,7 @@ from rlspark.robots.state import RobotState
 from rlspark.robots.worlds import RobotWorlds
 from rlspark.sim.terrain.settings import SCENE
 from rlspark.tasks.batch import TRAINING_EPISODE
-from rlspark.tasks.definition import NAMES, Options, TaskDefinition, name_taken, sensors_of
+from rlspark.tasks.definition import NAMES, Options, TaskDefinition, mode_of, name_taken, sensors_of
 from rlspark.tasks.disturbances import Latency, Pushes
 from rlspark.tasks.levels import Levels
 from rlspark.tasks.randomness import OPTION, Random, Stream
@@ -66,6 +66,8 @@ class TaskEpisodes:
             task.randomisation = task.randomisation.overridden(options)
             task.randomisation.check(task.robot)
         before, random = dict(vars(task)), Random(self._seeds[rows], self.steps[rows])
+        if mode_of(task):
+            task.targets = np.tile(task.robot.start_controls.astype(np.float32), (len(rows), 1))
         self._pushes.start(rows, task.randomisation, random)
         self._latency.start(rows, task.randomisation, random)
         on_tiles = self._levels.start(rows, options, random.select(Stream.TERRAIN)) if self._levels else {}
@@ -120,6 +122,11 @@ class TaskEpisodes:
             raise InputError(f"{self._name} sets self.{name} in a step. Set it in start() too, so that it is kept.")
         self.own = {name: self._like(name, self._rows_of(f"self.{name}", vars(task)[name], size)) for name in self.own}
         return TaskStep(observations, rewards, terminated > 0, truncated, info)
+
+    def marked_points(self) -> Array:
+        """Those of the first world, as [points, 3]."""
+        points = self._answer(self._view(slice(None), self.own), "marked_points", self.state)
+        return self._rows_of("marked_points", points, self.worlds.size)[0].reshape(-1, 3)
 
     @property
     def arrays(self) -> list[Array]:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.sim.simulation import Array
 from rlspark.tasks.mirror import Mirror
-from rlspark.tasks.sensors import Clock, Command, HeightScan, LastAction, Sensor, Sensors, Signal
+from rlspark.tasks.sensors import Clock, Command, Feature, HeightScan, LastAction, Sensor, Sensors, Signal
 
 # A command's flag rises over this share of its least length's square. Only sums, products and bounds are traced.
 _FADE = 0.01
@@ -34,11 +35,13 @@ class Observer:
     """
 
     def __init__(self, sensors: Sensors, robot: Robot, action_size: int) -> None:
-        self._signals, self._action_size = sensors.signals, action_size
+        self._signals = [each for each in sensors.signals if not isinstance(each, Sensor) or each.is_seen]
+        self._action_size = action_size
         self._at_rest = {each.name: np.asarray(each.at_rest(robot), np.float32) for each in sensors.measured}
         self._cycle = sensors.clock.steps(robot) if sensors.clock else 1
         self.inputs = {name: len(values) for name, values in self._at_rest.items()}
         self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
+        self._widths |= {each.name: each.size for each in self._signals if isinstance(each, Feature)}
         if any(isinstance(signal, Command) and signal.least for signal in self._signals):
             self._widths[Command.name] += 1
         self.size = sum(self._widths[signal.name] * signal.history for signal in self._signals)
@@ -68,12 +71,16 @@ class Observer:
         inner = {LastAction.name: actions, Clock.name: Mirror.of_signs(-1, -1)}
         frames: list[Mirror] = []
         for signal in self._signals:
+            if isinstance(signal, Feature):
+                raise InputError(f"{type(signal).__name__} has no mirror image.")
             frames += [signal.mirror(joints) if isinstance(signal, Sensor) else inner[signal.name]] * signal.history
         return Mirror.joined(frames)
 
     def _newest(self, signal: Signal, readings: Mapping[str, Array], memory: Array) -> Array:
         if isinstance(signal, Clock):
             return self._clock(memory[:, self._action_size : self._action_size + 1])
+        if isinstance(signal, Feature):
+            return signal.compute(readings)
         if isinstance(signal, LastAction):
             return memory[:, : self._action_size]
         if isinstance(signal, Command) and signal.least:

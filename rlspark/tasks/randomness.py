@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
@@ -91,6 +91,8 @@ class Randomisation(Settings):
     armature: Factors = setting(_NOMINAL, "The range of a factor on each joint's armature.")
     damping: Factors = setting(_NOMINAL, "The range of a factor on each joint's damping.")
     joint_friction: Factors = setting(_NOMINAL, "The range of a factor on each joint's dry friction.")
+    object_mass: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each object's mass.")
+    object_size: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each free object's lengths.")
     delay: tuple[Seconds, Seconds] = setting(
         (0.0, 0.0), "The range of seconds that a command takes to reach the motors."
     )
@@ -121,6 +123,9 @@ class Randomisation(Settings):
             raise InputError(f"The base of {robot.name} is fixed, so it cannot be pushed. Leave out push.")
         if self.payload[1] and not robot.is_floating:
             raise InputError(f"The base of {robot.name} is fixed, so a payload on it changes nothing. Leave it out.")
+        for name, objects in _varied_objects(robot).items():
+            if getattr(self, f"object_{name}") != _NOMINAL and not objects:
+                raise InputError(f"{robot.name} has no object whose {name} could vary. Leave object_{name} out.")
         model = robot.description.model
         dofs = model.jnt_dofadr[list(robot.description.joints)]
         nominal = {
@@ -137,12 +142,12 @@ class Randomisation(Settings):
                     "Give it one in its file or its settings, or leave the range out."
                 )
 
-    def draw(self, robot: Robot, random: Random) -> dict[str, Array]:
+    def draw(self, robot: Robot, random: Random) -> dict[str, Any]:
         """The keywords of `worlds.reset`."""
-        joints, links, actuators = robot.description.sizes
+        joints, links, actuators, _ = robot.description.sizes
         offsets = random.uniform(-self.joint_positions, self.joint_positions, joints)
         speeds = ("base_velocity", "base_angular_velocity") if self.base_velocity else ()
-        start = {
+        start: dict[str, Any] = {
             "joint_positions": np.clip(robot.start_pose + offsets, *robot.joint_limits),
             "mass_scale": random.uniform(*self.mass, links),
             "friction": random.uniform(*self.friction),
@@ -160,7 +165,26 @@ class Randomisation(Settings):
         if self.payload[1]:
             trunk = trunk_of(robot)
             start["mass_scale"][:, trunk] += random.uniform(*self.payload) / float(robot.description.masses[trunk])
+        if robot.object_names:
+            start["objects"] = self._draw_objects(robot, random)
         return start
+
+    def _draw_objects(self, robot: Robot, random: Random) -> dict[str, dict[str, Array]]:
+        """Every object has a dict, to which a task can add its place."""
+        objects: dict[str, dict[str, Array]] = {name: {} for name in robot.object_names}
+        for quantity, names in _varied_objects(robot).items():
+            low, high = getattr(self, f"object_{quantity}")
+            for name in names if (low, high) != _NOMINAL else ():
+                objects[name][f"{quantity}_scale"] = random.uniform(low, high)
+        return objects
+
+
+def _varied_objects(robot: Robot) -> dict[str, list[str]]:
+    objects, trees = robot.description.objects, robot.description.model.body_treeid
+    return {
+        "mass": [each.name for each in objects if trees[each.body] >= 0],
+        "size": [each.name for each in objects if each.free_joint is not None],
+    }
 
 
 def trunk_of(robot: Robot) -> int:

@@ -1,7 +1,7 @@
 """What a robot can sense. A task declares it once, for training, for the exported controller and for the mirror."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar, NamedTuple
@@ -55,6 +55,7 @@ class Sensor(Signal, ABC):
     noise: NonNegative = setting(0.0, "The largest error that is drawn at each step, uniformly.")
     bias: NonNegative = setting(0.0, "The largest error that is drawn once for an episode, uniformly.")
     delay: tuple[Delay, Delay] = setting((0.0, 0.0), "The range of a reading's age in seconds, drawn for an episode.")
+    is_seen: bool = setting(True, "Whether the actor sees it. Otherwise only a `Feature` reads it.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -208,6 +209,74 @@ class HeightScan(Sensor):
         return Mirror(tuple(places[x, -y] for x, y in self.points), (1,) * len(self.points))
 
 
+@dataclass(frozen=True, kw_only=True)
+class ObjectPosition(Sensor):
+    """Where an object is in the scene, as a camera would report it."""
+
+    name = "object_position"
+    of: str = setting("object", "One of `robot.object_names`.")
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(3)
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.objects[self.of].position
+
+
+class ObjectOrientation(ObjectPosition):
+    """How an object is turned in the scene, as x, y, z, w."""
+
+    name = "object_orientation"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(4)
+
+    def measure(self, moment: Moment) -> Array:
+        return moment.state.objects[self.of].orientation
+
+
+class Goal(Sensor):
+    """The task's own array `self.goal`, a place in the scene."""
+
+    name = "goal"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return np.zeros(3)
+
+    def measure(self, moment: Moment) -> Array:
+        goal = getattr(moment.task, "goal", None)
+        if not isinstance(goal, np.ndarray) or goal.shape != (len(moment.state), 3):
+            raise InputError(
+                f"{type(moment.task).__name__} has a Goal sensor, so start() must set self.goal to x, y, z."
+            )
+        return goal
+
+
+class Targets(Sensor):
+    """The commands that the task's `action_mode` gave last. The exported controller has them in its memory."""
+
+    name = "targets"
+
+    def at_rest(self, robot: Robot) -> Array:
+        return robot.start_controls
+
+    def measure(self, moment: Moment) -> Array:
+        if (targets := getattr(moment.task, "targets", None)) is None:
+            raise InputError(f"{type(moment.task).__name__} has a Targets sensor, so it needs an action_mode.")
+        return np.asarray(targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature(Signal, ABC):
+    """`size` numbers that are worked out from the readings. The exported controller does that too."""
+
+    size: ClassVar[int]
+
+    @abstractmethod
+    def compute(self, readings: Mapping[str, Array]) -> Array:
+        """It may use +, -, *, /, slices of columns, and the functions of `array.__array_namespace__()`."""
+
+
 class LastAction(Signal):
     """The actor's last action, within its bounds."""
 
@@ -236,7 +305,7 @@ class Sensors:
     def __init__(self, *signals: Signal, mirror: Sequence[str] | None = None) -> None:
         self.signals, self.mirror = signals, mirror
         for signal in signals:
-            if not isinstance(signal, Sensor | LastAction | Clock):
+            if not isinstance(signal, Sensor | Feature | LastAction | Clock):
                 raise InputError(f"Sensors takes sensors such as Gyro(noise=0.2), not {signal!r}.")
         names = [signal.name for signal in signals]
         for name in (name for name in names if names.count(name) > 1):

@@ -15,6 +15,7 @@ class RobotTask(TaskDefinition):
     Attributes:
         sensors: All that the actor sees. What `observe` gives is then for the critic alone.
         action_scale: With position control, how far from the start pose an action of 1 asks a joint to be.
+        action_mode: Another meaning for the actions, such as changes of the targets. `targets` then holds those.
         training_steps: How long training lasts, and anneals over, on the compiled engine if it is given no steps.
         training: The settings that it learns well with, by algorithm, as in `{"ppo": {"gamma": 0.9}}`.
         random: Draws a row for each world, with `uniform(low, high, size)` and `normal(size)`.

@@ -7,7 +7,7 @@ import math
 import pickle
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
@@ -18,8 +18,8 @@ from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.robots.engines import make_scanner
 from rlspark.robots.state import RobotState
-from rlspark.robots.worlds import RobotWorlds
-from rlspark.sim.simulation import Lag, Report
+from rlspark.robots.worlds import RobotWorlds, Start
+from rlspark.sim.simulation import Lag
 from rlspark.tasks.definition import TaskDefinition
 from rlspark.tasks.episodes import Observation, TaskEpisodes
 
@@ -53,7 +53,7 @@ def check_rows(task: TaskDefinition, states: list[RobotState]) -> None:
     It plays once from the start on `states`, which are real. Then it plays from times all over the episode on wild
     states, which reach the branches for late steps and for failures.
     """
-    real, limit = np.vstack([_as_rows(state) for state in states]), int(task.max_episode_steps)
+    real, limit = np.vstack([state.rows for state in states]), int(task.max_episode_steps)
     rng, steps = np.random.default_rng(0), min(_STEPS, limit)
     size = min(max(math.ceil(limit / steps), _FEWEST_WORLDS), _MOST_WORLDS)
     actions = rng.uniform(-1, 1, (size, steps, task.action_size)).astype(np.float32)
@@ -119,8 +119,8 @@ class _ScriptedWorlds(RobotWorlds):
         self.size, self._robot, self._states, self._time = len(states), task.robot, states, 0
         self.given: Outputs = {}
 
-    def reset(self, rows: ArrayLike | None = None, **start: ArrayLike) -> RobotState:
-        self.given = {f"the placement's {name}": np.array(value) for name, value in start.items()}
+    def reset(self, rows: ArrayLike | None = None, **start: Start) -> RobotState:
+        self.given = dict(_flat("the placement", start))
         return self._scripted()
 
     def command_rows(self, commands: ArrayLike) -> Array:
@@ -136,11 +136,15 @@ class _ScriptedWorlds(RobotWorlds):
 
     def _scripted(self) -> RobotState:
         rows = self._states[:, self._time].copy()
-        return RobotState(rows, len(self._robot.joint_names), len(self._robot.link_names), make_scanner(self._robot))
+        return RobotState(rows, self._robot, make_scanner(self._robot))
 
 
-def _as_rows(state: RobotState) -> Array:
-    return np.hstack([getattr(state, name).reshape(len(state), -1) for name in Report._fields])
+def _flat(name: str, value: object) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _flat(f"{name}'s {key}", part)
+    else:
+        yield name, np.array(value)
 
 
 def _kept(episodes: TaskEpisodes, observations: Observation) -> Outputs:

@@ -16,7 +16,7 @@ from rlspark.policy.observations import Observations, Part
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.tasks.controller import RECORD_KEY
-from rlspark.tasks.definition import TaskDefinition, sensors_of
+from rlspark.tasks.definition import TaskDefinition, mode_of, sensors_of
 from rlspark.tasks.sensors import SENSED
 
 _TRIAL_STEPS = 8
@@ -100,6 +100,7 @@ def _meaning(task: TaskDefinition) -> dict[str, Array]:
         "the gains": np.column_stack([model.actuator_gainprm[:, 0], model.actuator_biasprm[:, :3]]),
         "the control limits": robot.control_limits,
         "the action_scale": task.action_scale * np.ones(1),
+        "the action_mode": repr(mode_of(task)),
         "the method": type(task).control.__qualname__,
     }
     return {name: np.asarray(value) for name, value in values.items()}

@@ -65,6 +65,7 @@ ELEMENTWISE = {
     "Add": ("{} + {}", ()),
     "Sub": ("{} - {}", ()),
     "Mul": ("{} * {}", ()),
+    "Div": ("{} / {}", ()),
     "Max": ("larger({}, {})", (_MAX,)),
     "Min": ("smaller({}, {})", (_MIN,)),
     "Exp": ("exponential({})", (_MAX, _MIN, _EXP)),

@@ -73,6 +73,12 @@ class Tensor:
     def __mul__(self, other: Operand) -> "Tensor":
         return self.elementwise("Mul", other)
 
+    def __truediv__(self, other: Operand) -> "Tensor":
+        return self.elementwise("Div", other)
+
+    def __rtruediv__(self, other: float) -> "Tensor":
+        return (self * 0 + other) / self
+
     def elementwise(self, operator: str, *others: Operand) -> "Tensor":
         operands = [each if isinstance(each, Tensor) else np.asarray(each, self.dtype) for each in others]
         shape = np.broadcast_shapes(self.shape, *(each.shape for each in operands))

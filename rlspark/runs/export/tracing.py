@@ -48,17 +48,17 @@ def controller_graph(controller: Controller, policy: Policy) -> Graph:
             f'The policy reads {read}, and a controller has only its sensors. Train with actor_obs=["{SENSED}"], '
             "or export the policy alone, with --policy-only or as run.policy."
         )
-    for name in observer.inputs.keys() & {"memory", "next_memory", "joint_targets"}:
+    for name in controller.inputs.keys() & {"memory", "next_memory", "joint_targets"}:
         raise InputError(f"The name {name} is the exported controller's own. Give that sensor another.")
-    readings = {name: placeholder("float32", size) for name, size in observer.inputs.items()}
-    memory = placeholder("float32", observer.memory_size + policy.network.initial_memory().size)
+    readings = {name: placeholder("float32", size) for name, size in controller.inputs.items()}
+    memory = placeholder("float32", controller.memory_size + policy.network.initial_memory().size)
     decisions = []
 
     def actor(observation: Tensor) -> Tensor:
-        decisions.append(_decide(policy, {parts[0].name: observation}, memory[:, observer.memory_size :]))
+        decisions.append(_decide(policy, {parts[0].name: observation}, memory[:, controller.memory_size :]))
         return decisions[0].action
 
-    targets, next_memory = _on_tensors(controller.step)(readings, memory[:, : observer.memory_size], actor)
+    targets, next_memory = _on_tensors(controller.step)(readings, memory[:, : controller.memory_size], actor)
     [decision] = decisions
     if decision.next_memory.size:
         next_memory = joined([next_memory, decision.next_memory])

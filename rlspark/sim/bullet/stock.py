@@ -8,10 +8,10 @@ import numpy as np
 
 from rlspark.sim.bullet.camera import Camera
 from rlspark.sim.bullet.client import Body, import_pybullet
-from rlspark.sim.bullet.parts import Placement
 from rlspark.sim.bullet.world import Blueprint, Setup, World
 from rlspark.sim.description import Description
-from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
+from rlspark.sim.objects import place_free_body, place_objects
+from rlspark.sim.simulation import Array, Lag, ObjectMotion, Pose, Report, Simulation, Variation, split, with_lag
 
 _MID_AIR = 1000
 
@@ -71,7 +71,8 @@ class _Episodes:
 
     def __init__(self, blueprint: Blueprint, setup: Setup | None) -> None:
         self._blueprint, self._setup, self._pybullet = blueprint, setup, import_pybullet()
-        self._links = [blueprint.bodies[body] for body in blueprint.description.links]
+        self._bodies = [*blueprint.description.links, *blueprint.description.object_bodies]
+        self._links = [blueprint.bodies[body] for body in self._bodies]
         placements = (place.part.body_placement for place in self._links)
         self._in_links = [(each.position.tolist(), each.quaternion.tolist()) for each in placements]
         self._joints = [blueprint.joints[joint] for joint in blueprint.forces.joints]
@@ -89,7 +90,7 @@ class _Episodes:
                 self._driven.append(
                     (body, [self._joints[number].link for number in chosen], slice(chosen[0], chosen[-1] + 1))
                 )
-        rows = {body: row for row, body in enumerate(blueprint.description.links)}
+        rows = {body: row for row, body in enumerate(self._bodies)}
         self._force_rows = {
             (self.world.bodies[tree].number, link): rows.get(part.body, -1) for tree, link, part in blueprint.places
         }
@@ -117,10 +118,9 @@ class _Episodes:
         qpos[model.jnt_qposadr[list(description.joints)]] = pose.joint_positions
         qvel[model.jnt_dofadr[list(description.joints)]] = pose.joint_velocities
         if (joint := description.free_joint) is not None:
-            wxyz = np.roll(pose.base_orientation, 1) / np.linalg.norm(pose.base_orientation)
-            spin = pose.base_angular_velocity @ Placement.of(pose.base_position, wxyz).rotation
-            qpos[model.jnt_qposadr[joint] :][:7] = *pose.base_position, *wxyz
-            qvel[model.jnt_dofadr[joint] :][:6] = *pose.base_velocity, *spin
+            base = pose.base_position, pose.base_orientation, pose.base_velocity, pose.base_angular_velocity
+            place_free_body(model, joint, base, qpos, qvel)
+        place_objects(model, description.objects, pose.object_motions, qpos, qvel)
         world.place(qpos, qvel)
         self._carried = self._blueprint.forces.first_carried(self._joint_states()[1])
         return self._report(np.zeros(len(self._joints)), np.zeros((len(self._links), 3)))
@@ -152,7 +152,8 @@ class _Episodes:
     def _vary(self, variation: Variation) -> None:
         """A mass that stays as it was is not set, so that whatever `setup` has changed holds."""
         blueprint, bodies, model = self._blueprint, self.world.bodies, self._blueprint.model
-        for (tree, link, part), scale, old in zip(self._links, variation.mass_scale, self._mass_scale, strict=True):
+        mass_scale = np.concatenate([variation.mass_scale, variation.object_mass_scale])
+        for (tree, link, part), scale, old in zip(self._links, mass_scale, self._mass_scale, strict=True):
             if scale != old and part.mass:
                 inertia = [moment * scale for moment in part.inertia]
                 bodies[tree].changeDynamics(link, mass=part.mass * scale, localInertiaDiagonal=inertia)
@@ -162,7 +163,7 @@ class _Episodes:
             if is_scenery and part.geoms:
                 bodies[tree].changeDynamics(link, lateralFriction=part.surface.friction * variation.friction.item())
         self._vary_joints(variation)
-        self._law, self._mass_scale = blueprint.forces.varied(variation, _clip), variation.mass_scale
+        self._law, self._mass_scale = blueprint.forces.varied(variation, _clip), mass_scale
 
     def _vary_joints(self, variation: Variation) -> None:
         model, forces, rotors = self._blueprint.model, self._blueprint.forces, self.world.rotors
@@ -196,23 +197,29 @@ class _Episodes:
         states = [every[tree][link + 1] for tree, link, _ in self._links]
         pairs = zip(states, self._in_links, strict=True)
         frames = [self._pybullet.multiplyTransforms(*state[:2], *in_link) for state, in_link in pairs]
-        centre, _, linear, angular = states[0]
-        chosen = self._blueprint.forces.robot_joints
-        positions, speeds = self._joint_states()[:, chosen]
+        description, chosen = self._blueprint.description, self._blueprint.forces.robot_joints
+        links, (positions, speeds) = len(description.links), self._joint_states()
+        objects: list[Array] = [np.zeros(0)]
+        for each, frame, state in zip(description.objects, frames[links:], states[links:], strict=True):
+            own = np.isin(self._blueprint.forces.joints, each.joints)
+            objects += ObjectMotion(*frame, _velocity_at(frame[0], state), state[3], positions[own], speeds[own])
         report = Report(
-            joint_positions=positions,
-            joint_velocities=speeds,
-            base_velocity=linear + np.cross(angular, np.subtract(frames[0][0], centre)),
-            base_angular_velocity=angular,
+            joint_positions=positions[chosen],
+            joint_velocities=speeds[chosen],
+            base_velocity=_velocity_at(frames[0][0], states[0]),
+            base_angular_velocity=states[0][3],
             torques=torques[chosen],
-            link_positions=np.array([position for position, _ in frames]),
-            link_orientations=np.array([orientation for _, orientation in frames]),
-            contact_forces=contact_forces,
+            link_positions=np.array([position for position, _ in frames[:links]]),
+            link_orientations=np.array([orientation for _, orientation in frames[:links]]),
+            contact_forces=contact_forces[:links],
+            object_motions=np.concatenate(objects),
+            object_forces=contact_forces[links:],
+            object_size_scales=np.ones(len(description.objects)),
         )
         return np.concatenate(report, axis=None)
 
     def _contact_forces(self) -> Array:
-        # The last row takes the forces on all that is not the robot.
+        # The last row takes the forces on all that is neither a link nor an object.
         sums = np.zeros((len(self._links) + 1, 3))
         for point in self._pybullet.getContactPoints(physicsClientId=self.world.client):
             _, body, other, link, other_link, _, _, normal, _, push, first, along, second, across = point
@@ -226,6 +233,11 @@ def _link_states(body: Body, joints: int) -> list[tuple[Any, ...]]:
     """For the base and each link, the position, the orientation and the two velocities of its centre of mass."""
     states = body.getLinkStates(range(joints), computeLinkVelocity=1, computeForwardKinematics=1) or ()
     return [body.getBasePositionAndOrientation() + body.getBaseVelocity(), *(state[:2] + state[6:] for state in states)]
+
+
+def _velocity_at(point: Array, link_state: tuple[Any, ...]) -> Array:
+    centre, _, linear, angular = link_state
+    return np.asarray(linear + np.cross(angular, np.subtract(point, centre)))
 
 
 def _clip(values: Array, lowest: Array | float, highest: Array | float) -> Array:

@@ -77,6 +77,6 @@ def _key(description: Description) -> bytes:
     settings = {
         name: value.tolist() if isinstance(value, np.ndarray) else value
         for name, value in vars(description).items()
-        if name not in ("model", "ground")
+        if name not in ("model", "ground", "sizes")
     }
     return repr((mujoco.__version__, settings)).encode() + model_bytes(description.model)

@@ -1,5 +1,6 @@
 """The two functions that are compiled for a description: one starts a world, and one steps it."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
@@ -18,7 +19,8 @@ from rlspark.sim.mujoco.model import addresses, known, known_quaternion, nonzero
 from rlspark.sim.mujoco.newton import MOST_ITERATIONS, Newton
 from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.mujoco.smooth import Smooth
-from rlspark.sim.simulation import Pose, Report, Variation
+from rlspark.sim.objects import SceneObject, motions_of
+from rlspark.sim.simulation import ObjectMotion, Pose, Report, Variation
 
 
 class World:
@@ -44,22 +46,25 @@ class World:
         self.base_position = slice(first := self._report["link_positions"].span.start, first + 3)
         """Its columns among the outputs."""
         self._most_contacts = outputs.reserve(1)
-        self._addresses = [addresses(model, joint)[0] for joint in description.joints]
-        self._dofs = [addresses(model, joint)[1] for joint in description.joints]
+        self._addresses, self._dofs = self._places_of(description.joints)
 
     def start(self) -> None:
         pose, (positions, speeds) = Pose(*(part.load() for part in self._pose)), self._first_state()
         positions[self._addresses], speeds[self._dofs] = pose.joint_positions, pose.joint_velocities
         if (joint := self._description.free_joint) is not None:
-            address, dof = addresses(self._model, joint)
-            orientation = pose.base_orientation * (1 / norm(pose.base_orientation))
-            positions[address : address + 7] = join(pose.base_position, orientation)
-            speeds[dof : dof + 6] = join(pose.base_velocity, pose.base_angular_velocity)
+            base = pose.base_position, pose.base_orientation, pose.base_velocity, pose.base_angular_velocity
+            self._place_free_body(joint, base, positions, speeds)
+        for each, motion in motions_of(self._description.objects, pose.object_motions):
+            own_addresses, own_dofs = self._places_of(each.joints)
+            positions[own_addresses], speeds[own_dofs] = motion.joint_positions, motion.joint_velocities
+            if each.free_joint is not None:
+                self._place_free_body(each.free_joint, motion[:4], positions, speeds)
         self.positions.store(positions)
         self.speeds.store(speeds)
         for own, given in zip(self._parameters.memory.values(), self._variation, strict=True):
             own.store(given.load())
-        for memory in (self.accelerations, self._loads, self._report["torques"], self._report["contact_forces"]):
+        forces = (self._report[name] for name in ("torques", "contact_forces", "object_forces"))
+        for memory in (self.accelerations, self._loads, *forces):
             memory.store([0.0] * memory.columns)
         self._report_motion()
 
@@ -71,8 +76,9 @@ class World:
             smooth = Smooth(self._description, kinematics, self._parameters, commands, self._loads.load())
             self._report["torques"].store(smooth.actuation.forces[self._dofs])
             origin = kinematics.frames[self._description.links[0]].root
-            friction = self._parameters.memory["friction"][0]
-            contacts = find_contacts(kinematics, self._pairs, self._description.ground, origin, friction, self._gaps)
+            contacts = find_contacts(
+                kinematics, self._pairs, self._description.ground, origin, self._parameters, self._gaps
+            )
             for each in contacts.between:
                 self._most_contacts[0] = maximum(self._most_contacts[0], each.count)
             joints = joint_constraints(kinematics, self._parameters)
@@ -85,6 +91,15 @@ class World:
             if self._loads.columns:
                 self._loads.store(next_loads(self._description, smooth.actuation, speeds - kinematics.speeds))
         self._report_motion()
+
+    def _places_of(self, joints: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Among the positions, and among the velocities."""
+        return self._model.jnt_qposadr[list(joints)].tolist(), self._model.jnt_dofadr[list(joints)].tolist()
+
+    def _place_free_body(self, joint: int, motion: Sequence[Vector], positions: Vector, speeds: Vector) -> None:
+        (address, dof), (position, orientation, velocity, spin) = addresses(self._model, joint), motion
+        positions[address : address + 7] = join(position, orientation * (1 / norm(orientation)))
+        speeds[dof : dof + 6] = join(velocity, spin)
 
     def _kinematics(self) -> Kinematics:
         return Kinematics(self._model, self._tree, self.positions.load(), self.speeds.load())
@@ -112,6 +127,7 @@ class World:
                 first, second = (select(equal(each, body.value), 1.0, 0.0) for each in between.bodies)
                 sums.store(sums.load(body) + force * (second - first), body)
         self._report["contact_forces"].store(join(*map(sums.load, self._description.links)))
+        self._report["object_forces"].store(join(*map(sums.load, self._description.object_bodies)))
 
     def _report_motion(self) -> None:
         kinematics, report = self._kinematics(), self._report
@@ -122,3 +138,17 @@ class World:
         report["base_angular_velocity"].store(frames[0].velocity[:3])
         report["link_positions"].store(join(*(frame.root + (frame.origin + frame.position) for frame in frames)))
         report["link_orientations"].store(join(*(frame.orientation for frame in frames)))
+        objects = self._description.objects
+        report["object_motions"].store(join(*(join(*self._motion_of(each, kinematics)) for each in objects)))
+        report["object_size_scales"].store([self._parameters.size_scale(each.body) for each in objects])
+
+    def _motion_of(self, each: SceneObject, kinematics: Kinematics) -> ObjectMotion:
+        frame, (own_addresses, own_dofs) = kinematics.frames[each.body], self._places_of(each.joints)
+        return ObjectMotion(
+            position=frame.root + (frame.origin + frame.position),
+            orientation=frame.orientation,
+            velocity=point_velocity(frame.velocity, frame.position),
+            angular_velocity=frame.velocity[:3],
+            joint_positions=kinematics.positions[own_addresses],
+            joint_velocities=kinematics.speeds[own_dofs],
+        )

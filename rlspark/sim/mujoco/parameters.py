@@ -15,12 +15,19 @@ class Parameters:
         self.memory: dict[str, Memory] = dict(zip(Variation._fields, parts, strict=True))
         self._links = {body: link for link, body in enumerate(description.links)}
         self._joints = {int(model.jnt_dofadr[joint]): number for number, joint in enumerate(description.joints)}
+        self._objects = {body: place for place, body in enumerate(description.object_bodies)}
+        self._resized = [each.body for each in description.objects if not each.why_not_resized]
 
     def mass_scale(self, body: int) -> Scalar:
+        if body in self._objects:
+            return self.memory["object_mass_scale"][self._objects[body]]
         return self.memory["mass_scale"][self._links[body]] if body in self._links else 1.0
 
+    def size_scale(self, body: int) -> Scalar:
+        return self.memory["object_size_scale"][self._objects[body]] if body in self._resized else 1.0
+
     def centre(self, body: int) -> Vector:
-        centre = known(self._model.body_ipos[body])
+        centre = known(self._model.body_ipos[body]) * self.size_scale(body)
         if body in self._links:
             centre += vector(*(self.memory["com_offset"][3 * self._links[body] + axis] for axis in range(3)))
         return centre

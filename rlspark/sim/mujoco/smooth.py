@@ -67,7 +67,8 @@ class Smooth:
     def _inertia(self, body: int) -> Inertia:
         model, frame, scale = self.model, self.kinematics.frames[body], self.parameters.mass_scale(body)
         axes = known_rotation(model.body_iquat[body])
-        local = symmetric(known((axes * model.body_inertia[body]) @ axes.T) * scale)
+        size = self.parameters.size_scale(body)
+        local = symmetric(known((axes * model.body_inertia[body]) @ axes.T) * (scale * size * size))
         about_centre = symmetric(frame.rotation @ local @ frame.rotation.T)
         return Inertia.of(float(model.body_mass[body]) * scale, self._centre(body), about_centre)
 

@@ -8,13 +8,14 @@ import numpy as np
 from rlspark.errors import InputError
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.varying import ModelVariation
+from rlspark.sim.objects import place_free_body, place_objects, read_objects
 from rlspark.sim.simulation import Array, Lag, Pose, Report, Simulation, Variation, split, with_lag
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 _Warning = mujoco.mjtWarning
 _DIVERGED = [int(each) for each in (_Warning.mjWARN_BADQPOS, _Warning.mjWARN_BADQVEL, _Warning.mjWARN_BADQACC)]
 _FULL = [int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_CNSTRFULL)]
-_XYZW, _WXYZ = [1, 2, 3, 0], [3, 0, 1, 2]
+_XYZW = [1, 2, 3, 0]
 
 
 class StockMujoco(Simulation):
@@ -95,13 +96,9 @@ class StockMujoco(Simulation):
         data.qpos[self._qpos] = pose.joint_positions
         data.qvel[self._dofs] = pose.joint_velocities
         if joint is not None:
-            address, dof = self.model.jnt_qposadr[joint], self.model.jnt_dofadr[joint]
-            orientation = pose.base_orientation[_WXYZ] / np.linalg.norm(pose.base_orientation)
-            data.qpos[address : address + 7] = *pose.base_position, *orientation
-            data.qvel[dof : dof + 3] = pose.base_velocity
-            mujoco.mju_rotVecQuat(
-                data.qvel[dof + 3 : dof + 6], pose.base_angular_velocity, orientation * [1, -1, -1, -1]
-            )
+            base = pose.base_position, pose.base_orientation, pose.base_velocity, pose.base_angular_velocity
+            place_free_body(self.model, joint, base, data.qpos, data.qvel)
+        place_objects(self.model, self._description.objects, pose.object_motions, data.qpos, data.qvel)
 
     def _advance(self, row: int, commands: Array, earlier: Array, lag: int) -> bool:
         """Runs the substeps, and returns whether the world is still sound."""
@@ -154,6 +151,9 @@ class StockMujoco(Simulation):
             link_positions=data.xpos[self._links],
             link_orientations=data.xquat[self._links][:, _XYZW],
             contact_forces=forces[self._links],
+            object_motions=read_objects(model, self._description.objects, data),
+            object_forces=forces[self._description.object_bodies],
+            object_size_scales=self._varying.size_scales,
         )
         return np.concatenate(report, axis=None)
 

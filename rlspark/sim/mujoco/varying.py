@@ -5,7 +5,8 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.sim.description import Description
-from rlspark.sim.mujoco.model import driven_joints
+from rlspark.sim.mujoco.model import driven_joints, tree_of
+from rlspark.sim.objects import Resizer
 from rlspark.sim.simulation import Array, Variation, split
 
 _VARIED = (
@@ -21,12 +22,15 @@ class ModelVariation:
     def __init__(self, description: Description, model: mujoco.MjModel) -> None:
         self._description, self._model = description, model
         self._nominal = {name: getattr(model, name).copy() for name in _VARIED}
+        self._carries = np.array([np.isin(range(model.nbody), each) for each in tree_of(model).subtrees])
         self._is_affine = has_affine_actuators(model)
         self._holds_position, self._holds_speed = servo_kinds(model)
         drivers = first_actuators(model)
         self._driven_joints, self._drivers = list(drivers), list(drivers.values())
         self._applied: Array | None = None
         self.motor_strength: Array = np.ones(model.nu)
+        self.size_scales: Array = np.ones(len(description.objects))
+        self._resizer = Resizer(model, description.objects)
 
     def apply(self, row: Array) -> None:
         if self._applied is not None and np.array_equal(row, self._applied):
@@ -37,6 +41,8 @@ class ModelVariation:
         variation = Variation(*split(row, Variation.widths(self._description.sizes)))
         self._model.geom_friction[:, 0] *= variation.friction
         self._model.pair_friction[:, :2] *= variation.friction
+        self.size_scales = variation.object_size_scale.copy()
+        self._resizer.resize(self.size_scales)
         self._vary_inertia(variation)
         self._vary_motors(variation)
         self._applied = row.copy()
@@ -44,16 +50,22 @@ class ModelVariation:
     def _vary_inertia(self, variation: Variation) -> None:
         model, links = self._model, list(self._description.links)
         dofs = model.jnt_dofadr[list(self._description.joints)]
-        scales = np.ones(model.nbody)
-        scales[links] = variation.mass_scale
+        (scales, sizes), objects = np.ones((2, model.nbody)), self._description.object_bodies
+        scales[links], scales[objects] = variation.mass_scale, variation.object_mass_scale
+        sizes[objects] = variation.object_size_scale
         model.body_mass *= scales
-        model.body_inertia *= scales[:, None]
+        # MuJoCo's implicit integrators take the mass of a lone free body from here.
+        model.body_subtreemass[:] = (self._carries * model.body_mass).sum(axis=1)
+        model.body_inertia *= (scales * sizes**2)[:, None]
         model.dof_armature[dofs] *= variation.armature_scale
         model.dof_damping[dofs] *= variation.damping_scale
         model.dof_frictionloss[dofs] *= variation.joint_friction_scale
         # MuJoCo takes the mass matrix of a "simple" body from here, and never computes it.
         bare = self._nominal["dof_M0"] - self._nominal["dof_armature"]
-        model.dof_M0 += bare * (scales[model.dof_bodyid] - 1) + (model.dof_armature - self._nominal["dof_armature"])
+        # Only free bodies change their size, and their last three degrees of freedom turn.
+        is_turning = np.arange(model.nv) - model.body_dofadr[model.dof_bodyid] >= 3
+        factors = scales[model.dof_bodyid] * np.where(is_turning, sizes[model.dof_bodyid] ** 2, 1)
+        model.dof_M0 += bare * (factors - 1) + (model.dof_armature - self._nominal["dof_armature"])
         if variation.com_offset.any():
             self._move_centres(links, variation.com_offset.reshape(-1, 3))
 

@@ -6,11 +6,13 @@ import numpy as np
 from rlspark.sim.actuators import resting_controls
 from rlspark.sim.description import Description
 from rlspark.sim.files import RobotFiles
+from rlspark.sim.objects import find_objects
 from rlspark.sim.scene.collisions import filter_collisions
 from rlspark.sim.scene.draft import Draft, find_links
 from rlspark.sim.scene.floor import stand
 from rlspark.sim.scene.inertia import speed_limits, steady_servos
 from rlspark.sim.scene.motors import add_motors, keeps_actuators
+from rlspark.sim.scene.objects import add_objects
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.scene.start import Start, find_mimics, fix_or_free_base, place_base, pose_joints, take_keyframe
 from rlspark.sim.scene.terrain import add_terrain
@@ -35,6 +37,8 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
     fix_or_free_base(draft, settings.fixed_base, start)
     stand(draft, settings, start)
     add_terrain(draft, settings.terrain)
+    start.qpos = add_objects(draft, settings.objects, start.qpos)
+    start.qvel = np.pad(start.qvel, (0, draft.model.nv - len(start.qvel)))
     filter_collisions(draft, settings, start.qpos, was_floating)
     add_motors(draft, settings)
     _override_file(draft, settings)
@@ -46,6 +50,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
     _write_keyframe(draft.model, original, settings, start)
     _note_odd_joints(draft)
     limits, slopes, droops = speed_limits(draft, settings, start.qpos)
+    has_terrain = settings.terrain is not None
     return Description(
         model=draft.model,
         substeps=settings.substeps,
@@ -60,7 +65,8 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
         contacts={draft.model.body(name).id: contact for name, contact in draft.file.contacts.items()},
         mimics=find_mimics(draft),
         repairs=tuple(draft.repairs),
-        has_terrain=settings.terrain is not None,
+        has_terrain=has_terrain,
+        objects=find_objects(draft.model, draft.links, [each.name for each in settings.objects], has_terrain),
     )
 
 

@@ -7,6 +7,7 @@ from itertools import product
 import mujoco
 
 from rlspark.errors import InputError
+from rlspark.sim.outlines import solid_geoms
 from rlspark.sim.scene.draft import Draft, find_links
 from rlspark.sim.scene.settings import SceneSettings
 from rlspark.sim.simulation import Array
@@ -55,9 +56,7 @@ def _named_pairs(draft: Draft, patterns: Iterable[tuple[str, str]]) -> Iterator[
 def _parts(draft: Draft) -> dict[int, list[int]]:
     """The links with collision shapes, by the body that they are welded to."""
     model, parts = draft.model, defaultdict(list)
-    is_solid = (model.geom_contype | model.geom_conaffinity) != 0
-    is_solid[model.pair_geom1] = is_solid[model.pair_geom2] = True
-    for link in sorted(set(model.geom_bodyid[is_solid & draft.is_robot_geom].tolist())):
+    for link in sorted(set(model.geom_bodyid[solid_geoms(model) & draft.is_robot_geom].tolist())):
         parts[int(model.body_weldid[link])].append(link)
     return dict(parts)
 

@@ -1,5 +1,6 @@
 """What a user may say about a robot beyond its file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from msgspec import Meta
 
 from rlspark.errors import InputError
 from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
+from rlspark.sim.scene.objects import Object, checked_objects
 from rlspark.sim.terrain.settings import Terrain
 
 Gains = NonNegative | tuple[NonNegative, ...]
@@ -53,9 +55,11 @@ class SceneSettings(Settings):
         None, "On the compiled MuJoCo engine, only these links touch the scene, and no links touch each other."
     )
     terrain: Terrain | None = setting(None, "Ground that is not flat, beside the place where it starts.")
+    objects: Sequence[Object] = setting((), "Things to add to its scene, such as a table and a cube.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        vars(self)["objects"] = checked_objects(self.objects)
         if not isinstance(self.terrain, Terrain | None):
             raise InputError(f"terrain must be an rlspark.Terrain(...), not {self.terrain!r}.")
         if self.kp is None and np.any(self.kd):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from rlspark.sim.outlines import solid_geoms
 from rlspark.sim.simulation import Array
 
 _Geom = mujoco.mjtGeom
@@ -51,8 +52,7 @@ class Ground:
         self.model, self.data = model, mujoco.MjData(model)
         mujoco.mj_resetDataKeyframe(model, self.data, 0)
         mujoco.mj_kinematics(model, self.data)
-        is_listed = np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
-        is_solid = ((model.geom_contype | model.geom_conaffinity) != 0) | is_listed
+        is_solid, is_listed = solid_geoms(model), np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
         is_scenery = is_solid & (model.body_treeid[model.geom_bodyid] < 0) & ~np.isin(model.geom_bodyid, links)
 
         def of_type(kind: mujoco.mjtGeom, least_upward: float) -> list[int]:

@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import mujoco
 import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
+from rlspark.sim.outlines import outline, solid_geoms
 from rlspark.sim.simulation import Array
 
-_Shape = mujoco.mjtGeom
 # A foot is at least this share as far below the base as the lowest, which a hanging hand or a tail is not.
 _FOOT_DEPTH = 0.7
 # A foot's point is the mean of those that reach within this share as far as the furthest.
@@ -88,8 +87,7 @@ class Skeleton:
 def find_legs(skeleton: Skeleton, feet: Sequence[str] | None) -> list[Leg]:
     """`feet` are patterns for the names of the links that the robot walks on."""
     robot, model = skeleton.robot, skeleton.model
-    is_solid = (model.geom_contype | model.geom_conaffinity) != 0
-    is_solid[model.pair_geom1] = is_solid[model.pair_geom2] = True
+    is_solid = solid_geoms(model)
     links = robot.links(*feet) if feet else range(len(skeleton.links))
     bodies = [skeleton.links[link] for link in links]
     geoms: dict[tuple[int, ...], list[int]] = {}
@@ -130,20 +128,6 @@ def _leg(skeleton: Skeleton, chain: tuple[int, ...], geoms: list[int]) -> Leg:
 
 def _tip(skeleton: Skeleton, geom: int, anchor: Array) -> tuple[Array, float]:
     """The end of a shape that is furthest from the anchor, and how far its surface reaches there."""
-    corners, radius = _outline(skeleton.model, geom)
-    points = skeleton.data.geom_xpos[geom] + corners @ skeleton.data.geom_xmat[geom].reshape(3, 3).T
+    points, radius = outline(skeleton.model, skeleton.data, geom)
     distances = np.linalg.norm(points - anchor, axis=1)
     return points[distances >= _TIP * distances.max()].mean(axis=0), float(distances.max() + radius)
-
-
-def _outline(model: mujoco.MjModel, geom: int) -> tuple[Array, float]:
-    """Points in the shape's frame, and the radius by which it is rounded beyond them."""
-    size, kind = model.geom_size[geom], _Shape(model.geom_type[geom])
-    if kind == _Shape.mjGEOM_MESH:
-        mesh = model.geom_dataid[geom]
-        return model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]], 0.0
-    if kind in (_Shape.mjGEOM_CAPSULE, _Shape.mjGEOM_CYLINDER):
-        return np.outer((-1, 1), (0, 0, size[1])), float(size[0]) if kind == _Shape.mjGEOM_CAPSULE else 0.0
-    if kind == _Shape.mjGEOM_BOX:
-        return np.array(list(product((-1, 1), repeat=3))) * size, 0.0
-    return np.zeros((1, 3)), float(size[0])

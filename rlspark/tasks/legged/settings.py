@@ -1,10 +1,8 @@
 """The arguments of `Walk`, and the settings that it learns well with."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
 
-from rlspark.errors import InputError, unknown_name
+from rlspark.errors import InputError
 from rlspark.settings import Count, Finite, Layer, NonNegative, Positive, Share, setting
 from rlspark.tasks.legged.body import BodySettings
 
@@ -80,12 +78,6 @@ class WalkSettings(BodySettings):
     veer_weight: Finite = setting(4.0, "On a terrain, charges for a heading that has lately strayed from the command.")
     collision_weight: Finite = setting(2.0, "On a terrain, charges for each link but the feet that touches it.")
     stumble_weight: Finite = setting(1.5, "On a terrain, charges for each foot that is pushed more sideways than up.")
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        for name in arguments.keys() - (known := [field.name for field in fields(cls)]):
-            raise unknown_name("argument of Walk", name, ["robot", *known])
-        return cls(**arguments)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,7 +28,16 @@ class Surface(NamedTuple):
 
 
 def read_surfaces(path: Path, with_colours: bool) -> list[Surface]:
-    content = read_bytes(path)
+    return _surfaces(read_bytes(path), path, with_colours)
+
+
+def hull_of(content: bytes, path: Path) -> Array:
+    """The corners of one convex hull round all of a file's objects."""
+    surfaces = _surfaces(content, path, with_colours=False)
+    return _hull(np.concatenate([surface.vertices[np.unique(surface.faces)] for surface in surfaces]))
+
+
+def _surfaces(content: bytes, path: Path, with_colours: bool) -> list[Surface]:
     read = _read_collada if path.suffix.lower() == ".dae" else _read_other
     try:
         surfaces = [surface for surface in read(content, path, with_colours) if len(surface.faces)]

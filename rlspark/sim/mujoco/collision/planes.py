@@ -86,13 +86,14 @@ class PlaneColliders:
 
     def _mesh(self, mesh: Shape) -> None:
         """The lowest vertex, and up to three more of the most level face at it."""
-        tables, up = self._meshes, self._plane.normal @ mesh.axes
+        tables, axes = self._meshes, mesh.axes * mesh.scale
+        up = self._plane.normal @ axes
         lowest = tables.lowest_vertex(mesh, up, self._touches.margin - self._plane.height(mesh.centre))
         with when(lowest >= 0, masked=False):
-            self._touch(mesh.centre + mesh.axes @ tables.vertices.gather(lowest)[:3], valid=lowest >= 0)
+            self._touch(mesh.centre + axes @ tables.vertices.gather(lowest)[:3], valid=lowest >= 0)
             for other in tables.face_corners(lowest, up):
                 corner = tables.vertices.gather(other)[:3]
-                self._touch(mesh.centre + mesh.axes @ corner, valid=(other >= 0) & (up @ corner <= 0))
+                self._touch(mesh.centre + axes @ corner, valid=(other >= 0) & (up @ corner <= 0))
 
     @cached_property
     def _meshes(self) -> "_Meshes":

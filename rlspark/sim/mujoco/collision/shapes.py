@@ -14,6 +14,7 @@ from rlspark.sim.compiler import (
     Integers,
     Scalar,
     Table,
+    Value,
     Vector,
     lookup,
     loop,
@@ -25,6 +26,7 @@ from rlspark.sim.mujoco.collision.hulls import mesh_vertices
 from rlspark.sim.mujoco.collision.pairs import CAPSULE, CYLINDER, MESH, SPHERE
 from rlspark.sim.mujoco.kinematics import Kinematics
 from rlspark.sim.mujoco.model import known_rotation
+from rlspark.sim.mujoco.parameters import Parameters
 from rlspark.sim.simulation import Array
 
 SLACK_METRES = 1e-4
@@ -44,6 +46,8 @@ class Shape(NamedTuple):
     radius: Scalar
     bound: Scalar
     """The radius of a sphere that holds it."""
+    scale: Scalar = 1.0
+    """The world's factor on its size. The lengths above have it, and a mesh's vertices do not."""
 
     def extent(self, direction: Vector) -> Scalar:
         """How far it reaches from its centre along a unit vector, at most."""
@@ -53,7 +57,7 @@ class Shape(NamedTuple):
 class Shapes:
     """Some geoms, and a sphere round those of each body. Positions are measured from `origin`."""
 
-    def __init__(self, kinematics: Kinematics, geoms: Iterable[int], origin: Vector) -> None:
+    def __init__(self, kinematics: Kinematics, geoms: Iterable[int], origin: Vector, parameters: Parameters) -> None:
         self.model = model = kinematics.model
         self.geoms, self.origin = sorted(set(geoms)), origin
         self._bodies = sorted(set(model.geom_bodyid[self.geoms].tolist()))
@@ -62,29 +66,38 @@ class Shapes:
         spheres = [self._sphere(body, sizes[:, -1]) for body in self._bodies]
         self._bounds = Constants([[radius] for _, radius in spheres])
         self._centres, frames = scratch(3, len(self._bodies)), scratch(12, len(self._bodies))
+        scales = [parameters.size_scale(body) for body in self._bodies]
+        self._scales = scratch(1, len(scales)) if any(isinstance(scale, Value) for scale in scales) else None
         for row, (body, (centre, _)) in enumerate(zip(self._bodies, spheres, strict=True)):
             frame = kinematics.frames[body]
             position = frame.position + frame.origin_from(origin)
             frames.store(join(position, frame.rotation), row)
-            self._centres.store(position + frame.rotation @ centre.astype(object), row)
+            self._centres.store(position + frame.rotation @ (centre.astype(object) * scales[row]), row)
+            if self._scales is not None:
+                self._scales.store([scales[row]], row)
         placements = Constants(
             [join(model.geom_pos[geom], known_rotation(model.geom_quat[geom])) for geom in self.geoms]
         )
         self._poses = scratch(12, len(self.geoms))
         with loop(len(self.geoms)) as number:
             own, (position, rotation) = placements.row(number), _pose(frames.load(self._body_row(number)))
-            self._poses.store(join(position + rotation @ own[:3], rotation @ own[3:].reshape(3, 3)), number)
+            offset = own[:3] * self._scale(number)
+            self._poses.store(join(position + rotation @ offset, rotation @ own[3:].reshape(3, 3)), number)
 
     def pick(self, geoms: Sequence[int], index: Index) -> Shape:
         """The shape of `geoms[index]`."""
         number = lookup(np.searchsorted(self.geoms, geoms).tolist(), index)
-        size = self._sizes.row(number)
-        return Shape(number, *_pose(self._poses.load(number)), half=size[:3], radius=size[3], bound=size[4])
+        scale = self._scale(number)
+        size = self._sizes.row(number) * scale
+        return Shape(
+            number, *_pose(self._poses.load(number)), half=size[:3], radius=size[3], bound=size[4], scale=scale
+        )
 
     def pick_body(self, bodies: Sequence[int], index: Index) -> tuple[Vector, Scalar]:
         """The centre and the radius of a sphere round the shapes of `bodies[index]`."""
         row = lookup(np.searchsorted(self._bodies, bodies).tolist(), index)
-        return self._centres.load(row), self._bounds.row(row)[0]
+        scale = 1.0 if self._scales is None else self._scales.load(row)[0]
+        return self._centres.load(row), self._bounds.row(row)[0] * scale
 
     def body_bounds(self, bodies: Sequence[int]) -> Array:
         """The radii that `pick_body` gives."""
@@ -94,6 +107,9 @@ class Shapes:
         number = Integers()
         number[0] = self.geoms.index(geom)
         return number[0]
+
+    def _scale(self, number: Index) -> Scalar:
+        return 1.0 if self._scales is None else self._scales.load(self._body_row(number))[0]
 
     def _body_row(self, number: Index) -> Index:
         return lookup(np.searchsorted(self._bodies, self.model.geom_bodyid[self.geoms]).tolist(), number)

@@ -24,7 +24,7 @@ from rlspark.sim.mujoco.collision.shapes import Shape, Shapes
 
 _UNROLLED_VERTICES = 8
 
-NOTE_SIZE = 7
+NOTE_SIZE = 9
 
 
 class Supports:
@@ -56,7 +56,7 @@ class Supports:
             return join(direction[:2] * (shape.half[0] / maximum(norm(direction[:2]), 1e-12)), corner[2])
         if kind == ELLIPSOID:
             return join(direction * shape.half * shape.half * (1 / maximum(norm(direction * shape.half), 1e-20)))
-        return self._of_hull(shape.number, direction) if kind == MESH else corner
+        return self._of_hull(shape.number, direction) * shape.scale if kind == MESH else corner
 
     def _of_hull(self, number: Index, direction: Vector) -> Vector:
         best, first = variable(-np.inf, 0.0), lookup(self._firsts, number)
@@ -75,6 +75,7 @@ class Differences:
         self._supports, self._first, self._second = supports, first, second
         self.offset, self._turn = (second.centre - first.centre) @ first.axes, first.axes.T @ second.axes
         self._widening = first.radius + second.radius + margin
+        self._bounds = vector(first.bound, second.bound)
 
     def of_first(self, direction: Vector) -> Vector:
         return self._supports.farthest(self._first, direction)
@@ -89,9 +90,11 @@ class Differences:
 
     def note(self, direction: Vector, reach: Scalar) -> Vector:
         """What `reach_at_most` needs to know of a direction, and of how far the differences now reach along it."""
-        return join(direction, direction @ self._turn, reach + direction @ self.offset)
+        return join(direction, direction @ self._turn, reach + direction @ self.offset, self._bounds)
 
     def reach_at_most(self, note: Vector) -> Scalar:
         """Along the noted direction. Since then, the second shape's turning has added no more than that of its box."""
         direction, in_second, extents = note[:3], note[3:6], note[6]
+        # The note may be from an episode in which an object had another size.
+        extents = extents + sum(abs(self._bounds - note[7:]))
         return extents - direction @ self.offset + abs(direction @ self._turn - in_second) @ self._second.half

@@ -1,0 +1,68 @@
+"""What a task's actions mean, where they are not plain joint targets."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlspark.errors import InputError
+from rlspark.robots.robot import Robot
+from rlspark.sim.actuators import transmission
+from rlspark.sim.simulation import Array
+
+
+class ActionMode(ABC):
+    """Training and the exported controller both run it, so it takes its functions from the namespace of its arrays.
+
+    Attributes:
+        size: The number of its actions.
+    """
+
+    size: int
+
+    @abstractmethod
+    def __call__(self, actions: Array, targets: Array) -> Array:
+        """The commands of this step, from actions between -1 and 1 and the commands of the last."""
+
+    def __repr__(self) -> str:
+        """A run records this, and so notices an edit."""
+        return type(self).__name__
+
+
+class JointChanges(ActionMode):
+    """An action moves a servo's target, by at most `speed` in a second. That is one number, or one for each."""
+
+    def __init__(self, robot: Robot, speed: ArrayLike = 1.5) -> None:
+        if not robot.position_servos.all():
+            raise InputError(f"JointChanges moves the targets of position servos. Give {robot.name} kp and kd.")
+        self.size = len(robot.actuator_names)
+        if np.size(speed) not in (1, self.size):
+            raise InputError(f"speed has {np.size(speed)} numbers, and {robot.name} has {self.size} actuators.")
+        self._strides = np.full(self.size, np.multiply(speed, robot.step_seconds), np.float32)
+        self._lowest, self._highest = target_limits(robot)
+
+    def __call__(self, actions: Array, targets: Array) -> Array:
+        return within(targets + actions * self._strides, self._lowest, self._highest)
+
+    def __repr__(self) -> str:
+        return f"JointChanges({self._strides.astype(float).round(5).tolist()})"
+
+
+def within(values: Array, lowest: Array | float, highest: Array | float) -> Array:
+    xp = values.__array_namespace__()
+    bounded: Array = xp.minimum(xp.maximum(values, lowest), highest)
+    return bounded
+
+
+def target_limits(robot: Robot) -> tuple[Array, Array]:
+    """Each servo's range of controls or, if it has none, those at which its joints meet their limits."""
+    model, limits = robot.description.model, np.array(robot.control_limits)
+    for actuator in np.flatnonzero(np.isinf(limits).any(axis=0)).tolist():
+        ratios = transmission(model, actuator)
+        if ratios and model.jnt_limited[list(ratios)].all():
+            lengths = sum(np.sort(ratio * model.jnt_range[joint]) for joint, ratio in ratios.items())
+            offset, stiffness = model.actuator_biasprm[actuator, :2]
+            limits[:, actuator] = np.sort(-(stiffness * lengths + offset) / model.actuator_gainprm[actuator, 0])
+    # A C file has no word for infinity.
+    lowest, highest = limits.clip(-1e30, 1e30).astype(np.float32)
+    return lowest, highest
