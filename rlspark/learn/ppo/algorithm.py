@@ -22,6 +22,7 @@ from rlspark.learn.networks import (
 from rlspark.learn.optimisers import Adam, steered
 from rlspark.learn.ppo import symmetry
 from rlspark.learn.ppo.batch import Batch, Rates
+from rlspark.learn.ppo.bounds import BoundsLoss
 from rlspark.learn.ppo.settings import PPOSettings
 from rlspark.learn.ppo.state import LOG_STD, Actor, PPOState, Rollout, first_state, with_memory
 from rlspark.learn.protocol import Metrics, require_finite
@@ -106,8 +107,12 @@ class PPO(PPOSettings):
         return symmetry.with_mirror_images(state, advantages) if self.symmetry else advantages
 
     def actor_terms(self, state: PPOState, actor: Forward) -> tuple[Term[Batch, Rates], ...]:
-        policy_loss = PolicyLoss(actor, state.env.actions)
-        return (policy_loss, symmetry.loss_term(state, actor, self.symmetry)) if self.symmetry else (policy_loss,)
+        terms: list[Term[Batch, Rates]] = [PolicyLoss(actor, state.env.actions)]
+        if self.symmetry:
+            terms.append(symmetry.loss_term(state, actor, self.symmetry))
+        if self.bounds and not isinstance(state.env.actions, DiscreteActions):
+            terms.append(BoundsLoss(actor, self.bounds))
+        return tuple(terms)
 
     def critic_terms(self, state: PPOState, critic: Forward) -> tuple[Term[Batch, Rates], ...]:
         return (ValueLoss(critic),)

@@ -49,6 +49,7 @@ class PPOSettings(ActorSettings):
     anneal_steps: Count = setting(1_000_000, "The steps over which both fall. `train` takes the run's budget.")
     entropy: NonNegative = setting(0.01, "The weight of the entropy bonus, for discrete actions and learned noise.")
     symmetry: NonNegative = setting(0.0, "The weight of a loss for mirrored actions, for a task with sensors.")
+    bounds: NonNegative = setting(0.0, "The weight of a loss for continuous actions whose mean passes 0.9 of a bound.")
     max_grad_norm: Positive = setting(0.5, "Each network's gradient is scaled down to this norm.")
     sequence: Count = setting(32, "For a network with memory, the steps through which a gradient goes back.")
     overlap: bool = derived("Collects the next batch during the update, one iteration stale.")

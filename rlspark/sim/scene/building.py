@@ -76,6 +76,8 @@ def _set_options(draft: Draft, settings: SceneSettings) -> None:
     is_explicit = _Integrator(option.integrator) in (_Integrator.mjINT_EULER, _Integrator.mjINT_RK4)
     if is_explicit and (settings.kp is not None or not draft.is_mjcf):
         option.integrator = _Integrator.mjINT_IMPLICITFAST
+    if settings.impratio is not None:
+        option.cone, option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, settings.impratio
     if not draft.is_mjcf:
         _complete_urdf(draft)
 

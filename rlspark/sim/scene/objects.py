@@ -23,8 +23,8 @@ MAX_OBJECTS = 64
 MESH_SUFFIXES = (".stl", ".obj", ".ply", ".dae", ".glb")
 _SIZES = {"box": 3, "sphere": 1, "capsule": 2, "cylinder": 2, "mesh": 3}
 _WOOD_DENSITY = 700.0
-# MuJoCo's contacts soften with a body's lightness, so with its defaults a gripper would squeeze through a small thing.
-_HARD_SOLREF, _HARD_IMPEDANCE = (0.01, 1.0), (0.98, 0.99)
+# MuJoCo's contacts soften with a body's lightness, so with its defaults a gripper would sink into a small thing.
+_HARD_SOLREF = 0.01, 1.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Object(Settings):
         if self._kind == "capsule":  # MuJoCo's length leaves out the caps.
             geom.size[1] -= halves[0]
         geom.density, geom.rgba = _WOOD_DENSITY, (*self.colour, 1)
-        geom.solref, geom.solimp[:2] = _HARD_SOLREF, _HARD_IMPEDANCE
+        geom.solref = _HARD_SOLREF
         if self.mass is not None:
             geom.mass = self.mass
         return geom

@@ -48,6 +48,9 @@ class SceneSettings(Settings):
         1.0, "The share of its speed limit from which a motor's torque falls, in a line, to zero at that limit."
     )
     friction: NonNegative | None = setting(None, "The sliding friction of every shape. By default the file's.")
+    impratio: Annotated[float, Meta(ge=1, le=1000)] | None = setting(
+        None, "Gives MuJoCo round friction cones that are so many times stiffer, so that held things do not creep."
+    )
     self_collision: bool | None = setting(None, "Lets links hit each other. By default only an MJCF file's do.")
     exclude_collisions: tuple[tuple[str, str], ...] = setting((), "Pairs of links that pass through each other.")
     newton_iterations: Iterations | None = setting(None, "Caps the compiled MuJoCo solver, which otherwise converges.")

@@ -13,6 +13,7 @@ from rlspark.robots.robot import Robot, drafting
 from rlspark.robots.rotations import rotate
 from rlspark.robots.state import RobotState
 from rlspark.settings import Finite, Positive, Settings, setting
+from rlspark.sim.actuators import transmission
 from rlspark.sim.outlines import height_under
 from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
@@ -39,7 +40,8 @@ class ArmSettings(Settings):
     kd: Gains | None = setting(None, "The servos' damping.")
     timestep: Positive = setting(0.005, "Seconds in a substep.")
     substeps: Iterations = setting(10, "Substeps between two actions.")
-    newton_iterations: Iterations | None = setting(None, "Caps the solver in training. None lets it converge.")
+    impratio: Positive | None = setting(20.0, "As for a `Robot`. None keeps the friction cones of the file.")
+    newton_iterations: Iterations | None = setting(4, "Caps the solver in training. None lets it converge.")
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the hand's alone.")
 
     def __post_init__(self) -> None:
@@ -63,6 +65,7 @@ class Arm:
     Attributes:
         robot: Starts in its ready pose, with its fingers open.
         joints, actuators: Those of the arm without its gripper, as places among the robot's.
+        finger_joint: One of the gripper's that a motor drives.
         limits: The lowest and the highest positions of those joints.
         width: That of the things which it is set up for.
     """
@@ -85,9 +88,12 @@ class Arm:
                 survey = _survey(_Known(posed), chosen)
         self.gripper, self.width, self.grasp, self.chain, self.workspace, pose = survey
         self.limits, self._hand = _limits(robot, found), robot.description.links.index(found.hand)
+        driven = next(iter(transmission(robot.description.model, self.gripper.actuators[0])))
+        self.finger_joint = robot.description.joints.index(driven)
         touching = tuple(robot.link_names[link] for link in self.gripper.links)
         self.robot = robot.with_settings(
             joint_positions=pose,
+            impratio=chosen.impratio,
             newton_iterations=chosen.newton_iterations,
             compiled_contacts=None if chosen.all_collisions else touching,
         )
@@ -115,11 +121,7 @@ class Arm:
             f"{robot.name} has an arm of {len(self.joints)} joints. It grips between {_names(robot, near)} and "
             f"{_names(robot, far)}, which open by {self.gripper.opening * 100:g} cm.\n"
             f"  reach={self.workspace.reach:g} width={self.width:g} pose={_listed(robot.start_pose[self.joints])}\n"
-            + (
-                "  Its servos are the file's own."
-                if robot.kp is None
-                else f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)}"
-            )
+            f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)}"
         )
 
 

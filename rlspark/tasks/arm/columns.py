@@ -4,14 +4,34 @@ Each operation works on one number of every world. So a result does not depend o
 product's would, and the exported controller can be traced from the same code. Products with 0 and 1 cost nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from rlspark.robots.engines import why_no_compiler
 from rlspark.sim.simulation import Array
 
 Column: TypeAlias = Any
 """An array or a float."""
 Vector: TypeAlias = Sequence[Column]
+
+
+def call_compiled(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)`. NumPy would spend a microsecond on each of its thousands of columns."""
+    if not isinstance(arrays[0], np.ndarray):
+        return function(*arrays)
+    return _compiled(function, tuple(array.shape[1] for array in arrays))(*arrays)
+
+
+@lru_cache(maxsize=16)
+def _compiled(function: Callable[..., Array], columns: tuple[int, ...]) -> Callable[..., Array]:
+    if why_no_compiler():
+        return function
+    from rlspark.sim.compiler.by_rows import RowKernel
+
+    return RowKernel(function, columns, function(*(np.zeros((1, count), np.float32) for count in columns)).shape[1])
 
 
 def columns_of(rows: Array) -> list[Column]:

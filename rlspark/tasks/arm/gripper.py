@@ -26,6 +26,8 @@ class Grasp(NamedTuple):
     """Where the thing's centre is."""
     inset: float
     """How far the fingers reach beyond that."""
+    closed: Array
+    """The controls that grip it. They close no further than a thinner thing needs, since that only adds force."""
     open: Array
     """The controls that leave room round the thing."""
     open_pose: Array
@@ -39,7 +41,6 @@ class Gripper:
         sides: The links that press on a thing from one side, and from the other.
         links: Those with a solid shape that the arm's last joint carries.
         axes: In the hand's frame. The fingers close along the first column, and point along the third.
-        closed: The controls that close it.
         opening: The most room between its fingertips.
     """
 
@@ -55,8 +56,7 @@ class Gripper:
         self._links_of_points = np.concatenate(self._each_point()[1])
         self.links = sorted(set(self._links_of_points.tolist()))
         self._find_sides(ends)
-        self.closed, widest = self._closed_and_open(ends)
-        self._controls = np.linspace(self.closed, widest, _LEVELS)
+        self._controls = np.linspace(*self._closed_and_open(ends), _LEVELS)
         self._settled = [self._settle(controls) for controls in self._controls]
         self._gaps = np.array([np.diff(self._faces(points))[0] for points, _ in self._settled])
         self.opening = round(float(self._gaps.max()), 3)
@@ -72,7 +72,8 @@ class Gripper:
         across, inset = (points[0][self._is_tip] @ self.axes[:, 1]).mean(), round(width / 4, 4)
         level = min(int(np.searchsorted(gaps, min(room, 0.99 * gaps[-1]))), _LEVELS - 1)
         point = self.axes @ (middle, across, reach - inset)
-        return Grasp(point.round(4), inset, self._controls[level].round(4), self._settled[level][1].round(4))
+        closed = np.array([np.interp(np.interp(width / 4, gaps, levels), levels, each) for each in self._controls.T])
+        return Grasp(point.round(4), inset, closed.round(4), self._controls[level].round(4), self._settled[level][1].round(4))
 
     def _find_sides(self, ends: Array) -> None:
         """The tips are furthest out while the fingers are closed. They part along the closing axis as those open."""

@@ -1,4 +1,4 @@
-"""Tells an arm's joints from its gripper's, and gives servos to a file that has none."""
+"""Tells an arm's joints from its gripper's, and finds gains for their servos."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,19 +8,23 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
-from rlspark.sim.actuators import force_ranges, transmission
+from rlspark.sim.actuators import transmission
+from rlspark.sim.description import HINGE
+from rlspark.sim.outlines import solid_geoms
 from rlspark.sim.scene.inertia import effective_inertia, rounded
 from rlspark.sim.scene.settings import Gains
 from rlspark.sim.simulation import Array
-from rlspark.tasks.action_modes import target_limits
 
-# A servo reaches its motor's limit at this error in radians, and a finger's at this share of its travel.
-_SATURATING_ERROR, _SATURATING_TRAVEL = 0.02, 0.25
+# A servo reaches its motor's limit at this error in radians.
+_SATURATING_ERROR = 0.02
+# A finger of an arm of 1 kg grips so hard at an error of this share of its travel. A heavier arm's grips harder.
+_GRIP_NEWTONS, _GRIPPING_TRAVEL, _LEAST_LEVER = 4.0, 0.25, 0.05
 # The time that a servo takes to close most of an error.
 _LAG_SECONDS, _FINGER_LAG_SECONDS = 0.05, 0.02
 # A URDF cannot state its motors' inertia. This much for each N m of effort is between Panda's and SO-101's.
 _ARMATURE = 0.003
-_MARGIN, _LEAST_GRIP = 0.7, 0.05
+_CLOSING_SECONDS, _STUCK_ERROR = 0.6, 0.1
+_MARGIN = 0.7
 _FEWEST_JOINTS = 3
 
 
@@ -55,7 +59,7 @@ def actuators_on(robot: Robot, joints: Sequence[int]) -> list[int]:
 
 
 def servo_settings(robot: Robot, joints: ArmJoints, kp: Gains | None, kd: Gains | None) -> dict[str, object]:
-    """A file keeps its own servos if they take positions, are steady at the timestep, and grip firmly."""
+    """Gains with which the arm glides from one target to the next, and the fingers grip moderately."""
     description, model, numbers = robot.description, robot.description.model, list(robot.description.joints)
     # A file that limits no effort gets enough to hold the arm's weight at a metre.
     efforts = np.where(np.isfinite(robot.effort_limits), robot.effort_limits, 9.81 * robot.mass)
@@ -64,43 +68,35 @@ def servo_settings(robot: Robot, joints: ArmJoints, kp: Gains | None, kd: Gains 
         settings["armature"] = _for_joints(_ARMATURE * efforts)
         inertias = inertias + _ARMATURE * efforts
     # MuJoCo finds contact forces as if a servo's damping were explicit. With more than this, a held thing is shaken.
-    most_damping = inertias / model.opt.timestep
-    if kp is None and kd is None and _has_servos(robot, joints) and _are_fit(robot, joints, most_damping):
-        return {}
+    most_damping = _MARGIN * inertias / model.opt.timestep
     is_finger = np.isin(numbers, joints.gripper)
-    travels = np.where(model.jnt_limited[numbers], np.ptp(model.jnt_range[numbers], axis=1), 1)
-    errors = np.where(is_finger, _SATURATING_TRAVEL * travels, _SATURATING_ERROR)
     lags = np.where(is_finger, _FINGER_LAG_SECONDS, _LAG_SECONDS)
-    kp = _for_joints(np.minimum(efforts / errors, _MARGIN * most_damping / lags)) if kp is None else kp
-    if kd is None and np.size(kp) in (1, len(numbers)):  # `Robot` explains any other count
-        kd = _for_joints(np.minimum(np.multiply(kp, lags), _MARGIN * most_damping))
-    return settings | {"kp": kp, "kd": kd or 0.0}
+    wanted = np.where(is_finger, [_grip_stiffness(robot, joint) for joint in numbers], efforts / _SATURATING_ERROR)
+    # Whatever the grip, the fingers must overcome their joints' own losses in good time.
+    dofs = model.jnt_dofadr[joints.gripper]
+    losses = model.dof_damping[dofs].sum() / _CLOSING_SECONDS + model.dof_frictionloss[dofs].sum() / _STUCK_ERROR
+    stiffness = np.maximum(np.minimum(wanted, most_damping / lags), losses * is_finger)
+    if kp is not None and np.size(kp) in (1, len(numbers)):  # `Robot` explains any other count
+        stiffness = np.broadcast_to(kp, len(numbers))
+    damping = np.minimum(stiffness * lags, most_damping)
+    return settings | {
+        "kp": _for_joints(stiffness) if kp is None else kp,
+        "kd": _for_joints(damping) if kd is None else kd,
+    }
 
 
-def _are_fit(robot: Robot, joints: ArmJoints, most_damping: Array) -> bool:
-    model, damping = robot.description.model, np.zeros(robot.description.model.njnt)
-    for actuator in range(model.nu):
-        for joint, ratio in transmission(model, actuator).items():
-            damping[joint] -= model.actuator_biasprm[actuator, 2] * ratio**2
-    # A servo grips by its error alone, which is half of its range on a thing that is half as wide as it opens.
-    grips = np.abs(model.actuator_gainprm[:, 0]) * np.ptp(target_limits(robot), axis=0) / 2
-    efforts = np.abs(force_ranges(model)).max(axis=1)
-    is_weak = np.isfinite(efforts) & (grips < _LEAST_GRIP * efforts)
-    is_steady = damping[list(robot.description.joints)] <= most_damping
-    return bool(is_steady.all() and not is_weak[actuators_on(robot, joints.gripper)].any())
+def _grip_stiffness(robot: Robot, joint: int) -> float:
+    """A servo grips by its error alone. Too weak a grip drops a thing, and too strong a one squeezes it out."""
+    model, data = robot.description.model, robot.description.ground.data
+    moved = solid_geoms(model) & [joint in _chain(model, [joint], body) for body in model.geom_bodyid]
+    ends = np.linalg.norm(data.geom_xpos[moved] - data.xanchor[joint], axis=1) + model.geom_rbound[moved] / 2
+    lever = ends.max(initial=_LEAST_LEVER) if model.jnt_type[joint] == HINGE else 1.0
+    travel = np.ptp(model.jnt_range[joint]) if model.jnt_limited[joint] else 1.0
+    return float(_GRIP_NEWTONS * robot.mass ** (1 / 3) * lever / (_GRIPPING_TRAVEL * travel))
 
 
 def _for_joints(values: Array) -> tuple[float, ...]:
     return tuple(rounded(values).tolist())
-
-
-def _has_servos(robot: Robot, joints: ArmJoints) -> bool:
-    model, actuators = robot.description.model, actuators_on(robot, joints.arm)
-    if model.na or not robot.position_servos.all() or len(actuators) != len(joints.arm):
-        return False
-    offsets, stiffnesses = model.actuator_biasprm[actuators, :2].T
-    is_direct = all(transmission(model, each) == {joint: 1} for each, joint in zip(actuators, joints.arm, strict=True))
-    return is_direct and not offsets.any() and bool((model.actuator_gainprm[actuators, 0] == -stiffnesses).all())
 
 
 def _chain(model: mujoco.MjModel, joints: Sequence[int], end: int, is_joint: bool = False) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from rlspark.settings import Finite, Layer, NonNegative, Positive, checked, sett
 from rlspark.sim.scene.objects import Object
 from rlspark.sim.simulation import Array
 from rlspark.tasks.arm.arm import Arm, ArmSettings
+from rlspark.tasks.arm.columns import call_compiled
 from rlspark.tasks.arm.modes import ArmChanges, ArmTargets, HandChanges
 from rlspark.tasks.arm.view import HandView
 from rlspark.tasks.definition import Options
@@ -45,8 +46,9 @@ PPO: Layer = {
     "clip": 0.2,
     "weight_decay": 0.02,
     "target_kl": 0.05,
-    "gamma": 0.94,
-    "gae_lambda": 0.8,
+    "bounds": 0.3,
+    "gamma": 0.95,
+    "gae_lambda": 0.6,
     "log_std": -0.7,
     "final_log_std": -1.8,
 }
@@ -68,8 +70,12 @@ class LiftSettings(ArmSettings):
 
     near_weight: Finite = setting(1.0, "Pays for a hand that is near the cube.")
     align_weight: Finite = setting(0.3, "Pays for fingers that are square to its faces.")
+    close_weight: Finite = setting(1.0, "Pays for closing the fingers while it is between them.")
     hold_weight: Finite = setting(1.0, "Pays while the fingers hold it.")
     carry_weight: Finite = setting(4.0, "Pays for a held cube that is near the goal.")
+    progress_weight: Finite = setting(4.0, "Pays at once for a shorter way from the hand by the cube to the goal.")
+    shove_weight: Finite = setting(1.0, "Charges for a cube that moves while it is not held.")
+    press_weight: Finite = setting(1.0, "Charges for a hand that presses down on the cube or the surface.")
     smooth_weight: Finite = setting(0.03, "Charges for changes of the action.")
 
     def __post_init__(self) -> None:
@@ -82,7 +88,7 @@ class LiftSettings(ArmSettings):
 class Lift(RobotTask):
     """The keywords are `LiftSettings`. The options `cube` and `goal` of a reset hold those places fixed."""
 
-    max_episode_steps = 80
+    max_episode_steps = 60
     training_steps = 1_500_000
 
     def __init__(self, robot: str | os.PathLike[str] | Robot = "franka_panda/panda.urdf", **settings: object) -> None:
@@ -108,14 +114,16 @@ class Lift(RobotTask):
             object_mass=(chosen.mass[0] / usual_mass, chosen.mass[1] / usual_mass) if chosen.mass else (0.4, 1.6),
             delay=chosen.delay,
         )
+        # An actor that moves the hand learns sooner if it is spared the joints.
+        moves_joints = chosen.actions != "hand"
         if not chosen.goals:
             self.sensors = Sensors(
-                JointPositions(noise=0.001 * noise),
-                JointVelocities(noise=0.02 * noise),
-                ObjectPosition(of=CUBE, noise=0.001 * noise, bias=0.001 * noise),
+                JointPositions(noise=0.001 * noise, is_seen=moves_joints),
+                JointVelocities(noise=0.02 * noise, is_seen=moves_joints),
+                ObjectPosition(of=CUBE, noise=0.001 * noise, bias=0.001 * noise, is_seen=False),
                 ObjectOrientation(of=CUBE, noise=0.01 * noise, is_seen=False),
                 Goal(is_seen=False),
-                Targets(),
+                Targets(is_seen=moves_joints),
                 LastAction(),
                 self.view,
             )
@@ -143,20 +151,35 @@ class Lift(RobotTask):
             self.goal[:] = checked("The option goal", options["goal"], tuple[Finite, Finite, Finite])
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
         self.is_held = np.zeros(len(state), bool)
+        self.way_left = np.add(*self._distances(state))
+
+    def _distances(self, state: RobotState) -> tuple[Array, Array]:
+        """From the hand to the cube, and from there to the goal."""
+        position = state.objects[CUBE].position
+        return _lengths(position - self.arm.hand_position(state)), _lengths(self.goal - position).astype(np.float32)
 
     def reward(self, state: RobotState, actions: Array) -> Mapping[str, Array]:
         arm, cube = self.arm, state.objects[CUBE]
-        gap, miss = _lengths(cube.position - arm.hand_position(state)), _lengths(self.goal - cube.position)
+        gap, miss = self._distances(state)
         self.is_held = arm.is_gripping(state) & (gap < arm.width)
         if self.settings.goals:
             return {"goal": self.compute_reward(cube.position, self.goal, {})}
-        reach = arm.workspace.reach
+        reach, before, self.way_left = arm.workspace.reach, self.way_left, gap + miss
         squareness = np.abs(rotate(inverse(cube.orientation), arm.hand_axis(state, 0))).max(axis=1)
+        underside = cube.position[:, 2] - arm.workspace.level - cube.size_scale * arm.width / 2
+        # Without this, a gripper that holds poorly learns to drag the cube to the place under its goal.
+        is_lifted = self.is_held * np.clip(0.1 + underside / arm.width, 0, 1)
+        upward = state.contact_forces[:, arm.gripper.links, 2].sum(axis=1)
+        is_between = np.maximum(np.clip(2 - gap / (0.35 * arm.width), 0, 1), self.is_held)
         terms = {
             "near": _peak(gap, 0.2 * reach) + _peak(gap, 0.5 * arm.width),
             "align": (squareness - 1) / (1 - 0.5**0.5) + 1,
+            "close": (1 - actions[:, -1]) / 2 * is_between,
             "hold": self.is_held,
-            "carry": self.is_held * (_peak(miss, 0.4 * reach) + 0.5 * _peak(miss, NEAR_ENOUGH)),
+            "carry": is_lifted * (_peak(miss, 0.4 * reach) + 0.5 * _peak(miss, NEAR_ENOUGH)),
+            "progress": np.clip((before - self.way_left) / (reach * self.robot.step_seconds), -2, 2),
+            "shove": -np.minimum(_lengths(cube.velocity) / (0.2 * reach), 1) * ~self.is_held,
+            "press": -np.clip(upward / (2 * self.robot.mass), 0, 1),
             "smooth": -np.square(actions - self.last_actions).sum(axis=1),
         }
         return {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
@@ -186,13 +209,8 @@ class Lift(RobotTask):
         if not self.settings.goals:
             return truth
         # Hindsight replay changes the goal, so nothing else may depend on it.
-        readings = {
-            JointPositions.name: state.joint_positions,
-            ObjectPosition.name: cube.position,
-            ObjectOrientation.name: cube.orientation,
-            Goal.name: np.zeros_like(cube.position),
-        }
-        seen = state.joint_positions, state.joint_velocities, self.targets, self.view.compute(readings), truth
+        joints = state.joint_positions, state.joint_velocities, self.targets
+        seen = *joints, call_compiled(self.view.see, *joints, cube.position, cube.orientation, 0 * self.goal), truth
         return {"observation": np.hstack(seen), "achieved_goal": cube.position, "desired_goal": self.goal}
 
     def marked_points(self, state: RobotState) -> Array:

@@ -1,4 +1,4 @@
-"""Three meanings for an arm's actions. In each, the last action opens the gripper or closes it."""
+"""Three meanings for an arm's actions. In each, the last action is the gripper's, from closed at -1 to open at 1."""
 
 from abc import abstractmethod
 
@@ -8,7 +8,7 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.action_modes import ActionMode, within
 from rlspark.tasks.arm.arm import Arm
 from rlspark.tasks.arm.chain import turn_to_point_down
-from rlspark.tasks.arm.columns import Vector, columns_of, minus, rows_of, times
+from rlspark.tasks.arm.columns import Vector, call_compiled, columns_of, minus, rows_of, times
 
 _CLOSING_SECONDS = 0.15
 _JOINT_SPEED = 1.5
@@ -26,14 +26,18 @@ class _ArmMode(ActionMode):
     def _arm_targets(self, actions: Vector, targets: Vector) -> Vector: ...
 
     def __call__(self, actions: Array, targets: Array) -> Array:
+        return call_compiled(self._commands, actions, targets)
+
+    def _commands(self, actions: Array, targets: Array) -> Array:
         arm, commands, (*moves, opening) = self._arm, columns_of(targets), columns_of(actions)
         moved = self._arm_targets(moves, [commands[actuator] for actuator in arm.actuators])
         for actuator, target, limits in zip(arm.actuators, moved, arm.limits.T.tolist(), strict=True):
             commands[actuator] = within(target, *limits)
-        ends = zip(arm.gripper.closed.tolist(), arm.grasp.open.tolist(), strict=True)
+        ends = zip(arm.grasp.closed.tolist(), arm.grasp.open.tolist(), strict=True)
         for actuator, (closed, opened) in zip(arm.gripper.actuators, ends, strict=True):
-            stride = (opened - closed) * self._step_seconds / _CLOSING_SECONDS
-            commands[actuator] = within(commands[actuator] + opening * stride, *sorted((closed, opened)))
+            stride = abs(opened - closed) * self._step_seconds / _CLOSING_SECONDS
+            wanted = opening * ((opened - closed) / 2) + (opened + closed) / 2
+            commands[actuator] = commands[actuator] + within(wanted - commands[actuator], -stride, stride)
         return rows_of(commands, targets)
 
     def __repr__(self) -> str:
@@ -66,13 +70,13 @@ class HandChanges(_ArmMode):
     """Actions move the hand along x, y and z, and turn it about z. It points down, and stays above the surface.
 
     Args:
-        speed: The most along each axis, in m/s. By default 0.7 of the arm's reach in a second.
+        speed: The most along each axis, in m/s. By default 0.6 of the arm's reach in a second.
         turn: The most about each axis, in rad/s.
         tilts: Two more actions, before the turn about z, turn the hand about x and y.
     """
 
     def __init__(self, arm: Arm, speed: float | None = None, turn: float = 1.5, tilts: bool = False) -> None:
-        speed = round(0.7 * arm.workspace.reach, 3) if speed is None else speed
+        speed = round(0.6 * arm.workspace.reach, 3) if speed is None else speed
         super().__init__(arm, 6 if tilts else 4, speed, turn, tilts)
         self._stride, self._turn, self._tilts = speed * self._step_seconds, turn * self._step_seconds, tilts
         self._lowest = arm.workspace.level + arm.grasp.inset + _CLEARANCE
