@@ -59,6 +59,8 @@ class Description:
     """The top speed that each actuator loses for each unit of force, which makes a motor's torque-speed line."""
     compiled_contacts: tuple[int, ...] | None = None
     """If given, the only links that touch anything in MuJoCo's compiled step, and they touch only the scene."""
+    compiled_pairs: tuple[tuple[int, int], ...] = ()
+    """The pairs of links that touch each other all the same."""
     newton_iterations: int | None = None
     """Caps the solver of MuJoCo's compiled step, which otherwise converges."""
     contacts: Mapping[int, Contact] = field(default_factory=dict)

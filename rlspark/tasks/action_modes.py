@@ -1,6 +1,7 @@
 """What a task's actions mean, where they are not plain joint targets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +30,22 @@ class ActionMode(ABC):
         return type(self).__name__
 
 
+class SomeTargets(ActionMode):
+    """An action is the target of one of `actuators`, at most `scale` from its start. The others hold their start."""
+
+    def __init__(self, robot: Robot, actuators: Sequence[int], scale: ArrayLike) -> None:
+        self.actuators, self.size = list(actuators), len(actuators)
+        self.scale, self._start = np.full(self.size, scale, np.float32), robot.start_controls.astype(np.float32)
+        self._sources = [self.actuators.index(each) if each in actuators else self.size for each in range(len(self._start))]
+
+    def __call__(self, actions: Array, targets: Array) -> Array:
+        offsets = actions.__array_namespace__().concatenate([actions * self.scale, actions[:, :1] * 0], axis=1)
+        return picked(offsets, self._sources) + self._start  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"SomeTargets({self.actuators}, {self.scale.astype(float).round(5).tolist()})"
+
+
 class JointChanges(ActionMode):
     """An action moves a servo's target, by at most `speed` in a second. That is one number, or one for each."""
 
@@ -52,6 +69,13 @@ def within(values: Array, lowest: Array | float, highest: Array | float) -> Arra
     xp = values.__array_namespace__()
     bounded: Array = xp.minimum(xp.maximum(values, lowest), highest)
     return bounded
+
+
+def picked(rows: Array, columns: Sequence[int]) -> Array:
+    """`rows[:, columns]`, which can be traced."""
+    if isinstance(rows, np.ndarray):
+        return rows.take(columns, axis=1)
+    return rows.__array_namespace__().concatenate([rows[:, at : at + 1] for at in columns], axis=1)
 
 
 def target_limits(robot: Robot) -> tuple[Array, Array]:

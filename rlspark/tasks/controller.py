@@ -12,7 +12,7 @@ from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.sim.actuators import transmission
 from rlspark.sim.simulation import Array
-from rlspark.tasks.action_modes import within
+from rlspark.tasks.action_modes import SomeTargets, within
 from rlspark.tasks.definition import TaskDefinition, mode_of, sensors_of
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.observer import Observer
@@ -119,7 +119,10 @@ def find_symmetry(task: TaskDefinition) -> Symmetry:
     sensors, robot = _sensors(task), task.robot
     _require_declared_actions(task)
     ratios = _transmissions(robot)
-    if mode_of(task) or (np.count_nonzero(ratios, axis=1) > 1).any():
+    mode, scale = mode_of(task), task.action_scale
+    if isinstance(mode, SomeTargets):
+        mode, ratios, scale = None, ratios[mode.actuators], mode.scale
+    if mode or (np.count_nonzero(ratios, axis=1) > 1).any():
         raise InputError(
             f"The actions of {type(task).__name__} are not each one joint's target, so they have no image."
         )
@@ -129,7 +132,7 @@ def find_symmetry(task: TaskDefinition) -> Symmetry:
     if set(images) != set(driven):
         raise InputError(f"The motors of {robot.name} are not on the same joints on its left and on its right.")
     order = list(map(driven.index, images))
-    directions = np.sign(gears * task.action_scale).astype(int)
+    directions = np.sign(gears * scale).astype(int)
     signs = np.array(joints.signs)[driven] * directions * directions[order]
     actions = Mirror(tuple(order), tuple(signs.tolist()))
     return Symmetry(Observer(sensors, robot, task.action_size).mirror(joints, actions), actions)

@@ -55,6 +55,12 @@ class Mirror:
             )
         return mirror
 
+    def of_some(self, places: Sequence[int]) -> "Mirror":
+        """For rows of only these elements."""
+        if {self.order[place] for place in places} != set(places):
+            raise InputError(f"The elements {list(places)} are not the same on the left and on the right.")
+        return Mirror(tuple(places.index(self.order[at]) for at in places), tuple(self.signs[at] for at in places))
+
     def names(self, joints: Sequence[str]) -> list[str]:
         """What `named` takes."""
         return ["-" * (sign < 0) + joints[place] for place, sign in zip(self.order, self.signs, strict=True)]

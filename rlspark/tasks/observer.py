@@ -13,6 +13,7 @@ import numpy as np
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.sim.simulation import Array
+from rlspark.tasks.action_modes import picked
 from rlspark.tasks.mirror import Mirror
 from rlspark.tasks.sensors import Clock, Command, Feature, HeightScan, LastAction, Sensor, Sensors, Signal
 
@@ -42,6 +43,7 @@ class Observer:
         self.inputs = {name: len(values) for name, values in self._at_rest.items()}
         self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
         self._widths |= {each.name: each.size for each in self._signals if isinstance(each, Feature)}
+        self._widths |= {each.name: len(each.only) for each in sensors.measured if each.only}
         if any(isinstance(signal, Command) and signal.least for signal in self._signals):
             self._widths[Command.name] += 1
         self.size = sum(self._widths[signal.name] * signal.history for signal in self._signals)
@@ -54,6 +56,8 @@ class Observer:
         seen, kept = [], [(count + 1) * xp.minimum(count * -1 + (self._cycle - 1), 1)]
         for signal in self._signals:
             frames = self._newest(signal, readings, memory)
+            if isinstance(signal, Sensor) and signal.only:
+                frames = picked(frames, signal.only)
             if older := self._widths[signal.name] * (signal.history - 1):
                 frames = xp.concatenate([frames, memory[:, start : start + older]], axis=1)
                 kept.append(frames[:, :older])
@@ -73,7 +77,8 @@ class Observer:
         for signal in self._signals:
             if isinstance(signal, Feature):
                 raise InputError(f"{type(signal).__name__} has no mirror image.")
-            frames += [signal.mirror(joints) if isinstance(signal, Sensor) else inner[signal.name]] * signal.history
+            image = signal.mirror(joints) if isinstance(signal, Sensor) else inner[signal.name]
+            frames += [image.of_some(signal.only) if isinstance(signal, Sensor) and signal.only else image] * signal.history
         return Mirror.joined(frames)
 
     def _newest(self, signal: Signal, readings: Mapping[str, Array], memory: Array) -> Array:

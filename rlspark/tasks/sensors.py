@@ -12,7 +12,7 @@ from msgspec import Meta
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
-from rlspark.settings import Finite, NonNegative, Positive, Settings, setting
+from rlspark.settings import Finite, NonNegative, Positive, Settings, Whole, setting
 from rlspark.sim.simulation import Array
 from rlspark.tasks.levels import standing_height
 from rlspark.tasks.mirror import ROTATION, VECTOR, Mirror
@@ -56,6 +56,7 @@ class Sensor(Signal, ABC):
     bias: NonNegative = setting(0.0, "The largest error that is drawn once for an episode, uniformly.")
     delay: tuple[Delay, Delay] = setting((0.0, 0.0), "The range of a reading's age in seconds, drawn for an episode.")
     is_seen: bool = setting(True, "Whether the actor sees it. Otherwise only a `Feature` reads it.")
+    only: tuple[Whole, ...] | None = setting(None, "The places of those of its numbers that the actor sees.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

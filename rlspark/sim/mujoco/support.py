@@ -113,7 +113,8 @@ def approximations(description: Description) -> list[str]:
         sentences.append("A slender cylinder meets the terrain as the capsule inside it.")
     if description.compiled_contacts is not None:
         links = ", ".join(model.body(link).name for link in description.compiled_contacts)
-        sentences.append(f"Links pass through each other, and only these touch the scene: {links}.")
+        but = f", but for {len(description.compiled_pairs)} pairs" if description.compiled_pairs else ""
+        sentences.append(f"Links pass through each other{but}, and only these touch the scene: {links}.")
     if description.newton_iterations:
         sentences.append(f"The solver stops after {description.newton_iterations} iterations.")
     elif model.opt.iterations < 10 or model.opt.solver != mujoco.mjtSolver.mjSOL_NEWTON:

@@ -7,7 +7,7 @@ from rlspark.sim.actuators import resting_controls
 from rlspark.sim.description import Description
 from rlspark.sim.files import RobotFiles
 from rlspark.sim.objects import find_objects
-from rlspark.sim.scene.collisions import filter_collisions
+from rlspark.sim.scene.collisions import filter_collisions, named_pairs
 from rlspark.sim.scene.draft import Draft, find_links
 from rlspark.sim.scene.floor import stand
 from rlspark.sim.scene.inertia import speed_limits, steady_servos
@@ -61,6 +61,7 @@ def describe(files: RobotFiles, settings: SceneSettings, visual: bool = False) -
         speed_slopes=slopes,
         speed_droops=droops,
         compiled_contacts=_named_links(draft, settings.compiled_contacts),
+        compiled_pairs=tuple(named_pairs(draft, settings.compiled_pairs)),
         newton_iterations=settings.newton_iterations,
         contacts={draft.model.body(name).id: contact for name, contact in draft.file.contacts.items()},
         mimics=find_mimics(draft),

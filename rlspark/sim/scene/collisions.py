@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 
 def filter_collisions(draft: Draft, settings: SceneSettings, qpos: Array, was_floating: bool) -> None:
-    excluded = list(_named_pairs(draft, settings.exclude_collisions))
+    excluded = list(named_pairs(draft, settings.exclude_collisions))
     if not (draft.is_mjcf if settings.self_collision is None else settings.self_collision):
         if excluded:
             raise InputError(f"No links of {draft.name} collide, so none can be excluded. Give self_collision=True.")
@@ -46,7 +46,7 @@ def _turn_off(draft: Draft) -> None:
     _delete_pairs(draft, set(product(draft.links, draft.links)) if model.npair else set())
 
 
-def _named_pairs(draft: Draft, patterns: Iterable[tuple[str, str]]) -> Iterator[Pair]:
+def named_pairs(draft: Draft, patterns: Iterable[tuple[str, str]]) -> Iterator[Pair]:
     names = [draft.model.body(link).name for link in draft.links]
     for pair in patterns:
         first, second = ([draft.links[place] for place in find_links(draft.name, names, each)] for each in pair)

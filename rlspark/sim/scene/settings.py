@@ -57,6 +57,7 @@ class SceneSettings(Settings):
     compiled_contacts: tuple[str, ...] | None = setting(
         None, "On the compiled MuJoCo engine, only these links touch the scene, and no links touch each other."
     )
+    compiled_pairs: tuple[tuple[str, str], ...] = setting((), "With `compiled_contacts`, links that still touch.")
     terrain: Terrain | None = setting(None, "Ground that is not flat, beside the place where it starts.")
     objects: Sequence[Object] = setting((), "Things to add to its scene, such as a table and a cube.")
 
@@ -65,6 +66,8 @@ class SceneSettings(Settings):
         vars(self)["objects"] = checked_objects(self.objects)
         if not isinstance(self.terrain, Terrain | None):
             raise InputError(f"terrain must be an rlspark.Terrain(...), not {self.terrain!r}.")
+        if self.compiled_pairs and self.compiled_contacts is None:
+            raise InputError("compiled_pairs adds to compiled_contacts. Give that too, or leave both out.")
         if self.kp is None and np.any(self.kd):
             raise InputError("kd is a gain of position control. Give kp too.")
         if self.base_orientation is not None and not any(self.base_orientation):

@@ -19,18 +19,18 @@ from rlspark.sim.scene.inertia import servo_inertia
 from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
 from rlspark.sim.terrain.settings import Terrain
+from rlspark.tasks.legged.builds import build_of
 from rlspark.tasks.legged.legs import Leg, Skeleton, find_legs
 from rlspark.tasks.legged.stance import find_stance
 from rlspark.tasks.legged.terrain import terrain_for
+from rlspark.tasks.legged.upper_body import helping_joints, striking_pairs
 from rlspark.tasks.levels import standing_height
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.randomness import trunk_of
 
-_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.15, 0.18, 4.5
+_SERVO_DAMPING, _TOP_SPEED = 0.18, 4.5
 # A PD loop with this period is still stable on the file's own inertias, by a factor of two.
 _SLOWEST_SERVO_SECONDS = 0.0025
-# A servo reaches its motor's limit no sooner than at this error, in radians.
-_LEAST_SATURATING_ERROR = 0.4
 # A URDF seldom says how its gears resist, so training tries the range that makers' MJCF files of such robots have.
 _ARMATURE, _JOINT_FRICTION, _JOINT_DAMPING, _MOST_JOINT_DAMPING = 0.007, 0.004, 0.25, 2.0
 # So that a factor on a joint's damping or friction always has something to multiply.
@@ -55,6 +55,7 @@ class BodySettings(Settings):
         "auto", "Caps the solver in training, by default at 2, or at 3 on a terrain. None lets it converge."
     )
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the feet's alone.")
+    all_joints: bool = setting(False, "Gives a biped actions for its elbows, wrists and head too, which otherwise hold.")
     terrain: Terrain | str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None = setting(
         None, '"rough", some kinds of ground, "scene", the path of a height map, settings of `Terrain`, or a `Terrain`.'
     )
@@ -79,6 +80,7 @@ class LeggedBody:
         feet, trunk: Their links.
         driven: For each action, its joint.
         stance: Where each foot stands, in the base's axes.
+        striking: For a biped, the pairs of links that hit each other in training.
         strides: For each joint, whether it swings a leg forward.
         knows_joints: Whether the file states the joints' damping, as an MJCF file does.
     """
@@ -91,9 +93,11 @@ class LeggedBody:
             robot = robot.with_settings(joint_positions=settings.pose)
         skeleton = Skeleton(robot)
         self.legs = legs = find_legs(skeleton, settings.feet)
+        self.build, self.is_biped = build_of(len(legs)), len(legs) == 2
         pose = robot.start_pose if settings.pose is not None else _stance(skeleton, legs, settings.height)
         skeleton.pose(pose)
         self.feet, self.stance = [leg.foot for leg in legs], np.array([skeleton.foot(leg) for leg in legs])
+        self.foot_orientations = np.roll(skeleton.data.xquat[[skeleton.links[foot] for foot in self.feet]], -1, 1).round(6)
         is_in_leg = np.isin(range(len(pose)), [joint for leg in legs for joint in leg.joints])
         self.strides = is_in_leg & (np.abs([skeleton.axis(joint)[1] for joint in range(len(pose))]) > 0.7)
         self.length = _rounded(np.mean([skeleton.anchor(leg.joints[0])[2] - skeleton.foot(leg)[2] for leg in legs]))
@@ -103,9 +107,12 @@ class LeggedBody:
         self.weight, self.seconds = robot.mass * gravity, math.sqrt(self.length / gravity)
         self.torque, self.knows_joints = self.weight * self.length, robot.files.is_mjcf
         self.speed, self.pose, self.trunk = self.length / self.seconds, pose.astype(np.float32), trunk_of(robot)
+        self.striking = striking_pairs(skeleton, legs) if self.is_biped and self.strides.sum() >= 4 else ()
         self.robot = self._fitted(robot, pose, skeleton.inertias(), settings)
         self.height = standing_height(self.robot) if self.robot.terrain else _base_height(self.robot)
-        self.driven = _driven(self.robot)
+        self.is_in_leg, helping = is_in_leg, helping_joints(skeleton, legs)
+        is_spared = self.is_biped and not settings.all_joints
+        self.driven = [joint for joint in _driven(self.robot) if joint in helping or not is_spared]
         self.mirror, self._about_mirror = _mirror(self.robot, settings.mirror)
 
     def __str__(self) -> str:
@@ -119,7 +126,7 @@ class LeggedBody:
         )
 
     def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
-        stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
+        stiffness = np.minimum(self.build.stiffness * self.torque, robot.effort_limits / self.build.saturating_error)
         kp = _for_joints(stiffness) if settings.kp is None else settings.kp
         if np.size(kp) in (1, len(pose)):  # `Robot` explains any other count
             stiffness = np.asarray(kp)
@@ -153,6 +160,7 @@ class LeggedBody:
             substeps=settings.substeps,
             newton_iterations=usual_iterations if settings.newton_iterations == "auto" else settings.newton_iterations,
             compiled_contacts=None if settings.all_collisions else touching,
+            compiled_pairs=() if settings.all_collisions else self.striking,
         )
 
 

@@ -6,11 +6,9 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.sim.simulation import Array
+from rlspark.tasks.legged.builds import build_of
 from rlspark.tasks.legged.legs import Leg, Skeleton
 
-# Shares of a leg's full length. A bent leg has room to stride, and a straighter one spares its knee.
-_EXTENSIONS = (0.7, 0.75, 0.8, 0.85)
-_USABLE_EXTENSIONS = (0.5, 0.93)
 # With half of the feet down, carrying the robot should take no more than this share of any motor's torque.
 _LOAD = 0.55
 _LEVEL, _BALANCED = 0.05, 0.12
@@ -27,10 +25,11 @@ def find_stance(skeleton: Skeleton, legs: Sequence[Leg], drop: float | None = No
     skeleton.pose(robot.start_pose)
     if drop is None and _stands(skeleton, legs):
         return robot.start_pose
-    hips = np.array([skeleton.anchor(_pitch_joints(skeleton, leg)[0]) for leg in legs])
+    hips = np.array([skeleton.anchor(pitch_joints(skeleton, leg)[0]) for leg in legs])
     lengths = np.array([_length(skeleton, leg) for leg in legs])
     targets = np.array([skeleton.foot(leg) for leg in legs])
-    drops = [(share * lengths - hips[:, 2]).min() for share in _EXTENSIONS] if drop is None else [drop]
+    extensions = build_of(len(legs)).extensions
+    drops = [(share * lengths - hips[:, 2]).min() for share in extensions] if drop is None else [drop]
     found = None
     for depth in drops:
         targets[:, 0], targets[:, 2] = hips[:, 0], -depth
@@ -58,15 +57,15 @@ def _stands(skeleton: Skeleton, legs: Sequence[Leg]) -> bool:
     if ((robot.start_pose < lowest) | (robot.start_pose > highest))[joints].any():
         return False
     heights = np.array([skeleton.foot(leg)[2] for leg in legs])
-    hips = np.array([skeleton.anchor(_pitch_joints(skeleton, leg)[0])[2] for leg in legs])
+    hips = np.array([skeleton.anchor(pitch_joints(skeleton, leg)[0])[2] for leg in legs])
     lengths = np.array([_length(skeleton, leg) for leg in legs])
-    extensions, (least, most) = (hips - heights) / lengths, _USABLE_EXTENSIONS
+    extensions, (least, most) = (hips - heights) / lengths, build_of(len(legs)).usable_extensions
     is_level = np.ptp(heights) < _LEVEL * lengths.min()
     is_balanced = abs(_lean(skeleton, legs)) < _BALANCED * lengths.min()
     return bool(is_level and is_balanced and least < extensions.min() and extensions.max() < most)
 
 
-def _pitch_joints(skeleton: Skeleton, leg: Leg) -> tuple[int, int]:
+def pitch_joints(skeleton: Skeleton, leg: Leg) -> tuple[int, int]:
     """The hip and the knee that swing the leg forward."""
     found = [joint for joint in leg.joints if abs(skeleton.axis(joint)[1]) > 0.7]
     if len(found) < 2:
@@ -80,7 +79,7 @@ def _pitch_joints(skeleton: Skeleton, leg: Leg) -> tuple[int, int]:
 
 def _length(skeleton: Skeleton, leg: Leg) -> float:
     """Of the thigh and the shin together, as seen from the side."""
-    points = np.array([*map(skeleton.anchor, _pitch_joints(skeleton, leg)), skeleton.foot(leg)])
+    points = np.array([*map(skeleton.anchor, pitch_joints(skeleton, leg)), skeleton.foot(leg)])
     return float(np.linalg.norm(np.diff(points[:, ::2], axis=0), axis=1).sum())
 
 
@@ -109,7 +108,7 @@ def _bend_all(skeleton: Skeleton, legs: Sequence[Leg], targets: Array) -> Array 
 def _bend(skeleton: Skeleton, leg: Leg, pose: Array, target: Array) -> Array | None:
     """Tries the knee both ways, and takes the one nearer to `pose`. In a tie, only a biped's points forward."""
     skeleton.pose(pose)
-    hip, knee = _pitch_joints(skeleton, leg)
+    hip, knee = pitch_joints(skeleton, leg)
     backward = np.zeros(len(pose))
     backward[[hip, knee]] = 0.7 * skeleton.axis(hip)[1], -1.4 * skeleton.axis(knee)[1]
     ways = (-1, 1) if leg.has_ankle else (1, -1)

@@ -10,12 +10,14 @@ from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.settings import Finite, checked
 from rlspark.sim.simulation import Array
+from rlspark.tasks.action_modes import SomeTargets
 from rlspark.tasks.definition import Options
 from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
 from rlspark.tasks.legged.footing import Footing, RoughFooting
 from rlspark.tasks.legged.gait import Gait, squares
 from rlspark.tasks.legged.settings import WalkSettings
+from rlspark.tasks.legged.upright import Upright
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import Clock, Command, Gravity, Gyro, JointPositions, JointVelocities, LastAction, Sensors
 from rlspark.tasks.task import RobotTask
@@ -39,38 +41,48 @@ class Walk(RobotTask):
         self.settings = chosen = WalkSettings.of(settings)
         self.body = body = LeggedBody(robot if isinstance(robot, Robot) else Robot(robot), chosen)
         self.robot, terrain = body.robot, body.robot.terrain
-        # A large robot is asked for no more speed, and no less precision, than one of a dog's size.
-        self.speed_unit = speed = min(body.speed, 1.75)
+        build = body.build
+        self.speed_unit = speed = min(body.speed, build.top_speed)
         forward = chosen.forward or (-0.5 * speed, 0.75 * speed)
         sideways = chosen.sideways or (-0.35 * speed, 0.35 * speed)
         self.command_ranges = np.transpose([forward, sideways, chosen.turn]).astype(np.float32)
         noise, history = chosen.noise, chosen.history or _usual_history(body, chosen.scan)
         footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
         self.footing = footing
-        for name, steps in LENGTHS_ON_TERRAIN.items():
-            if terrain and getattr(self, name) == getattr(Walk, name):  # A subclass keeps a length of its own.
+        lengths = LENGTHS_ON_TERRAIN if terrain else {"training_steps": Walk.training_steps}
+        for name, steps in (lengths | {"training_steps": round(lengths["training_steps"] * build.training_steps)}).items():
+            if getattr(self, name) == getattr(Walk, name):  # A subclass keeps a length of its own.
                 setattr(self, name, steps)
-        self.training = {"ppo": {**footing.ppo, "symmetry": 1.0 if body.mirror else 0.0}}
-        self.action_scale = np.where(body.strides, footing.joint_reach, 0.7)[body.driven] * chosen.action_scale
+        self.training = {"ppo": {**footing.ppo, **build.ppo, "symmetry": 1.0 if body.mirror else 0.0}}
+        scale = np.where(body.strides, footing.joint_reach, 0.7)[body.driven] * chosen.action_scale * build.joint_reach
+        seen = None
+        if len(body.driven) == len(self.robot.actuator_names):
+            self.action_scale = scale
+        else:
+            seen, names = tuple(body.driven), [self.robot.joint_names[joint] for joint in body.driven]
+            self.action_mode = SomeTargets(self.robot, list(map(self.robot.actuator_names.index, names)), scale)
         # A large robot steps quicker and lower than its size suggests, which keeps it steadier.
         size = body.length / 0.28
-        clock = Clock(seconds=chosen.stride_seconds or 0.44 * size**0.25)
-        self.gait = Gait(body, clock.steps(self.robot), chosen.step_height or footing.step_height * size**0.5)
+        clock = Clock(seconds=chosen.stride_seconds or build.stride_seconds * size**0.25)
+        step_height = chosen.step_height or footing.step_height * build.step_height * size**0.5
+        self.gait = Gait(body, clock.steps(self.robot), step_height)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
+        self.upright = Upright(body) if body.is_biped else None
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, history=history),
             Gravity(noise=0.05 * noise, bias=0.02 * noise, history=history),
-            JointPositions(noise=0.01 * noise, bias=0.02 * noise, history=history),
-            JointVelocities(noise=0.7 * noise, history=history),
+            JointPositions(noise=0.01 * noise, bias=0.02 * noise, history=history, only=seen),
+            JointVelocities(noise=0.7 * noise, history=history, only=seen),
             LastAction(history=history),
             Command(least=LEAST_COMMAND),
             clock,
             *footing.sensors,
             mirror=body.mirror,
         )
+        usual_push = min(0.75 * speed, HARDEST_PUSH) * footing.push_share * build.push
         self.randomisation = Randomisation(
             mass=(0.9, 1.1),
-            payload=chosen.payload or (0, 0.22 * self.robot.mass),
+            payload=chosen.payload or (0, build.payload * self.robot.mass),
             friction=chosen.friction,
             motor_strength=(0.9, 1.1),
             kp=(0.9, 1.1),
@@ -81,8 +93,8 @@ class Walk(RobotTask):
             delay=chosen.delay,
             joint_positions=0.15,
             base_velocity=0.2 * speed,
-            push=min(0.75 * speed, HARDEST_PUSH) * footing.push_share if chosen.push is None else chosen.push,
-            push_seconds=footing.push_seconds,
+            push=usual_push if chosen.push is None else chosen.push,
+            push_seconds=footing.push_seconds * build.push_seconds,
         )
 
     def __str__(self) -> str:
@@ -156,6 +168,8 @@ class Walk(RobotTask):
             "effort": -squares(state.torques) / body.torque**2,
             "smooth": -squares(actions - self.last_actions),
         }
+        if self.upright:
+            terms |= self.upright.terms(state)
         if isinstance(self.footing, RoughFooting):
             self.veer = self.footing.veered(state, self.veer, self.command)
             terms |= {"drag": -errors.drag, **self.footing.terms(state, self.veer)}
@@ -163,9 +177,11 @@ class Walk(RobotTask):
         return {name: np.maximum(term, WORST_TERM) for name, term in weighted.items()}
 
     def terminated(self, state: RobotState) -> Array:
-        has_sunk = self.footing.lie(state).height < self.body.height - self.footing.most_sag * self.body.length
+        most_sag = self.footing.most_sag * self.body.build.most_sag * self.body.length
+        has_sunk = self.footing.lie(state).height < self.body.height - most_sag
         is_thrown = squares(state.base_velocity) + squares(state.base_angular_velocity) > THROWN_SPEED**2
-        return np.asarray(has_sunk | is_thrown | (state.down[:, 2] > -self.footing.least_upright))
+        is_tangled = self.upright.is_tangled(state) if self.upright else False
+        return np.asarray(has_sunk | is_thrown | is_tangled | (state.down[:, 2] > -self.footing.least_upright))
 
     def info(self, state: RobotState) -> Mapping[str, Array]:
         return {

@@ -81,9 +81,11 @@ def compiled_pairs(description: Description) -> list[Pair]:
     if links is None:
         return pairs
 
+    touching = list(map(set, description.compiled_pairs))
+
     def is_kept(pair: Pair) -> bool:
         ours = [body for body in model.geom_bodyid[list(pair.geoms)].tolist() if body in description.links]
-        return not ours or (len(ours) == 1 and ours[0] in links)
+        return not ours or (ours[0] in links if len(ours) == 1 else set(ours) in touching)
 
     return list(filter(is_kept, pairs))
 

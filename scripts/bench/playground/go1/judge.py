@@ -1,18 +1,12 @@
 """What runs in EnvPool's own Python. It imports nothing of rlspark."""
 
-from collections.abc import Callable
-
 import envpool
 import numpy as np
-import onnxruntime
-from numpy.typing import NDArray
 
 from scripts.bench import Samples
-
-Rows = NDArray[np.float64]
+from scripts.bench.playground.pool import Rows, open_model, play
 
 _TASK = "Go1JoystickFlatTerrain-v1"
-_WORLDS = 10
 _ACTION_SCALE = 0.5
 # The parts of EnvPool's observation, under the names of the controller's inputs.
 _PARTS = {
@@ -30,9 +24,7 @@ class Actor:
     """An ONNX controller as a function of EnvPool's 48 numbers. Its memory is always zeros, so it knows no more."""
 
     def __init__(self, file: str) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(file, options)
+        self._session = open_model(file)
         self._pose = np.array(self._session.get_modelmeta().custom_metadata_map["default_joint_pos"].split(","), float)
         self._memory_size = next(each.shape[1] for each in self._session.get_inputs() if each.name == "memory")
 
@@ -46,28 +38,8 @@ class Actor:
         return np.asarray((targets - self._pose) / _ACTION_SCALE)
 
 
-def play(actor: Callable[[Rows], Rows], episodes: int, seed: int) -> Samples:
-    """Each world's first episodes count. Taking the first to end would favour the short ones."""
-    worlds = min(episodes, _WORLDS)
-    pool = envpool.make(_TASK, env_type="gymnasium", num_envs=worlds, num_threads=1, seed=seed)
-    left = np.bincount(np.arange(episodes) % worlds)
-    returns = np.zeros(worlds)
-    played: Samples = {"return": [], "fell": []}
-    observations, _ = pool.reset()
-    while left.any():
-        # The step after an episode's last one resets its world, and pays nothing.
-        observations, rewards, terminated, truncated, _ = pool.step(actor(observations["state"]))
-        returns += rewards
-        for world in np.flatnonzero((terminated | truncated) & (left > 0)):
-            played["return"].append(float(returns[world]))
-            played["fell"].append(float(terminated[world]))
-            returns[world] = 0
-            left[world] -= 1
-    return played
-
-
 def score(file: str, episodes: int, seed: int) -> Samples:
-    return play(Actor(file), episodes, seed)
+    return play(_TASK, Actor(file), episodes, seed)
 
 
 def record(actions: list[list[list[float]]], seed: int) -> dict[str, object]:

@@ -15,7 +15,7 @@ from rlspark.tasks.definition import Options
 from rlspark.tasks.legged.gait import squares
 from rlspark.tasks.sensors import Command, Gravity, Gyro, JointPositions, JointVelocities, Sensors
 from rlspark.tasks.task import RobotTask
-from scripts.bench.go1.sensors import EarlierAction, Velocimeter, imu_velocity
+from scripts.bench.playground.go1.sensors import EarlierAction, Velocimeter, imu_velocity
 
 SHIN_LENGTH, FOOT_RADIUS, STEP_HEIGHT = 0.213, 0.023, 0.1
 LARGEST_COMMAND = np.array([1.5, 0.8, 1.2], np.float32)

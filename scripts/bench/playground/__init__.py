@@ -1,0 +1,1 @@
+"""Robots that train on our engine, and are scored in EnvPool's copies of MuJoCo Playground's tasks."""

@@ -1,0 +1,1 @@
+"""Panda, trained on our engine and scored in EnvPool's PandaPickCube."""
