@@ -10,10 +10,11 @@ from rlspark.envs import own_code, sources, trust
 from rlspark.envs.capture import Capture, capture
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import Bundle, File
-from rlspark.sim.files import paths_among, read_from_disk
-from rlspark.sim.scene.objects import is_mesh, mesh_from_disk
-from rlspark.sim.terrain.height_maps import is_height_map, map_from_disk
+from rlspark.sim.files import paths_among, plain_from_disk, read_from_disk
+from rlspark.sim.scene.objects import MESH_SUFFIXES
 from rlspark.storage.json_values import decode_each, encode
+
+_PLAIN_SUFFIXES = (*MESH_SUFFIXES, ".png", ".npy", ".npz", ".csv", ".tsv", ".txt")
 
 
 def describe(env: Capture) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def _is_in_working_directory(name: str, file: File) -> bool:
 
 
 def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> dict[str, File]:
-    """The robots, meshes and height maps among `names`, read from where their paths led when the environment was described.
+    """The robots, meshes, height maps and clips among `names`, read from where their paths led when the environment was described.
 
     One that is gone from there is left to the working directory.
     """
@@ -46,7 +47,7 @@ def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> d
     files = {}
     for name in places.keys() & paths_among(names):
         with suppress(InputError):
-            read = map_from_disk if is_height_map(name) else mesh_from_disk if is_mesh(name) else read_from_disk
+            read = plain_from_disk if name.lower().endswith(_PLAIN_SUFFIXES) else read_from_disk
             files[name] = read(str(places[name]))
     return files
 

@@ -17,9 +17,14 @@ class ActionMode(ABC):
 
     Attributes:
         size: The number of its actions.
+        counters: The number of columns that it keeps for itself after the commands. They start at zero.
     """
 
     size: int
+    counters = 0
+
+    def first_targets(self, robot: Robot) -> Array:
+        return np.pad(robot.start_controls, (0, self.counters)).astype(np.float32)
 
     @abstractmethod
     def __call__(self, actions: Array, targets: Array) -> Array:
@@ -36,7 +41,9 @@ class SomeTargets(ActionMode):
     def __init__(self, robot: Robot, actuators: Sequence[int], scale: ArrayLike) -> None:
         self.actuators, self.size = list(actuators), len(actuators)
         self.scale, self._start = np.full(self.size, scale, np.float32), robot.start_controls.astype(np.float32)
-        self._sources = [self.actuators.index(each) if each in actuators else self.size for each in range(len(self._start))]
+        self._sources = [
+            self.actuators.index(each) if each in actuators else self.size for each in range(len(self._start))
+        ]
 
     def __call__(self, actions: Array, targets: Array) -> Array:
         offsets = actions.__array_namespace__().concatenate([actions * self.scale, actions[:, :1] * 0], axis=1)
@@ -76,6 +83,13 @@ def picked(rows: Array, columns: Sequence[int]) -> Array:
     if isinstance(rows, np.ndarray):
         return rows.take(columns, axis=1)
     return rows.__array_namespace__().concatenate([rows[:, at : at + 1] for at in columns], axis=1)
+
+
+def looked_up(table: Array, numbers: Array) -> Array:
+    """The rows of `table` whose numbers are in a column of floats. It can be traced."""
+    rows = within(numbers.astype(np.int64), 0, len(table) - 1)
+    found: Array = numbers.__array_namespace__().take(table, rows, axis=0).reshape(-1, table.shape[1])
+    return found
 
 
 def target_limits(robot: Robot) -> tuple[Array, Array]:

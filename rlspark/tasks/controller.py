@@ -34,14 +34,15 @@ class Controller:
 
     def __init__(self, task: TaskDefinition) -> None:
         robot, model = task.robot, task.robot.description.model
-        self.observer = Observer(_sensors(task), robot, task.action_size)
+        self.observer = Observer(_sensors(task), robot, task.action_size, mode_of(task))
         self._scan, self._mode = _scan_of(_sensors(task)), mode_of(task)
         _require_declared_actions(task)
         ratios = _transmissions(robot)
         if not robot.position_servos.all() or model.na:
             raise InputError(f"A controller gives targets to plain position servos. Give {robot.name} kp and kd.")
         self.inputs = {name: size for name, size in self.observer.inputs.items() if name != Targets.name}
-        self.memory_size = self.observer.memory_size + (model.nu if self._mode else 0)
+        self._start = self._mode.first_targets(robot) if self._mode else np.zeros(0, np.float32)
+        self.memory_size = self.observer.memory_size + len(self._start)
         self.joint_names, self.control_period = robot.joint_names, robot.step_seconds
         self.default_joint_pos = robot.start_pose
         # The joints of a tendon are taken to move in proportion to their ratios, as a gripper's fingers do.
@@ -54,7 +55,7 @@ class Controller:
         gains = model.actuator_gainprm[:, 0]
         rest = np.where(is_driven.any(axis=0), (gains * robot.start_controls + offsets) @ per_force, robot.start_pose)
         self._matrix, self._rest = (gains[:, None] * per_force).astype(np.float32), rest.astype(np.float32)
-        self._start, self._scale = robot.start_controls.astype(np.float32), np.asarray(task.action_scale, np.float32)
+        self._scale = np.asarray(task.action_scale, np.float32)
         # The simulator holds a control within its range, and a robot's own servo would not.
         bounds = (np.array(robot.control_limits) - robot.start_controls).clip(-1e30, 1e30)
         self._lowest, self._highest = bounds.astype(np.float32)
@@ -84,6 +85,7 @@ class Controller:
         if self._mode:
             changes = self._mode(actions, readings[Targets.name]) - self._start
             next_memory = memory.__array_namespace__().concatenate([next_memory, changes], axis=1)
+            changes = changes[:, : len(self._matrix)]
         else:
             changes = actions * self._scale
         return within(changes, self._lowest, self._highest) @ self._matrix + self._rest, next_memory
@@ -120,7 +122,7 @@ def find_symmetry(task: TaskDefinition) -> Symmetry:
     _require_declared_actions(task)
     ratios = _transmissions(robot)
     mode, scale = mode_of(task), task.action_scale
-    if isinstance(mode, SomeTargets):
+    if isinstance(mode, SomeTargets) and not mode.counters:
         mode, ratios, scale = None, ratios[mode.actuators], mode.scale
     if mode or (np.count_nonzero(ratios, axis=1) > 1).any():
         raise InputError(

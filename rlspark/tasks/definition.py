@@ -55,7 +55,7 @@ class TaskDefinition:
         """
         if mode := mode_of(self):
             self.targets = mode(actions, self.targets)
-            return self.targets
+            return self.targets[:, : len(self.robot.actuator_names)]
         robot, others = self.robot, ~self.robot.position_servos
         commands = np.asarray(robot.start_controls + self.action_scale * actions)
         if others.any():

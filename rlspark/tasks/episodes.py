@@ -52,11 +52,7 @@ class TaskEpisodes:
         self._levels = Levels(task.robot, terrain, worlds.size) if terrain and task.robot.is_floating else None
         # Each key of the observation is also the name of the stream that its noise comes from.
         declared = {SENSED: sensors_of(task), TEACHER_SENSED: task._teacher_sensors}
-        self._readings = {
-            key: Readings(sensors, task.robot, task.action_size, worlds.size)
-            for key, sensors in declared.items()
-            if sensors
-        }
+        self._readings = {key: Readings(sensors, task, worlds.size) for key, sensors in declared.items() if sensors}
         self.first_observations = self.reset(np.arange(worlds.size), self._seeds, None)
 
     def reset(self, rows: Array, seeds: Array, options: Options | None) -> Observation:
@@ -66,8 +62,8 @@ class TaskEpisodes:
             task.randomisation = task.randomisation.overridden(options)
             task.randomisation.check(task.robot)
         before, random = dict(vars(task)), Random(self._seeds[rows], self.steps[rows])
-        if mode_of(task):
-            task.targets = np.tile(task.robot.start_controls.astype(np.float32), (len(rows), 1))
+        if mode := mode_of(task):
+            task.targets = np.tile(mode.first_targets(task.robot), (len(rows), 1))
         self._pushes.start(rows, task.randomisation, random)
         self._latency.start(rows, task.randomisation, random)
         on_tiles = self._levels.start(rows, options, random.select(Stream.TERRAIN)) if self._levels else {}

@@ -13,9 +13,9 @@ import numpy as np
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.sim.simulation import Array
-from rlspark.tasks.action_modes import picked
+from rlspark.tasks.action_modes import ActionMode, picked
 from rlspark.tasks.mirror import Mirror
-from rlspark.tasks.sensors import Clock, Command, Feature, HeightScan, LastAction, Sensor, Sensors, Signal
+from rlspark.tasks.sensors import Clock, Command, Feature, HeightScan, LastAction, Sensor, Sensors, Signal, Targets
 
 # A command's flag rises over this share of its least length's square. Only sums, products and bounds are traced.
 _FADE = 0.01
@@ -35,10 +35,12 @@ class Observer:
         size: That of the observation, in which each signal has its values from the newest to the oldest.
     """
 
-    def __init__(self, sensors: Sensors, robot: Robot, action_size: int) -> None:
+    def __init__(self, sensors: Sensors, robot: Robot, action_size: int, mode: ActionMode | None = None) -> None:
         self._signals = [each for each in sensors.signals if not isinstance(each, Sensor) or each.is_seen]
         self._action_size = action_size
         self._at_rest = {each.name: np.asarray(each.at_rest(robot), np.float32) for each in sensors.measured}
+        if mode and Targets.name in self._at_rest:
+            self._at_rest[Targets.name] = mode.first_targets(robot)
         self._cycle = sensors.clock.steps(robot) if sensors.clock else 1
         self.inputs = {name: len(values) for name, values in self._at_rest.items()}
         self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
@@ -78,7 +80,9 @@ class Observer:
             if isinstance(signal, Feature):
                 raise InputError(f"{type(signal).__name__} has no mirror image.")
             image = signal.mirror(joints) if isinstance(signal, Sensor) else inner[signal.name]
-            frames += [image.of_some(signal.only) if isinstance(signal, Sensor) and signal.only else image] * signal.history
+            frames += [
+                image.of_some(signal.only) if isinstance(signal, Sensor) and signal.only else image
+            ] * signal.history
         return Mirror.joined(frames)
 
     def _newest(self, signal: Signal, readings: Mapping[str, Array], memory: Array) -> Array:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from rlspark.robots.robot import Robot
 from rlspark.robots.state import RobotState
 from rlspark.sim.simulation import Array, split
+from rlspark.tasks.definition import TaskDefinition, mode_of
 from rlspark.tasks.observer import Observer
 from rlspark.tasks.randomness import Random
 from rlspark.tasks.sensors import HeightScan, Moment, Sensors
@@ -22,9 +22,10 @@ class Readings:
         arrays: All that it remembers, with a row for each world. Writing to them restores it.
     """
 
-    def __init__(self, sensors: Sensors, robot: Robot, action_size: int, worlds: int) -> None:
+    def __init__(self, sensors: Sensors, task: TaskDefinition, worlds: int) -> None:
+        robot, action_size = task.robot, task.action_size
         self._sensors, self._robot = sensors.measured, robot
-        self._observer = observer = Observer(sensors, robot, action_size)
+        self._observer = observer = Observer(sensors, robot, action_size, mode_of(task))
         self._widths = list(observer.inputs.values())
         self._noise = np.repeat([each.noise for each in self._sensors], self._widths).astype(np.float32)
         self._bias = np.repeat([each.bias for each in self._sensors], self._widths).astype(np.float32)

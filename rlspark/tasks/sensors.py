@@ -271,7 +271,9 @@ class Targets(Sensor):
 class Feature(Signal, ABC):
     """`size` numbers that are worked out from the readings. The exported controller does that too."""
 
-    size: ClassVar[int]
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
 
     @abstractmethod
     def compute(self, readings: Mapping[str, Array]) -> Array:

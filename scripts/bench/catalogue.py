@@ -24,6 +24,7 @@ from scripts.bench import (
     tables,
     update,
 )
+from scripts.bench.playground.g1 import benchmark as g1
 from scripts.bench.playground.go1 import benchmark as go1
 from scripts.bench.playground.panda import benchmark as panda
 from scripts.bench.timing import scaled
@@ -77,6 +78,7 @@ BENCHMARKS = {
     "learning": Benchmark(learning.measure_time_to_return, needs_peers=True, runs_in=("full", "smoke")),
     "robots": Benchmark(learning.measure_robots, runs_in=()),
     "go1": Benchmark(go1.measure, runs_in=()),
+    "g1": Benchmark(g1.measure, runs_in=()),
     "panda": Benchmark(panda.measure, runs_in=()),
     "compression": Benchmark(_compression, runs_in=()),
 }

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -6,9 +7,9 @@ import pytest
 
 from rlspark.tasks.episodes import TaskEpisodes
 from rlspark.tasks.sensors import SENSED, Sensors
-from scripts.bench.go1 import benchmark
-from scripts.bench.go1.sensors import IMU_POSITION, imu_velocity
-from scripts.bench.go1.task import LARGEST_COMMAND, SHIN_LENGTH, Joystick
+from scripts.bench.playground import host
+from scripts.bench.playground.go1 import benchmark
+from scripts.bench.playground.go1.task import IMU, LARGEST_COMMAND, SHIN_LENGTH, Joystick
 
 LEGS = {"FR": (1, -1), "FL": (1, 1), "RR": (-1, -1), "RL": (-1, 1)}
 
@@ -29,7 +30,7 @@ def stick_figure(tmp_path_factory):
     file.write_text(
         f"""<mujoco><option timestep="0.004"/><default><joint armature="0.01"/></default>
         <worldbody><body pos="0 0 1"><freejoint/><geom size="0.1"/>
-        <site name="imu" pos="{" ".join(map(str, IMU_POSITION))}"/>{legs}</body></worldbody>
+        <site name="imu" pos="{" ".join(map(str, IMU.position))}"/>{legs}</body></worldbody>
         <actuator>{motors}</actuator><sensor><velocimeter site="imu"/></sensor></mujoco>"""
     )
     return str(file)
@@ -49,7 +50,7 @@ def test_the_feet_and_the_velocimeter_are_mujocos(stick_figure):
             base_angular_velocity=data.xmat[1].reshape(3, 3) @ data.qvel[3:6],
         )
     np.testing.assert_allclose(task.find_feet(state)[0].T, [data.site(leg).xpos for leg in LEGS], atol=1e-5)
-    np.testing.assert_allclose(imu_velocity(state)[0], data.sensordata, atol=1e-5)
+    np.testing.assert_allclose(IMU.velocity(state)[0], data.sensordata, atol=1e-5)
 
 
 def test_the_actor_sees_48_numbers_that_end_with_the_action_before_the_last_and_the_command(stick_figure):
@@ -64,16 +65,16 @@ def test_the_actor_sees_48_numbers_that_end_with_the_action_before_the_last_and_
 class Replay(Joystick):
     """Starts as EnvPool's worlds did, whose privileged observations these are, and reads its sensors without noise."""
 
-    sensors = Sensors(*(type(each)(delay=each.delay) for each in Joystick.sensors.measured))
+    sensors = Sensors(*(replace(each, noise=0) for each in Joystick.sensors.measured))
 
     def __init__(self, first):
-        super().__init__(str(benchmark.scene()))
+        super().__init__(str(host.scene(benchmark.SCENE)))
         self.first = first
 
     def placement(self, options):
         gyro, spin = self.first[:, 3:6], self.first[:, 60:63]
         yaw = np.arctan2(spin[:, 1], spin[:, 0]) - np.arctan2(gyro[:, 1], gyro[:, 0])
-        x, y, z = (self.first[:, :3] - np.cross(gyro, IMU_POSITION)).T
+        x, y, z = (self.first[:, :3] - np.cross(gyro, IMU.position)).T
         return {
             "base_orientation": np.c_[0 * yaw, 0 * yaw, np.sin(yaw / 2), np.cos(yaw / 2)],
             "base_velocity": np.c_[np.cos(yaw) * x - np.sin(yaw) * y, np.sin(yaw) * x + np.cos(yaw) * y, z],
@@ -82,14 +83,14 @@ class Replay(Joystick):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not benchmark.FOLDER.exists(), reason="`python -m scripts.bench --only go1` installs EnvPool")
+@pytest.mark.skipif(not host.FOLDER.exists(), reason="`python -m scripts.bench --only go1` installs EnvPool")
 def test_the_task_follows_envpool_along_a_sequence_of_actions():
     """With one Newton iteration, two versions of MuJoCo soon part too once feet strike, so the feet stay down."""
     steps, count = 60, 8
     phases = np.random.default_rng(0).uniform(0, 2 * np.pi, (count, 12))
     times = np.arange(steps)[:, None, None]
     actions = 0.15 * np.sin(phases + 0.2 * times) * np.clip((times - 20) / 10, 0, 1)
-    recorded = json.loads(benchmark.ask_judge("record", actions=actions.tolist(), seed=3))
+    recorded = json.loads(host.ask_judge(benchmark.JUDGE, "record", actions=actions.tolist(), seed=3))
     theirs = np.array(recorded["observations"])
     task, played = Replay(theirs[0]), []
     with task.robot.worlds(count, "compiled") as worlds:

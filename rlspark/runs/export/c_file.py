@@ -143,8 +143,11 @@ class _Body:
         """Returns an expression for the array of the result."""
         first, *others = tensor.operands
         is_row = tensor.size == tensor.shape[-1]
-        if tensor.operator == "Reshape":
+        # The only whole numbers are the rows of a table, which stay floats until they are used.
+        if tensor.operator in ("Reshape", "Cast"):
             return self._array(first)
+        if tensor.operator == "Gather" and first.operator == CONSTANT:
+            return f"({self._array(first)} + (long){self._element(others[0])} * {tensor.size})"
         if tensor.operator == "Slice" and is_row:
             return f"({self._array(first)} + {others[0].example.item()})"
         self.statements.append(f"float {name}[{tensor.size}];")

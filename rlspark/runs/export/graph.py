@@ -128,6 +128,9 @@ class Namespace:
     def minimum(self, x: Tensor, y: Operand) -> Tensor:
         return x.elementwise("Min", y)
 
+    def take(self, table: Array, rows: Tensor, axis: int) -> Tensor:
+        return constant(table).then("Gather", table.take(rows.example, axis), rows, axis=axis)
+
     def zeros_like(self, x: Tensor) -> Tensor:
         return (x.astype("float32") * 0).astype(x.dtype)
 

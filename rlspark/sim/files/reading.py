@@ -48,6 +48,12 @@ def read_from_disk(typed: str) -> File:
         raise InputError(f"{str(error).rstrip('.')}. {advice}") from None
 
 
+def plain_from_disk(typed: str) -> File:
+    """A file that is read as it is, such as an object's mesh or a motion clip, as one file of a bundle."""
+    path = Path(os.path.expanduser(typed)).absolute()
+    return File(str(path), read_bytes(path))
+
+
 def robots_among(values: Iterable[object]) -> dict[str, File]:
     """The robots that some of these values are the paths of."""
     robots = {}

@@ -12,9 +12,9 @@ import numpy as np
 from msgspec import Meta
 
 from rlspark.errors import InputError
-from rlspark.runtime.bundle import File, read_file
+from rlspark.runtime.bundle import read_file
 from rlspark.settings import Finite, NonNegative, Positive, Settings, Share, setting
-from rlspark.sim.files.documents import read_bytes
+from rlspark.sim.files import plain_from_disk
 from rlspark.sim.outlines import height_under, lowest_point
 from rlspark.sim.scene.draft import Draft
 from rlspark.sim.simulation import Array
@@ -72,9 +72,9 @@ class Object(Settings):
     def _read_mesh(self, name: str) -> None:
         from rlspark.sim.files.urdf.meshes import hull_of
 
-        if not is_mesh(name):
+        if not name.lower().endswith(MESH_SUFFIXES):
             raise InputError(f"The mesh {name} must end with one of {', '.join(MESH_SUFFIXES)}.")
-        content = read_file(name, mesh_from_disk).content
+        content = read_file(name, plain_from_disk).content
         vars(self).update(mesh=name, mesh_digest=sha256(content).hexdigest(), _corners=hull_of(content, Path(name)))
 
     def add_geom(self, draft: Draft, body: mujoco.MjsBody) -> mujoco.MjsGeom:
@@ -92,16 +92,6 @@ class Object(Settings):
         if self.mass is not None:
             geom.mass = self.mass
         return geom
-
-
-def is_mesh(name: str) -> bool:
-    return name.lower().endswith(MESH_SUFFIXES)
-
-
-def mesh_from_disk(typed: str) -> File:
-    """As one file of a bundle."""
-    path = Path(os.path.expanduser(typed)).absolute()
-    return File(str(path), read_bytes(path))
 
 
 def checked_objects(given: object) -> tuple[Object, ...]:

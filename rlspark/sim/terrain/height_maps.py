@@ -3,14 +3,13 @@
 import io
 import os
 import warnings
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import File, read_file
-from rlspark.sim.files.documents import read_bytes
+from rlspark.sim.files import plain_from_disk
 from rlspark.sim.simulation import Array
 
 MAX_POINTS = 2049**2
@@ -22,12 +21,10 @@ def is_height_map(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
 
 
-def map_from_disk(typed: str) -> File:
-    """As one file of a bundle."""
-    path = Path(os.path.expanduser(typed)).absolute()
-    if not path.is_file():
+def _from_disk(typed: str) -> File:
+    if not os.path.isfile(os.path.expanduser(typed)):
         raise InputError(f"There is no height map {typed}. Give the path of a PNG or a .npy file.")
-    return File(str(path), read_bytes(path))
+    return plain_from_disk(typed)
 
 
 def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float | None, resolution: float) -> Array:
@@ -37,9 +34,9 @@ def read_heights(source: ArrayLike | str | os.PathLike[str], map_height: float |
     elif not is_height_map(name := os.fspath(source)):
         raise InputError(f"The height map {name} is neither a .png nor a .npy file. Convert it, or give an array.")
     elif name.lower().endswith(".npy"):
-        heights = _from_npy(name, read_file(name, map_from_disk).content)
+        heights = _from_npy(name, read_file(name, _from_disk).content)
     else:
-        shades = _from_png(name, read_file(name, map_from_disk).content)
+        shades = _from_png(name, read_file(name, _from_disk).content)
         if map_height is None:
             raise InputError(
                 f"{name} does not say how high its white is. Give map_height in metres, "

@@ -56,6 +56,8 @@ class Gripper:
         self._links_of_points = np.concatenate(self._each_point()[1])
         self.links = sorted(set(self._links_of_points.tolist()))
         self._find_sides(ends)
+        welds = model.body_weldid[list(robot.description.links)]
+        self.has_fixed_finger = any((welds[side] == joints.hand).all() for side in self.sides)
         self._controls = np.linspace(*self._closed_and_open(ends), _LEVELS)
         self._settled = [self._settle(controls) for controls in self._controls]
         self._gaps = np.array([np.diff(self._faces(points))[0] for points, _ in self._settled])
@@ -73,7 +75,9 @@ class Gripper:
         level = min(int(np.searchsorted(gaps, min(room, 0.99 * gaps[-1]))), _LEVELS - 1)
         point = self.axes @ (middle, across, reach - inset)
         closed = np.array([np.interp(np.interp(width / 4, gaps, levels), levels, each) for each in self._controls.T])
-        return Grasp(point.round(4), inset, closed.round(4), self._controls[level].round(4), self._settled[level][1].round(4))
+        return Grasp(
+            point.round(4), inset, closed.round(4), self._controls[level].round(4), self._settled[level][1].round(4)
+        )
 
     def _find_sides(self, ends: Array) -> None:
         """The tips are furthest out while the fingers are closed. They part along the closing axis as those open."""

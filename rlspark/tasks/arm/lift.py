@@ -37,6 +37,7 @@ CUBE = "cube"
 NEAR_ENOUGH = 0.05
 # A goal is higher than a cube on the surface by more than that, so only a lifted cube succeeds.
 LOWEST_GOAL = 0.07
+JAW_STEPS = 5_000_000
 MODES = {"hand": HandChanges, "changes": ArmChanges, "targets": ArmTargets}
 PPO: Layer = {
     "num_envs": 512,
@@ -89,7 +90,7 @@ class Lift(RobotTask):
     """The keywords are `LiftSettings`. The options `cube` and `goal` of a reset hold those places fixed."""
 
     max_episode_steps = 60
-    training_steps = 1_500_000
+    training_steps = 1_000_000
 
     def __init__(self, robot: str | os.PathLike[str] | Robot = "franka_panda/panda.urdf", **settings: object) -> None:
         self.settings = chosen = LiftSettings.of(settings)
@@ -106,6 +107,9 @@ class Lift(RobotTask):
         self.robot = arm.robot.with_settings(objects=(*arm.robot.objects, cube))
         self.action_mode = MODES[chosen.actions](arm)
         self.training = {"ppo": PPO}
+        # A single jaw holds a cube by its edges, which takes far longer to learn.
+        if arm.gripper.has_fixed_finger and self.training_steps == Lift.training_steps:
+            self.training_steps = JAW_STEPS
         self.view = HandView(arm=arm)
         self.randomisation = Randomisation(
             mass=(0.9, 1.1),

@@ -7,14 +7,25 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.action_modes import within
 from rlspark.tasks.arm.arm import Arm
 from rlspark.tasks.arm.columns import axes_of, call_compiled, columns_of, difference, dot, rows_of
-from rlspark.tasks.sensors import Feature, Goal, JointPositions, JointVelocities, ObjectOrientation, ObjectPosition, Targets
+from rlspark.tasks.sensors import (
+    Feature,
+    Goal,
+    JointPositions,
+    JointVelocities,
+    ObjectOrientation,
+    ObjectPosition,
+    Targets,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HandView(Feature):
     name = "hand_view"
-    size = 25
     arm: Arm
+
+    @property
+    def size(self) -> int:
+        return 25
 
     def compute(self, readings: Mapping[str, Array]) -> Array:
         sensors = JointPositions, JointVelocities, Targets, ObjectPosition, ObjectOrientation, Goal

@@ -28,9 +28,11 @@ from rlspark.tasks.levels import standing_height
 from rlspark.tasks.mirror import Mirror, find_mirror
 from rlspark.tasks.randomness import trunk_of
 
-_SERVO_DAMPING, _TOP_SPEED = 0.18, 4.5
+_STIFFNESS, _SERVO_DAMPING, _TOP_SPEED = 1.15, 0.18, 4.5
 # A PD loop with this period is still stable on the file's own inertias, by a factor of two.
 _SLOWEST_SERVO_SECONDS = 0.0025
+# A servo reaches its motor's limit no sooner than at this error, in radians.
+_LEAST_SATURATING_ERROR = 0.4
 # A URDF seldom says how its gears resist, so training tries the range that makers' MJCF files of such robots have.
 _ARMATURE, _JOINT_FRICTION, _JOINT_DAMPING, _MOST_JOINT_DAMPING = 0.007, 0.004, 0.25, 2.0
 # So that a factor on a joint's damping or friction always has something to multiply.
@@ -55,7 +57,9 @@ class BodySettings(Settings):
         "auto", "Caps the solver in training, by default at 2, or at 3 on a terrain. None lets it converge."
     )
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the feet's alone.")
-    all_joints: bool = setting(False, "Gives a biped actions for its elbows, wrists and head too, which otherwise hold.")
+    all_joints: bool = setting(
+        False, "Gives a biped actions for its elbows, wrists and head too, which otherwise hold."
+    )
     terrain: Terrain | str | os.PathLike[str] | Sequence[str] | Mapping[str, Any] | None = setting(
         None, '"rough", some kinds of ground, "scene", the path of a height map, settings of `Terrain`, or a `Terrain`.'
     )
@@ -97,7 +101,9 @@ class LeggedBody:
         pose = robot.start_pose if settings.pose is not None else _stance(skeleton, legs, settings.height)
         skeleton.pose(pose)
         self.feet, self.stance = [leg.foot for leg in legs], np.array([skeleton.foot(leg) for leg in legs])
-        self.foot_orientations = np.roll(skeleton.data.xquat[[skeleton.links[foot] for foot in self.feet]], -1, 1).round(6)
+        self.foot_orientations = np.roll(
+            skeleton.data.xquat[[skeleton.links[foot] for foot in self.feet]], -1, 1
+        ).round(6)
         is_in_leg = np.isin(range(len(pose)), [joint for leg in legs for joint in leg.joints])
         self.strides = is_in_leg & (np.abs([skeleton.axis(joint)[1] for joint in range(len(pose))]) > 0.7)
         self.length = _rounded(np.mean([skeleton.anchor(leg.joints[0])[2] - skeleton.foot(leg)[2] for leg in legs]))
@@ -126,7 +132,7 @@ class LeggedBody:
         )
 
     def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
-        stiffness = np.minimum(self.build.stiffness * self.torque, robot.effort_limits / self.build.saturating_error)
+        stiffness = np.minimum(_STIFFNESS * self.torque, robot.effort_limits / _LEAST_SATURATING_ERROR)
         kp = _for_joints(stiffness) if settings.kp is None else settings.kp
         if np.size(kp) in (1, len(pose)):  # `Robot` explains any other count
             stiffness = np.asarray(kp)

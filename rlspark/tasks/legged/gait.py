@@ -70,6 +70,10 @@ class Gait:
         self._points = _columns([leg.point for leg in body.legs])
         self._stance = _columns(np.column_stack([forward, left]))
         self._sweep_by_turn = _columns(np.column_stack([-left, forward]))
+        # A biped falls from foot to foot. Its foot lands only this far beside its capture point (Englsberger et al., 2015).
+        growth = math.exp(stride_steps * body.robot.step_seconds / 2 / body.seconds)
+        inward = left * (1 - 2 / (1 + growth)) * body.is_biped
+        self._narrowing = _columns(np.column_stack([0 * inward, inward / 4]).round(4))
         self._floor = (body.height + heights).astype(np.float32)[:, None]
 
     def positions(self, state: RobotState) -> Array:
@@ -132,7 +136,7 @@ class Gait:
         stance_seconds = self._stride_steps * self._body.robot.step_seconds / 2
         sweep = (velocity + wanted[2] * self._sweep_by_turn) * (stance_seconds / 2)
         catch = (velocity - wanted[:2]) * (_CATCH * self._body.seconds / 2)
-        return np.asarray(reaches * sweep + (1 + reaches) * catch)
+        return np.asarray(reaches * sweep + (1 + reaches) * (catch - (1 + reaches) * self._narrowing))
 
     def _off_stance(self, state: RobotState, feet: Array) -> Array:
         """How far each foot is ahead of and to the left of its place in the stance."""

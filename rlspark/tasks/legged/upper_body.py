@@ -41,5 +41,7 @@ def striking_pairs(skeleton: Skeleton, legs: Sequence[Leg]) -> tuple[tuple[str, 
         shins.append([link for link, chain in chains.items() if knee in chain])
         thighs = [link for link, chain in chains.items() if hip in chain and knee not in chain]
         is_left = skeleton.foot(leg)[1] > 0
-        pairs += product([hand for hand in hands if (skeleton.data.xpos[skeleton.links[hand], 1] > 0) == is_left], thighs)
+        pairs += product(
+            [hand for hand in hands if (skeleton.data.xpos[skeleton.links[hand], 1] > 0) == is_left], thighs
+        )
     return tuple((names[first], names[second]) for first, second in [*product(*shins), *pairs])

@@ -11,7 +11,7 @@ from rlspark.tasks.legged.body import LeggedBody
 from rlspark.tasks.legged.gait import squares
 
 # Shares of the weight. Links that press on each other harder than the second are the solver's slow case.
-_STRIKING, _TANGLED = 0.1, 1.0
+_STRIKING, _TANGLED = 0.1, 2.0
 
 
 class Upright:

@@ -50,7 +50,9 @@ class Walk(RobotTask):
         footing = RoughFooting(body, terrain, self.command_ranges, noise, chosen.scan) if terrain else Footing()
         self.footing = footing
         lengths = LENGTHS_ON_TERRAIN if terrain else {"training_steps": Walk.training_steps}
-        for name, steps in (lengths | {"training_steps": round(lengths["training_steps"] * build.training_steps)}).items():
+        for name, steps in (
+            lengths | {"training_steps": round(lengths["training_steps"] * build.training_steps)}
+        ).items():
             if getattr(self, name) == getattr(Walk, name):  # A subclass keeps a length of its own.
                 setattr(self, name, steps)
         self.training = {"ppo": {**footing.ppo, **build.ppo, "symmetry": 1.0 if body.mirror else 0.0}}
@@ -63,7 +65,7 @@ class Walk(RobotTask):
             self.action_mode = SomeTargets(self.robot, list(map(self.robot.actuator_names.index, names)), scale)
         # A large robot steps quicker and lower than its size suggests, which keeps it steadier.
         size = body.length / 0.28
-        clock = Clock(seconds=chosen.stride_seconds or build.stride_seconds * size**0.25)
+        clock = Clock(seconds=chosen.stride_seconds or 0.44 * size**0.25)
         step_height = chosen.step_height or footing.step_height * build.step_height * size**0.5
         self.gait = Gait(body, clock.steps(self.robot), step_height)
         self.pose_weights = np.where(body.strides, 0.25, 0.7).astype(np.float32)
@@ -91,7 +93,7 @@ class Walk(RobotTask):
             damping=(0.85, 1.15),
             joint_friction=(0.5, 1.7),
             delay=chosen.delay,
-            joint_positions=0.15,
+            joint_positions=build.start_spread,
             base_velocity=0.2 * speed,
             push=usual_push if chosen.push is None else chosen.push,
             push_seconds=footing.push_seconds * build.push_seconds,
@@ -173,8 +175,8 @@ class Walk(RobotTask):
         if isinstance(self.footing, RoughFooting):
             self.veer = self.footing.veered(state, self.veer, self.command)
             terms |= {"drag": -errors.drag, **self.footing.terms(state, self.veer)}
-        weighted = {name: getattr(self.settings, f"{name}_weight") * term for name, term in terms.items()}
-        return {name: np.maximum(term, WORST_TERM) for name, term in weighted.items()}
+        weights = {name: getattr(self.settings, f"{name}_weight") * body.build.terms.get(name, 1) for name in terms}
+        return {name: np.maximum(weights[name] * term, WORST_TERM) for name, term in terms.items()}
 
     def terminated(self, state: RobotState) -> Array:
         most_sag = self.footing.most_sag * self.body.build.most_sag * self.body.length
@@ -213,4 +215,4 @@ def _usual_history(body: LeggedBody, has_scan: bool) -> int:
     """From its last readings, a policy feels ground that it cannot see, and losses that its file does not state."""
     if body.robot.terrain and not has_scan:
         return 6
-    return 1 if body.knows_joints else 2
+    return body.build.history if body.knows_joints else 2

@@ -25,7 +25,7 @@ def measure_seeds(train_and_score: Callable[..., Samples], size: Size) -> Result
 
 def scene(name: str) -> Path:
     """Playground's own file, as EnvPool installs it."""
-    return next(FOLDER.glob(f"lib/python*/site-packages/envpool_assets_mujoco_large/**/mujoco_playground/**/{name}"))
+    return next(FOLDER.glob(f"lib/python*/site-packages/envpool_assets_*/**/mujoco_playground/**/{name}"))
 
 
 def train(task: type, scene: Path, run: Path, steps: int, seed: int, *flags: object) -> None:

@@ -12,12 +12,31 @@ from scripts.bench import Samples
 Rows = NDArray[np.float64]
 
 _WORLDS = 10
+_ACTION_SCALE = 0.5
 
 
 def open_model(file: str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(file, options)
+
+
+class Controller:
+    """An ONNX controller as a function of a joystick task's observation. Its memory is always zeros, so it knows no more."""
+
+    def __init__(self, file: str, parts: dict[str, slice]) -> None:
+        self._session, self._parts = open_model(file), parts
+        self._pose = np.array(self._session.get_modelmeta().custom_metadata_map["default_joint_pos"].split(","), float)
+        self._memory_size = next(each.shape[1] for each in self._session.get_inputs() if each.name == "memory")
+
+    def __call__(self, observations: Rows) -> Rows:
+        inputs = {name: observations[:, part] for name, part in self._parts.items()}
+        inputs["joint_positions"] = inputs["joint_positions"] + self._pose
+        inputs["memory"] = np.zeros((len(observations), self._memory_size))
+        [targets] = self._session.run(
+            ["joint_targets"], {name: each.astype(np.float32) for name, each in inputs.items()}
+        )
+        return np.asarray((targets - self._pose) / _ACTION_SCALE)
 
 
 def play(task: str, actor: Callable[[Rows], Rows], episodes: int, seed: int) -> Samples:

@@ -4,10 +4,9 @@ import envpool
 import numpy as np
 
 from scripts.bench import Samples
-from scripts.bench.playground.pool import Rows, open_model, play
+from scripts.bench.playground.pool import Controller, play
 
 _TASK = "Go1JoystickFlatTerrain-v1"
-_ACTION_SCALE = 0.5
 # The parts of EnvPool's observation, under the names of the controller's inputs.
 _PARTS = {
     "velocity": slice(0, 3),
@@ -20,26 +19,8 @@ _PARTS = {
 }
 
 
-class Actor:
-    """An ONNX controller as a function of EnvPool's 48 numbers. Its memory is always zeros, so it knows no more."""
-
-    def __init__(self, file: str) -> None:
-        self._session = open_model(file)
-        self._pose = np.array(self._session.get_modelmeta().custom_metadata_map["default_joint_pos"].split(","), float)
-        self._memory_size = next(each.shape[1] for each in self._session.get_inputs() if each.name == "memory")
-
-    def __call__(self, observations: Rows) -> Rows:
-        inputs = {name: observations[:, part] for name, part in _PARTS.items()}
-        inputs["joint_positions"] = inputs["joint_positions"] + self._pose
-        inputs["memory"] = np.zeros((len(observations), self._memory_size))
-        [targets] = self._session.run(
-            ["joint_targets"], {name: each.astype(np.float32) for name, each in inputs.items()}
-        )
-        return np.asarray((targets - self._pose) / _ACTION_SCALE)
-
-
 def score(file: str, episodes: int, seed: int) -> Samples:
-    return play(_TASK, Actor(file), episodes, seed)
+    return play(_TASK, Controller(file, _PARTS), episodes, seed)
 
 
 def record(actions: list[list[list[float]]], seed: int) -> dict[str, object]:

@@ -15,7 +15,8 @@ from rlspark.tasks.definition import Options
 from rlspark.tasks.legged.gait import squares
 from rlspark.tasks.sensors import Command, Gravity, Gyro, JointPositions, JointVelocities, Sensors
 from rlspark.tasks.task import RobotTask
-from scripts.bench.playground.go1.sensors import EarlierAction, Velocimeter, imu_velocity
+from scripts.bench.playground.go1.sensors import EarlierAction
+from scripts.bench.playground.sensors import Velocimeter
 
 SHIN_LENGTH, FOOT_RADIUS, STEP_HEIGHT = 0.213, 0.023, 0.1
 LARGEST_COMMAND = np.array([1.5, 0.8, 1.2], np.float32)
@@ -25,6 +26,7 @@ MEAN_COMMAND_STEPS = 150
 POSE_WEIGHTS = np.sqrt(np.tile([1, 1, 0.1], 4), dtype=np.float32)
 # After mj_step, MuJoCo's sensors are one substep older than its joint positions.
 ONE_SUBSTEP = (0.004, 0.004)
+IMU = Velocimeter(noise=0.1, delay=ONE_SUBSTEP, position=(-0.01592, -0.06659, -0.00617))
 
 _PPO = {
     "num_envs": 512,
@@ -81,7 +83,7 @@ class Joystick(RobotTask):
 
     action_scale = 0.5
     sensors = Sensors(
-        Velocimeter(noise=0.1, delay=ONE_SUBSTEP),
+        IMU,
         Gyro(noise=0.2, delay=ONE_SUBSTEP),
         Gravity(noise=0.05, delay=ONE_SUBSTEP),
         JointPositions(noise=0.03),
@@ -145,7 +147,7 @@ class Joystick(RobotTask):
 
     def judged_terms(self, state: RobotState, actions: Array, feet: Feet) -> dict[str, Array]:
         """EnvPool's, under its names. Its reward is their sum times the step's seconds, and never below zero."""
-        velocity, joints, torques = imu_velocity(state), state.joint_positions, np.abs(state.torques)
+        velocity, joints, torques = IMU.velocity(state), state.joint_positions, np.abs(state.torques)
         offsets, is_moving = joints - self.pose, squares(self.command) > 0.01**2
         turn_miss = state.local_angular_velocity[:, 2] - self.command[:, 2]
         return {
@@ -202,7 +204,7 @@ class Trot(Joystick):
 
     def shaping(self, state: RobotState, feet: Feet, judged: Mapping[str, Array]) -> dict[str, Array]:
         wanted = self.command[:, :2]
-        progress = np.sqrt(squares(wanted)) - np.sqrt(squares(imu_velocity(state)[:, :2] - wanted))
+        progress = np.sqrt(squares(wanted)) - np.sqrt(squares(IMU.velocity(state)[:, :2] - wanted))
         fr, fl, rr, rl = np.minimum(feet.heights, STEP_HEIGHT).T / (STEP_HEIGHT - FOOT_RADIUS)
         diagonal_lift = np.abs(fr + rl - fl - rr) - np.abs(fr - rl) - np.abs(fl - rr)
         keeps_stepping = (feet.air_seconds < 0.35).all(axis=1)

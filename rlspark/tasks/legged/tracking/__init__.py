@@ -1,0 +1,1 @@
+"""`Track`, and how it reads a clip and makes that fit a robot."""
