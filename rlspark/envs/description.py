@@ -39,7 +39,7 @@ def _is_in_working_directory(name: str, file: File) -> bool:
 
 
 def recorded_files(description: Mapping[str, Any], names: Iterable[object]) -> dict[str, File]:
-    """The robots, meshes, height maps and clips among `names`, read from where their paths led when the environment was described.
+    """The files among `names`, read from where their paths led when the environment was described.
 
     One that is gone from there is left to the working directory.
     """

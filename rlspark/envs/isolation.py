@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TypeVar, cast
@@ -17,6 +17,7 @@ import psutil
 from rlspark.envs.world import Step, World
 from rlspark.errors import RLSparkError
 from rlspark.policy.parameters import Array
+from rlspark.robots.state import ObjectState
 from rlspark.runtime.outcomes import Failure
 from rlspark.tasks.batch import EnvBatch, Options, Summary, Transition
 
@@ -93,6 +94,9 @@ class IsolatedWorld(World):
 
     def summary(self) -> Summary:
         return self._child.call(World.summary, timeout=self._timeout)
+
+    def objects(self) -> Mapping[str, ObjectState]:
+        return self._child.call(World.objects, timeout=self._timeout)
 
     def close(self) -> None:
         self._child.close()

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlspark.envs.info import InfoLog
 from rlspark.errors import InputError
+from rlspark.robots.state import ObjectState
 from rlspark.tasks.batch import Env, Options, Summary
 from rlspark.tasks.catalogue import scoring_of
 from rlspark.tasks.env import TaskEnv
@@ -75,6 +76,11 @@ class World:
 
     def summary(self) -> Summary:
         return self._measure() | self._log.summary
+
+    def objects(self) -> Mapping[str, ObjectState]:
+        """Those of a `RobotTask`'s scene as they are now, with one row."""
+        inner = self.env.unwrapped
+        return inner.episodes.state.objects if isinstance(inner, TaskEnv) else {}
 
     def close(self) -> None:
         self.env.close()

@@ -47,7 +47,7 @@ class SomeTargets(ActionMode):
 
     def __call__(self, actions: Array, targets: Array) -> Array:
         offsets = actions.__array_namespace__().concatenate([actions * self.scale, actions[:, :1] * 0], axis=1)
-        return picked(offsets, self._sources) + self._start  # type: ignore[no-any-return]
+        return picked(offsets, self._sources) + self._start
 
     def __repr__(self) -> str:
         return f"SomeTargets({self.actuators}, {self.scale.astype(float).round(5).tolist()})"

@@ -123,7 +123,8 @@ def find_symmetry(task: TaskDefinition) -> Symmetry:
     ratios = _transmissions(robot)
     mode, scale = mode_of(task), task.action_scale
     if isinstance(mode, SomeTargets) and not mode.counters:
-        mode, ratios, scale = None, ratios[mode.actuators], mode.scale
+        ratios, scale = ratios[mode.actuators], mode.scale
+        mode = None
     if mode or (np.count_nonzero(ratios, axis=1) > 1).any():
         raise InputError(
             f"The actions of {type(task).__name__} are not each one joint's target, so they have no image."

@@ -80,6 +80,10 @@ class Latency:
         extra = random.select(Stream.DELAY).uniform() * np.float64(most - least + 1) if most > least else 0
         self._substeps[rows], self._ring[rows] = least + np.floor(extra), robot.start_controls
 
+    def hold(self, rows: Array, commands: Array) -> None:
+        """Gives episodes that have just started other commands than the start controls."""
+        self._ring[rows] = commands[:, None, : self._ring.shape[2]]
+
     def arrived(self, commands: Array, steps: Array) -> tuple[Array, Lag | None]:
         """What `worlds.step` takes, now that these commands have been sent."""
         if not self._substeps.any():

@@ -69,6 +69,8 @@ class TaskEpisodes:
         on_tiles = self._levels.start(rows, options, random.select(Stream.TERRAIN)) if self._levels else {}
         options = {name: value for name, value in options.items() if name != TRAINING_EPISODE}
         placement = self._named(task, "placement", options)
+        if mode:  # `placement` may have set them.
+            self._latency.hold(rows, task.targets)
         if self._levels and "base_position" in placement:
             self._leave_levels()
             on_tiles = {}
@@ -122,7 +124,7 @@ class TaskEpisodes:
     def marked_points(self) -> Array:
         """Those of the first world, as [points, 3]."""
         points = self._answer(self._view(slice(None), self.own), "marked_points", self.state)
-        return self._rows_of("marked_points", points, self.worlds.size)[0].reshape(-1, 3)
+        return np.reshape(self._rows_of("marked_points", points, self.worlds.size)[0], (-1, 3))
 
     @property
     def arrays(self) -> list[Array]:

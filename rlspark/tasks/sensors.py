@@ -1,5 +1,6 @@
 """What a robot can sense. A task declares it once, for training, for the exported controller and for the mirror."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -212,28 +213,34 @@ class HeightScan(Sensor):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectPosition(Sensor):
-    """Where an object is in the scene, as a camera would report it."""
+    """Where an object is in the scene, as a camera would report it. A cube's has the name `cube_position`."""
 
-    name = "object_position"
-    of: str = setting("object", "One of `robot.object_names`.")
+    quantity: ClassVar[str] = "position"
+    object_name: str = setting("object", "One of `robot.object_names`.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # The name is an identifier in the exported C file.
+        word = re.sub(r"[^A-Za-z0-9]", "_", self.object_name)
+        vars(self)["name"] = f"{word if word[:1].isalpha() else 'object_' + word}_{self.quantity}"
 
     def at_rest(self, robot: Robot) -> Array:
         return np.zeros(3)
 
     def measure(self, moment: Moment) -> Array:
-        return moment.state.objects[self.of].position
+        return moment.state.objects[self.object_name].position
 
 
 class ObjectOrientation(ObjectPosition):
     """How an object is turned in the scene, as x, y, z, w."""
 
-    name = "object_orientation"
+    quantity = "orientation"
 
     def at_rest(self, robot: Robot) -> Array:
         return np.zeros(4)
 
     def measure(self, moment: Moment) -> Array:
-        return moment.state.objects[self.of].orientation
+        return moment.state.objects[self.object_name].orientation
 
 
 class Goal(Sensor):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
 import mujoco
@@ -22,10 +22,22 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float64]
 Figures: TypeAlias = dict[str, float | bool | list[float]]
 
-COMMANDS = [(x, 0, 0) for x in (-0.5, -0.25, 0.25, 0.5, 0.75, 1)] + [(0, 0.3, 0), (0, -0.3, 0), (0, 0, 1), (0, 0, -1)]
 SETTLING_SECONDS, MEASURED_SECONDS = 3, 5
 PUSH_SECONDS, COMMAND_SECONDS = 4, 5
 GROUND_GROUP, SKY_METRES = 5, 100
+FILM_STEPS = 3
+
+
+class Trial(NamedTuple):
+    """What a robot is asked for and put through, in m/s, kg and seconds."""
+
+    forward: tuple[float, ...] = (-0.5, -0.25, 0.25, 0.5, 0.75, 1)
+    push: float = 1.0
+    payload: float = 3.0
+    delay: float = 0.03
+
+
+BIPED = Trial(forward=(-0.3, -0.15, 0.25, 0.5, 0.8), push=0.5, delay=0.02)
 
 
 class Rig:
@@ -68,14 +80,19 @@ class Rig:
         self.start = self._standing()
 
     def _standing(self) -> Array:
-        model, data = self.model, mujoco.MjData(self.model)
-        data.qpos[:7], data.qpos[self.positions] = (0, 0, 5, 1, 0, 0, 0), self.pose
+        qpos = np.array(self.model.qpos0)
+        qpos[:7], qpos[self.positions] = (0, 0, 5, 1, 0, 0, 0), self.pose
+        qpos[2] -= self.clearance(mujoco.MjData(self.model), qpos)
+        return qpos
+
+    def clearance(self, data: mujoco.MjData, qpos: Array) -> float:
+        """How far the robot's lowest point is above the floor."""
+        model, data.qpos[:] = self.model, qpos
         mujoco.mj_kinematics(model, data)
         floor = int(np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)[0])
         is_robot = model.body_rootid[model.geom_bodyid] == model.jnt_bodyid[0]
         solid = np.flatnonzero(is_robot & (model.geom_contype + model.geom_conaffinity > 0))
-        data.qpos[2] -= min(mujoco.mj_geomDistance(model, data, floor, geom, 10, None) for geom in solid)
-        return np.array(data.qpos)
+        return float(min(mujoco.mj_geomDistance(model, data, floor, geom, 10, None) for geom in solid))
 
     def ground_under(self, points: Array) -> Array:
         """The height of the ground at [..., 2], by a ray from above. The floor is at 0."""
@@ -159,7 +176,7 @@ def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_
     qpos, qvel, forces = map(batch.bind, ("qpos", "qvel", "qfrc_applied"))
     qpos[:] = rig.start if episodes.starts is None else episodes.starts
     lags = np.rint(np.broadcast_to(episodes.delays, count) / rig.model.opt.timestep).astype(int)
-    sent = np.tile(rig.pose, (lags.max() // rig.substeps + 2, count, 1))  # the newest first
+    sent = np.tile(qpos[:, rig.positions], (lags.max() // rig.substeps + 2, 1, 1))  # the newest first
     memory, fallen = np.zeros((count, rig.inputs["memory"])), np.zeros(count, bool)
     # On stairs the edge of a step may come close under a trunk that is well above its feet.
     least_height = (0.45 if episodes.starts is None else 0.25) * rig.start[2]
@@ -198,10 +215,11 @@ def in_base_axes(qpos: Array, vectors: Array) -> Array:
     return np.asarray(vectors + 2 * np.cross(axis, np.cross(axis, vectors) + scalar * vectors))
 
 
-def tracking(rig: Rig) -> list[Figures]:
+def tracking(rig: Rig, trial: Trial) -> list[Figures]:
     """For each command, the mean motion, its distance from the command, and the mean of that distance at each step."""
-    commands = np.tile(np.array(COMMANDS, float), (rig.steps(SETTLING_SECONDS + MEASURED_SECONDS), 1, 1))
-    motions, falls = [], np.zeros(len(COMMANDS), bool)
+    asked = [(x, 0, 0) for x in trial.forward] + [(0, 0.3, 0), (0, -0.3, 0), (0, 0, 1), (0, 0, -1)]
+    commands = np.tile(np.array(asked, float), (rig.steps(SETTLING_SECONDS + MEASURED_SECONDS), 1, 1))
+    motions, falls = [], np.zeros(len(asked), bool)
     for batch, falls in play(rig, Episodes(commands)):  # noqa: B007
         motions.append(np.column_stack([in_base_axes(batch.qpos, batch.qvel[:, :3])[:, :2], batch.qvel[:, 5]]))
     errors = (np.array(motions) - commands)[rig.steps(SETTLING_SECONDS) :].swapaxes(0, 1)
@@ -214,7 +232,7 @@ def tracking(rig: Rig) -> list[Figures]:
             "turn_error": float(abs(error[:, 2].mean())),
             "fell": bool(fell),
         }
-        for command, error, fell in zip(COMMANDS, errors, falls, strict=True)
+        for command, error, fell in zip(asked, errors, falls, strict=True)
     ]
 
 
@@ -234,17 +252,18 @@ def standing(rig: Rig, speed_before: float) -> Figures:
     return {"foot_steps": lifts, "drift": float(np.linalg.norm(places[-1] - places[first])), "fell": fell}
 
 
-def falls(rig: Rig, count: int, seconds: float, payload: float, push: float, seed: int) -> list[Figures]:
-    """The episodes that end in a fall. Commands change, and pushes of half to all of `push` come from any side."""
+def falls(rig: Rig, trial: Trial, count: int, seconds: float, seed: int) -> list[Figures]:
+    """The episodes that end in a fall. Commands change, and pushes of half to all of its size come from any side."""
     random, steps = np.random.default_rng(seed), rig.steps(seconds)
-    drawn = random.uniform((-0.5, -0.3, -0.8), (1, 0.3, 0.8), (steps // rig.steps(COMMAND_SECONDS) + 1, count, 3))
+    least, most, push = (trial.forward[0], -0.3, -0.8), (trial.forward[-1], 0.3, 0.8), trial.push
+    drawn = random.uniform(least, most, (steps // rig.steps(COMMAND_SECONDS) + 1, count, 3))
     drawn *= random.random((len(drawn), count, 1)) > 0.15
     commands = drawn.repeat(rig.steps(COMMAND_SECONDS), axis=0)[:steps]
     angles, sizes = random.uniform(0, 2 * np.pi, (steps, count)), random.uniform(push / 2, push, (steps, count))
     first_pushes = random.integers(rig.steps(1), rig.steps(PUSH_SECONDS), count)
     is_due = np.arange(steps)[:, None] % rig.steps(PUSH_SECONDS) == first_pushes
     pushes = np.stack([np.cos(angles), np.sin(angles)], axis=2) * (sizes * is_due)[..., None]
-    delays, payloads, frictions = random.uniform((0, 0, 0.4), (0.03, payload, 1.25), (count, 3)).T
+    delays, payloads, frictions = random.uniform((0, 0, 0.4), (trial.delay, trial.payload, 1.25), (count, 3)).T
     lasted = np.zeros(count, int)
     for _, fallen in play(rig, Episodes(commands, pushes, delays, payloads, frictions)):
         lasted += ~fallen
@@ -260,23 +279,28 @@ def falls(rig: Rig, count: int, seconds: float, payload: float, push: float, see
     ]
 
 
-def film(rig: Rig, out: Path) -> None:
-    """It stands, walks, runs, turns and stops, seen from the side. Without a display, set MUJOCO_GL=egl."""
+def film(rig: Rig, trial: Trial, out: Path) -> None:
+    """It stands, walks, runs, turns and stops."""
+    script = np.array([(0, 0, 0), (0.5, 0, 0), (trial.forward[-1], 0, 0), (0.3, 0, 1), (0, 0, 0)], float)
+    played = play(rig, Episodes(script.repeat(rig.steps(1.6), axis=0)[:, None]))
+    save_film(rig, [batch.qpos[0].copy() for batch, _ in played], out)
+
+
+def save_film(rig: Rig, poses: list[Array], out: Path) -> None:
+    """Shows a row of qpos for each step, from the side. Without a display, set MUJOCO_GL=egl."""
     from PIL import Image
 
-    script = np.array([(0, 0, 0), (0.5, 0, 0), (1, 0, 0), (0.3, 0, 1), (0, 0, 0)], float)
     data, camera, frames = mujoco.MjData(rig.model), mujoco.MjvCamera(), []
-    camera.distance, camera.azimuth, camera.elevation = 4.5 * rig.start[2], 110, -12
+    camera.distance, camera.azimuth, camera.elevation = min(4.5 * rig.start[2], 2.9), 110, -12
     with mujoco.Renderer(rig.model, 240, 360) as renderer:
         for costly in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             renderer.scene.flags[costly] = False
-        for step, (batch, _) in enumerate(play(rig, Episodes(script.repeat(rig.steps(1.6), axis=0)[:, None]))):
-            if step % 2 == 0:
-                data.qpos[:], camera.lookat = batch.qpos[0], (*batch.qpos[0, :2], 0.7 * rig.start[2])
-                mujoco.mj_fwdPosition(rig.model, data)
-                renderer.update_scene(data, camera)
-                frames.append(Image.fromarray(renderer.render()))
-    frames[0].save(out, save_all=True, append_images=frames[1:], duration=2000 * rig.period, loop=0)
+        for qpos in poses[::FILM_STEPS]:
+            data.qpos[:], camera.lookat = qpos, (*qpos[:2], 0.85 * rig.start[2])
+            mujoco.mj_fwdPosition(rig.model, data)
+            renderer.update_scene(data, camera)
+            frames.append(Image.fromarray(renderer.render()))
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=1000 * FILM_STEPS * rig.period, loop=0)
 
 
 def _line(figures: Figures) -> str:
@@ -289,19 +313,22 @@ def main() -> None:
     parser.add_argument("scene", type=Path, help="MJCF with a flat floor, or a URDF")
     parser.add_argument("--episodes", type=int, default=500, help="in which falls are counted (default: 500)")
     parser.add_argument("--seconds", type=float, default=20, help="of each of those (default: 20)")
-    parser.add_argument("--payload", type=float, default=3, help="the most, in kg (default: 3)")
-    parser.add_argument("--push", type=float, default=1, help="the most that one adds, in m/s (default: 1)")
+    parser.add_argument("--biped", action="store_true", help=f"{BIPED}, in place of {Trial()}")
+    parser.add_argument("--payload", type=float, help="the most, in kg")
+    parser.add_argument("--push", type=float, help="the most that one adds, in m/s")
     parser.add_argument("--timestep", type=float, help="of the physics and the PD loop (default: the file's)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--film", type=Path, metavar="FILE.gif")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     rig = Rig(given.controller, given.scene, given.timestep, with_visuals=given.film is not None)
-    report = {"tracking": tracking(rig), "standing": [standing(rig, 0), standing(rig, 0.5)], "falls": []}
+    chosen = {name: value for name in ("payload", "push") if (value := getattr(given, name)) is not None}
+    trial = (BIPED if given.biped else Trial())._replace(**chosen)
+    report = {"tracking": tracking(rig, trial), "standing": [standing(rig, 0), standing(rig, 0.5)], "falls": []}
     if given.episodes:
-        report["falls"] = falls(rig, given.episodes, given.seconds, given.payload, given.push, given.seed)
+        report["falls"] = falls(rig, trial, given.episodes, given.seconds, given.seed)
     if given.film:
-        film(rig, given.film)
+        film(rig, trial, given.film)
     if given.json:
         print(json.dumps(report | {"episodes": given.episodes}))
         return

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlspark.sim.description import BALL, FREE, Description
 from rlspark.sim.mujoco.compiled import CompiledMujoco
+from rlspark.sim.objects import motions_of
 from rlspark.sim.simulation import Array, Pose, Variation, split
 
 
@@ -37,6 +38,8 @@ def nominal_start(description: Description, count: int) -> tuple[Array, Array]:
     pose_widths, variation_widths = Pose.widths(description.sizes), Variation.widths(description.sizes)
     poses, variations = np.zeros((count, sum(pose_widths))), np.ones((count, sum(variation_widths)))
     Pose(*split(poses, pose_widths)).base_orientation[:, 3] = 1
+    for _, motion in motions_of(description.objects, Pose(*split(poses, pose_widths)).object_motions):
+        motion.orientation[:, 3] = 1
     Variation(*split(variations, variation_widths)).com_offset[:] = 0
     return poses, variations
 

@@ -45,11 +45,11 @@ def test_torques_arrive_after_their_delay_and_within_the_files_limit(rig):
 
 
 def test_a_crate_follows_no_command_and_falls_only_when_pushed_hard(rig):
-    for row in judge.tracking(rig)[:8]:
+    for row in judge.tracking(rig, judge.Trial())[:8]:
         assert row["speed_error"] == pytest.approx(np.linalg.norm(row["command"]), abs=0.02) and not row["fell"]
     assert judge.standing(rig, 0) == {"foot_steps": 0, "drift": pytest.approx(0, abs=1e-3), "fell": False}
-    assert not judge.falls(rig, 6, seconds=5, payload=3, push=0.1, seed=0)
-    assert len(judge.falls(rig, 6, seconds=5, payload=3, push=6, seed=0)) >= 4
+    assert not judge.falls(rig, judge.Trial(push=0.1), 6, seconds=5, seed=0)
+    assert len(judge.falls(rig, judge.Trial(push=6), 6, seconds=5, seed=0)) >= 4
 
 
 @pytest.mark.parametrize(

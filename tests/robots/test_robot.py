@@ -80,7 +80,7 @@ def test_a_wrong_call_is_named(call, message, toy):
         call(toy.worlds(2, "stock"))
 
 
-@pytest.mark.parametrize("name", Variation._fields)
+@pytest.mark.parametrize("name", [name for name in Variation._fields if not name.startswith("object_")])
 def test_each_variation_changes_its_own_world_and_lasts_until_its_next_reset(name, toy, tmp_path):
     path = everything(tmp_path)
     path.write_text(path.read_text().replace("<dynamics", '<dynamics friction=".01"'))

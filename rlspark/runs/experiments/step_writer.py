@@ -1,7 +1,7 @@
 """The workers' half of `rollouts`: plays episodes, and writes their steps to Parquet. It imports PyArrow."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
@@ -14,13 +14,14 @@ from rlspark.data.arrow import nested_lists, observation_column
 from rlspark.envs.simulator import Simulator
 from rlspark.envs.world import World
 from rlspark.policy.observations import Observations, Part
+from rlspark.robots.state import ObjectState
 from rlspark.runs.experiments.evaluator import Evaluator, Job
 from rlspark.runs.experiments.points import Column
 from rlspark.storage.files import open_path
 
 FORMAT = 2
 _FILE_BYTES = 2**25
-_COLUMNS = ("episode", "step", "observation", "action", "reward", "terminated", "truncated")
+_COLUMNS = ("episode", "step", "observation", "action", "reward", "terminated", "truncated", "object_states")
 _ARROW_TYPES = {"long": "int64", "boolean": "bool"}
 
 
@@ -67,7 +68,7 @@ class StepWriter:
 
     def _episode(self, env: Simulator, world: World, seed: int) -> pa.Table:
         observations = _ObservationColumn(env.observations)
-        actions, steps = [], []
+        actions, steps, objects = [], [], []
         with self.evaluator.episode(world, seed) as episode:
             for step in episode.steps():
                 if episode.length:
@@ -75,6 +76,7 @@ class StepWriter:
                     steps.append(step._replace(observation=None))
                 if not (step.terminated or step.truncated or episode.length == self.evaluator.max_steps):
                     observations.append(step.observation)
+                    objects.append(world.objects() if env.task else {})
 
         truncated = [step.truncated for step in steps]
         truncated[-1] |= not steps[-1].terminated
@@ -88,6 +90,8 @@ class StepWriter:
             "terminated": [step.terminated for step in steps],
             "truncated": truncated,
         }
+        if objects[0]:
+            columns["object_states"] = _objects_column(objects)
         for key in sorted({key for step in steps for key in step.info}):
             values = [step.info.get(key) for step in steps]
             columns[_title(key, "info", self._grid_titles)] = pa.array(values, pa.float64())
@@ -108,6 +112,17 @@ class _ObservationColumn:
     def to_arrow(self) -> pa.Array:
         parts = tuple(replace(part, dtype="float32") if part in self._scaled else part for part in self._layout.parts)
         return observation_column(parts, np.array(self._rows, Observations(parts).dtype))
+
+
+def _objects_column(moments: list[Mapping[str, ObjectState]]) -> pa.Array:
+    """A struct for each object, of the fields that it has."""
+
+    def struct(name: str) -> pa.Array:
+        fields = zip(ObjectState._fields, zip(*(moment[name] for moment in moments), strict=True), strict=True)
+        arrays = {field: nested_lists(np.concatenate(rows)) for field, rows in fields if rows[0].size}
+        return pa.StructArray.from_arrays(list(arrays.values()), list(arrays))
+
+    return pa.StructArray.from_arrays(list(map(struct, moments[0])), list(moments[0]))
 
 
 def _is_scaled(part: Part, observation: object) -> bool:

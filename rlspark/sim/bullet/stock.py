@@ -202,7 +202,8 @@ class _Episodes:
         objects: list[Array] = [np.zeros(0)]
         for each, frame, state in zip(description.objects, frames[links:], states[links:], strict=True):
             own = np.isin(self._blueprint.forces.joints, each.joints)
-            objects += ObjectMotion(*frame, _velocity_at(frame[0], state), state[3], positions[own], speeds[own])
+            velocity = _velocity_at(frame[0], state)
+            objects += ObjectMotion(frame[0], frame[1], velocity, state[3], positions[own], speeds[own])
         report = Report(
             joint_positions=positions[chosen],
             joint_velocities=speeds[chosen],

@@ -30,7 +30,7 @@ class Parameters:
         centre = known(self._model.body_ipos[body]) * self.size_scale(body)
         if body in self._links:
             centre += vector(*(self.memory["com_offset"][3 * self._links[body] + axis] for axis in range(3)))
-        return centre
+        return np.asarray(centre)
 
     def armature(self, dof: int) -> Scalar:
         own = self._scaled("armature_scale", dof, self._model.dof_armature)

@@ -54,7 +54,7 @@ class Object(Settings):
             raise InputError(f"The position of {self.name} is {self.position}. Give x and y, or x, y and z.")
         if not any(self.orientation):
             raise InputError(f"The orientation of {self.name} is a quaternion. For no rotation, give (0, 0, 0, 1).")
-        if np.size(self.size) not in (1, count := _SIZES[self._kind]):
+        if np.size(self.size or 0) not in (1, count := _SIZES[self._kind]):
             raise InputError(f"The size of {self.name} is {self.size}. A {self._kind} takes one number or {count}.")
         if self._kind == "capsule" and self._halves[1] <= self._halves[0]:
             raise InputError(f"The capsule {self.name} must be higher than wide. Give size=(diameter, height).")
@@ -67,7 +67,7 @@ class Object(Settings):
 
     @property
     def _halves(self) -> Array:
-        return np.full(_SIZES[self._kind], self.size or (0.04 if self.mesh is None else 1.0)) / 2
+        return np.full(_SIZES[self._kind], np.divide(self.size or (0.04 if self.mesh is None else 1.0), 2))
 
     def _read_mesh(self, name: str) -> None:
         from rlspark.sim.files.urdf.meshes import hull_of

@@ -1,6 +1,7 @@
 """An arm's kinematics from its base to the point between its fingers, in code that a controller can hold."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import mujoco
@@ -42,7 +43,7 @@ class Chain:
         frames = [(np.zeros(3), np.eye(3)), *frames, (data.xpos[hand] + turn @ point, turn @ axes)]
         self._steps = [
             (_tidy((place - before) @ turned), _tidy(own.T @ turned))
-            for (before, turned), (place, own) in zip(frames, frames[1:], strict=False)
+            for (before, turned), (place, own) in pairwise(frames)
         ]
         self._zeros = model.qpos0[model.jnt_qposadr[list(joints)]].tolist()
         self._turns = (model.jnt_type[list(joints)] == HINGE).tolist()

@@ -117,7 +117,8 @@ class Gripper:
         for is_own in np.eye(ends.shape[1], dtype=bool):
             gaps = [np.diff(self._faces(self._settle(np.where(is_own, end, ends.mean(axis=0)))[0])) for end in ends]
             opens_upward.append(bool(gaps[1] > gaps[0]))
-        return np.where(opens_upward, *ends), np.where(opens_upward, *ends[::-1])
+        lowest, highest = ends
+        return np.where(opens_upward, lowest, highest), np.where(opens_upward, highest, lowest)
 
     def _faces(self, points: Array) -> tuple[float, float]:
         """How far along the closing axis the inside of each side's tips is."""

@@ -24,6 +24,8 @@ _LAG_SECONDS, _FINGER_LAG_SECONDS = 0.05, 0.02
 # A URDF cannot state its motors' inertia. This much for each N m of effort is between Panda's and SO-101's.
 _ARMATURE = 0.003
 _CLOSING_SECONDS, _STUCK_ERROR = 0.6, 0.1
+# Of a finger on its servo, in rad/s and as a share of critical damping.
+_LEAST_FREQUENCY, _DAMPING_RATIO = 7.0, 0.7
 _MARGIN = 0.7
 _FEWEST_JOINTS = 3
 
@@ -64,21 +66,24 @@ def servo_settings(robot: Robot, joints: ArmJoints, kp: Gains | None, kd: Gains 
     # A file that limits no effort gets enough to hold the arm's weight at a metre.
     efforts = np.where(np.isfinite(robot.effort_limits), robot.effort_limits, 9.81 * robot.mass)
     inertias, settings = effective_inertia(model, numbers, description.start_qpos), dict[str, object]()
-    if not robot.files.is_mjcf and robot.armature is None:
-        settings["armature"] = _for_joints(_ARMATURE * efforts)
-        inertias = inertias + _ARMATURE * efforts
-    # MuJoCo finds contact forces as if a servo's damping were explicit. With more than this, a held thing is shaken.
-    most_damping = _MARGIN * inertias / model.opt.timestep
     is_finger = np.isin(numbers, joints.gripper)
     lags = np.where(is_finger, _FINGER_LAG_SECONDS, _LAG_SECONDS)
     wanted = np.where(is_finger, [_grip_stiffness(robot, joint) for joint in numbers], efforts / _SATURATING_ERROR)
-    # Whatever the grip, the fingers must overcome their joints' own losses in good time.
+    if not robot.files.is_mjcf and robot.armature is None:
+        # Files give fingers a placeholder of an effort, whose inertia their servos could not move.
+        armature = np.minimum(_ARMATURE * efforts, wanted * lags**2)
+        settings["armature"], inertias = _for_joints(armature), inertias + armature
+    # MuJoCo finds contact forces as if a servo's damping were explicit. With more than this, a held thing is shaken.
+    most_damping = _MARGIN * inertias / model.opt.timestep
+    # Whatever the grip, the fingers must overcome their joints' own losses and inertia in good time.
     dofs = model.jnt_dofadr[joints.gripper]
     losses = model.dof_damping[dofs].sum() / _CLOSING_SECONDS + model.dof_frictionloss[dofs].sum() / _STUCK_ERROR
-    stiffness = np.maximum(np.minimum(wanted, most_damping / lags), losses * is_finger)
+    stiffness = np.minimum(wanted, most_damping / lags)
+    stiffness = np.maximum(stiffness, np.maximum(losses, inertias * _LEAST_FREQUENCY**2) * is_finger)
     if kp is not None and np.size(kp) in (1, len(numbers)):  # `Robot` explains any other count
         stiffness = np.broadcast_to(kp, len(numbers))
-    damping = np.minimum(stiffness * lags, most_damping)
+    against_ringing = 2 * _DAMPING_RATIO * np.sqrt(stiffness * inertias) - model.dof_damping[model.jnt_dofadr[numbers]]
+    damping = np.minimum(np.maximum(stiffness * lags, against_ringing * is_finger), most_damping)
     return settings | {
         "kp": _for_joints(stiffness) if kp is None else kp,
         "kd": _for_joints(damping) if kd is None else kd,

@@ -124,8 +124,8 @@ class Lift(RobotTask):
             self.sensors = Sensors(
                 JointPositions(noise=0.001 * noise, is_seen=moves_joints),
                 JointVelocities(noise=0.02 * noise, is_seen=moves_joints),
-                ObjectPosition(of=CUBE, noise=0.001 * noise, bias=0.001 * noise, is_seen=False),
-                ObjectOrientation(of=CUBE, noise=0.01 * noise, is_seen=False),
+                ObjectPosition(object_name=CUBE, noise=0.001 * noise, bias=0.001 * noise, is_seen=False),
+                ObjectOrientation(object_name=CUBE, noise=0.01 * noise, is_seen=False),
                 Goal(is_seen=False),
                 Targets(is_seen=moves_joints),
                 LastAction(),

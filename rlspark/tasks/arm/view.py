@@ -7,15 +7,9 @@ from rlspark.sim.simulation import Array
 from rlspark.tasks.action_modes import within
 from rlspark.tasks.arm.arm import Arm
 from rlspark.tasks.arm.columns import axes_of, call_compiled, columns_of, difference, dot, rows_of
-from rlspark.tasks.sensors import (
-    Feature,
-    Goal,
-    JointPositions,
-    JointVelocities,
-    ObjectOrientation,
-    ObjectPosition,
-    Targets,
-)
+from rlspark.tasks.sensors import Feature
+
+_READINGS = ("joint_positions", "joint_velocities", "targets", "cube_position", "cube_orientation", "goal")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +22,7 @@ class HandView(Feature):
         return 25
 
     def compute(self, readings: Mapping[str, Array]) -> Array:
-        sensors = JointPositions, JointVelocities, Targets, ObjectPosition, ObjectOrientation, Goal
-        return call_compiled(self.see, *(readings[sensor.name] for sensor in sensors))
+        return call_compiled(self.see, *(readings[name] for name in _READINGS))
 
     def see(self, *readings: Array) -> Array:
         joints, speeds, targets, cube, orientation, goal = map(columns_of, readings)

@@ -1,6 +1,7 @@
 """Where a robot on two legs needs other settings than one on four or more."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rlspark.settings import Layer
@@ -10,7 +11,7 @@ class Build(NamedTuple):
     """The defaults are a quadruped's."""
 
     extensions: tuple[float, ...] = (0.7, 0.75, 0.8, 0.85)
-    """Shares of a leg's full length to stand at. A bent leg has room to stride, and a straighter one spares its knee."""
+    """Shares of a leg's full length to stand at. A bent leg can stride, and a straighter one spares its knee."""
     usable_extensions: tuple[float, float] = (0.5, 0.93)
     """The file's own pose is kept within these."""
     top_speed: float = 1.75
@@ -27,8 +28,8 @@ class Build(NamedTuple):
     push_seconds: float = 1.0
     most_sag: float = 1.0
     training_steps: float = 1.0
-    ppo: Layer = {}
-    terms: Mapping[str, float] = {}
+    ppo: Layer = MappingProxyType({})
+    terms: Mapping[str, float] = MappingProxyType({})
     """Factors on some terms of the reward."""
 
 
@@ -44,9 +45,9 @@ BIPED = Build(
     push=0.7,
     push_seconds=1.4,
     most_sag=0.55,
-    training_steps=2.0,
+    training_steps=1.5,
     # Where the next foot lands decides all else, and a biped that is paid for its posture falls upright.
-    terms={"stride": 8.0, "tilt": 0.6},
+    terms={"stride": 8.0, "tilt": 0.6, "turn": 1.8},
     ppo={"num_envs": 512, "horizon": 12, "minibatch": 768, "gamma": 0.97, "gae_lambda": 0.8, "log_std": -1.5},
 )
 

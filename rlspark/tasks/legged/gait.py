@@ -70,7 +70,7 @@ class Gait:
         self._points = _columns([leg.point for leg in body.legs])
         self._stance = _columns(np.column_stack([forward, left]))
         self._sweep_by_turn = _columns(np.column_stack([-left, forward]))
-        # A biped falls from foot to foot. Its foot lands only this far beside its capture point (Englsberger et al., 2015).
+        # A biped falls from foot to foot, so each lands only this far beside its capture point (Englsberger, 2015).
         growth = math.exp(stride_steps * body.robot.step_seconds / 2 / body.seconds)
         inward = left * (1 - 2 / (1 + growth)) * body.is_biped
         self._narrowing = _columns(np.column_stack([0 * inward, inward / 4]).round(4))

@@ -14,7 +14,7 @@ _TORSO, _ARM = 0.2, 0.03
 
 
 def helping_joints(skeleton: Skeleton, legs: Sequence[Leg]) -> list[int]:
-    """Those of the legs and the waist, and the shoulders that swing the arms. Noise on more would only slow learning."""
+    """Those of the legs and the waist, and the shoulders that swing the arms. Noise on more would slow learning."""
     model, in_legs = skeleton.model, [joint for leg in legs for joint in leg.joints]
     bodies = model.jnt_bodyid[skeleton.joints]
     shares = model.body_subtreemass[bodies] / skeleton.robot.mass

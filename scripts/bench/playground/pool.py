@@ -22,7 +22,7 @@ def open_model(file: str) -> onnxruntime.InferenceSession:
 
 
 class Controller:
-    """An ONNX controller as a function of a joystick task's observation. Its memory is always zeros, so it knows no more."""
+    """An ONNX controller as a function of a joystick task's observation. Its memory is always zeros."""
 
     def __init__(self, file: str, parts: dict[str, slice]) -> None:
         self._session, self._parts = open_model(file), parts

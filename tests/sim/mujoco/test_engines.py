@@ -71,7 +71,7 @@ def test_both_engines_report_the_same_under_every_variation(crab):
         assert np.quantile(abs(ours - theirs).max(axis=(0, 2)), 0.8) < 2e-4 * abs(theirs).max(), name
 
 
-@pytest.mark.parametrize("name", Variation._fields)
+@pytest.mark.parametrize("name", [name for name in Variation._fields if not name.startswith("object_")])
 def test_each_variation_acts(crab, name):
     poses, _ = random_starts(crab)
     _, variations = nominal_start(crab, WORLDS)

@@ -23,6 +23,8 @@ _LAYOUTS: Mapping[tuple[str, str, str], Order] = {
     ("body_pos_w", "body_quat_w", "joint_pos"): "wxyz",
 }
 _BASE_COLUMNS = 7
+# The likeliest first: a file with semicolons may have decimal commas too.
+_SEPARATORS, _SEPARATOR_SAMPLE = "\t;|, ", 1000
 
 
 class Clip(NamedTuple):
@@ -75,8 +77,10 @@ def _from_npz(name: str, content: bytes) -> Clip:
 def _from_csv(name: str, content: bytes) -> Clip:
     """Rows of a position, a quaternion and the joints. A header may name the joints, and a column of times."""
     lines = content.decode(chardet.detect(content)["encoding"] or "utf-8", errors="replace").splitlines()
-    longest = max(lines, key=len, default="")
-    separator = next((each for each in "\t;|," if each in longest), " ")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    # Any line that has no separator of its own has this last one.
+    separator = sniffer.sniff(max(lines, key=len, default="")[:_SEPARATOR_SAMPLE] + " ", _SEPARATORS).delimiter
     header: list[str] = []
     rows: list[list[float]] = []
     for number, line in enumerate(lines, 1):
@@ -98,7 +102,8 @@ def _from_csv(name: str, content: bytes) -> Clip:
         rows.append(values)
     if not rows:
         raise InputError(f"{name} has no frames. Each row needs x, y, z, a quaternion and the joints' angles.")
-    return _named(name, np.array(rows), header) if header else Clip(*np.split(np.array(rows), [_BASE_COLUMNS], axis=1))
+    table = np.array(rows)
+    return _named(name, table, header) if header else Clip(table[:, :_BASE_COLUMNS], table[:, _BASE_COLUMNS:])
 
 
 def _named(name: str, table: Array, header: list[str]) -> Clip:
@@ -116,8 +121,8 @@ def _named(name: str, table: Array, header: list[str]) -> Clip:
     letters = "".join(titles[at][-1] for at in base)
     if letters[:3] != "xyz" or letters[3:] not in ("xyzw", "wxyz"):
         raise InputError(
-            f"The columns of {name} start with {', '.join(header[at] for at in base)}. They must be the base's x, y and "
-            "z, and then its quaternion, as in qx, qy, qz, qw."
+            f"The columns of {name} start with {', '.join(header[at] for at in base)}. They must be the base's "
+            "x, y and z, and then its quaternion, as in qx, qy, qz, qw."
         )
     order: Order = "xyzw" if letters[3] == "x" else "wxyz"
     return Clip(table[:, base], table[:, joints], order, fps, [header[at] for at in joints])

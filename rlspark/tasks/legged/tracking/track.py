@@ -69,7 +69,7 @@ class TrackSettings(BodySettings):
 class Track(RobotTask):
     """`clip` is a CSV or an NPZ file of base poses and joint angles. The other keywords are `TrackSettings`."""
 
-    training_steps = 20_000_000
+    training_steps = 10_000_000
 
     def __init__(
         self,
@@ -95,7 +95,10 @@ class Track(RobotTask):
         self.wanted_velocity, self.wanted_down = rotate(unturn, reference.base_velocity), rotate(unturn, DOWN)
         self.wanted_spin = rotate(unturn, reference.base_angular_velocity)
         self.wanted_feet = feet_ahead(reference.foot_positions, reference.base_position, reference.base_orientation)
-        self.action_mode = self._targets(reference)
+        joints = list(map(self.robot.joint_names.index, self.robot.actuator_names))
+        self._clip_targets = self._later(reference.joint_positions, LEAD_STEPS)[:, joints]
+        scale = np.where(body.strides, 0.6, 0.4)[body.driven]
+        self.action_mode = ClipTargets(self.robot, list(map(joints.index, body.driven)), scale, self._clip_targets)
         self.sensors = Sensors(
             Gyro(noise=0.2 * noise, bias=0.02 * noise, is_seen=False),
             Gravity(noise=0.05 * noise, bias=0.02 * noise, is_seen=False),
@@ -115,13 +118,6 @@ class Track(RobotTask):
     def _later(self, rows: Array, steps: int) -> Array:
         return rows[np.minimum(np.arange(len(rows)) + steps, self.last_frame)]
 
-    def _targets(self, reference: Reference) -> ClipTargets:
-        robot, body = self.robot, self.body
-        joints = list(map(robot.joint_names.index, robot.actuator_names))
-        scale = np.where(body.strides, 0.6, 0.4)[body.driven]
-        targets = self._later(reference.joint_positions, LEAD_STEPS)[:, joints]
-        return ClipTargets(robot, list(map(joints.index, body.driven)), scale, targets)
-
     def _view(self, reference: Reference) -> ClipView:
         driven, feet = self.body.driven, self.wanted_feet.reshape(self.last_frame + 1, -1)
         coming = [self._later(np.hstack([feet, self.wanted_velocity]), steps) for steps in FORESIGHT_STEPS]
@@ -137,7 +133,7 @@ class Track(RobotTask):
         # The first frames would otherwise be seen only by the few episodes that start there.
         drawn = self.random.uniform(-0.05 * self.last_frame, self.last_frame).astype(int).clip(0, self.last_frame - 1)
         self.frames = frames = drawn if self.settings.frame is None else np.full_like(drawn, self.settings.frame)
-        self.targets[:, -1] = frames
+        self.targets = np.column_stack([self._clip_targets[frames], frames]).astype(np.float32)
         start |= {name: getattr(reference, name)[frames] for name in Reference._fields[:6]}
         start["base_position"][:, 2] -= np.minimum(reference.clearances[frames].min(axis=1), 0)
         return start

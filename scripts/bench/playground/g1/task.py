@@ -136,7 +136,8 @@ class Joystick(RobotTask):
     def judged_terms(self, state: RobotState, miss: Array) -> dict[str, Array]:
         """EnvPool's larger terms, under its names. Its reward is their sum times the step's seconds."""
         offsets, forces = np.abs(state.joint_positions - self.pose), state.contact_forces[:, self.body.feet, 2]
-        nearness = np.abs((self.phase / math.pi) % 2 - 1)[:, None] * np.float32([1, -1]) + np.float32([0, 1])
+        nearness = np.abs((self.phase / math.pi) % 2 - 1)
+        nearness = np.column_stack([nearness, 1 - nearness])
         heights = state.link_positions[:, self.body.feet, 2] - 0.15 * nearness * nearness * (3 - 2 * nearness)
         speed, is_moving = np.sqrt(squares(state.base_velocity[:, :2])), self.command.any(axis=1)
         torso_up = rotate(state.link_orientations[:, self.torso], UP)
