@@ -1,5 +1,7 @@
 """The numbers of a model that differ from world to world."""
 
+import numpy as np
+
 from rlspark.sim.compiler import Buffer, Memory, Scalar, Vector, vector
 from rlspark.sim.description import Description
 from rlspark.sim.mujoco.model import driven_joints, known
