@@ -14,6 +14,7 @@ from rlspark.sim.files import paths_among, plain_from_disk, read_from_disk
 from rlspark.sim.scene.objects import MESH_SUFFIXES
 from rlspark.storage.json_values import decode_each, encode
 
+# Those of meshes, height maps and clips, which name no further files.
 _PLAIN_SUFFIXES = (*MESH_SUFFIXES, ".png", ".npy", ".npz", ".csv", ".tsv", ".txt")
 
 

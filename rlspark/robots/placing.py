@@ -9,7 +9,7 @@ from rlspark.errors import InputError, unknown_name
 from rlspark.robots.given import finite, fitted, normalise, positive
 from rlspark.robots.model import RobotModel
 from rlspark.sim.objects import SceneObject, motions_of
-from rlspark.sim.outlines import lowest_point
+from rlspark.sim.outlines import height_under, lowest_point
 from rlspark.sim.simulation import Array, ObjectMotion
 
 _SCALES = ("mass_scale", "size_scale")
@@ -22,8 +22,7 @@ class Placer:
     def __init__(self, robot: RobotModel, data: mujoco.MjData) -> None:
         self._robot, self._objects = robot, robot.description.objects
         self._names = [each.name for each in self._objects]
-        model = robot.description.model
-        self._depths = [data.xpos[each.body, 2] - lowest_point(model, data, each.body) for each in self._objects]
+        self._model, self._start, self._scratch = robot.description.model, data, mujoco.MjData(robot.description.model)
 
     def place(self, given: object, columns: Mapping[str, Array]) -> None:
         """Writes into the columns of the poses and the variations."""
@@ -31,12 +30,15 @@ class Placer:
             raise InputError(f"objects must have a dict for each object, as in {_EXAMPLE}, not {given!r}.")
         for name in given.keys() - self._names:
             raise unknown_name(f"object of {self._robot.name}", str(name), self._names)
+        moved = [each.body for each in self._objects if "position" in given.get(each.name, ())]
         for place, (each, motion) in enumerate(motions_of(self._objects, columns["object_motions"])):
             if each.name in given:
                 scales = {scale: columns[f"object_{scale}"][:, place : place + 1] for scale in _SCALES}
-                self._place(each, given[each.name], motion._asdict() | scales, self._depths[place])
+                self._place(each, given[each.name], motion._asdict() | scales, moved)
 
-    def _place(self, each: SceneObject, given: Mapping[str, object], columns: dict[str, Array], depth: float) -> None:
+    def _place(
+        self, each: SceneObject, given: Mapping[str, object], columns: dict[str, Array], moved: list[int]
+    ) -> None:
         has_height = False
         for key, values in given.items():
             if key not in columns:
@@ -48,8 +50,27 @@ class Placer:
                 column = column if has_height else column[:, :2]
             column[:] = fitted(title, array, *column.shape)
         normalise(f"The orientation of {each.name}", columns["orientation"])
-        if not has_height:  # Its underside stays where it was.
-            columns["position"][:, 2:] += (columns["size_scale"] - 1) * depth
+        if not has_height and each.free_joint is not None and given.keys() & {"position", "orientation", "size_scale"}:
+            undersides = self._undersides(each, columns["position"], moved)
+            depths = self._depths(each, columns["orientation"]) * columns["size_scale"][:, 0]
+            columns["position"][:, 2] = np.round(undersides + depths, 6)
+
+    def _undersides(self, each: SceneObject, positions: Array, moved: list[int]) -> Array:
+        """One that is moved stands on what stays there. The underside of any other is where it was."""
+        usual, ignored = lowest_point(self._model, self._start, each.body), [*self._robot.description.links, *moved]
+        if each.body not in moved:
+            return np.full(len(positions), usual)
+        heights = [height_under(self._model, self._start, ignored, position[:2]) for position in positions]
+        return np.array([usual if height is None else height for height in heights])
+
+    def _depths(self, each: SceneObject, orientations: Array) -> Array:
+        """How far it reaches below its origin, at its usual size."""
+        address, depths = self._model.jnt_qposadr[each.free_joint], []
+        for orientation in orientations:
+            self._scratch.qpos[address : address + 7] = 0, 0, 0, *np.roll(orientation, 1)
+            mujoco.mj_kinematics(self._model, self._scratch)
+            depths.append(-lowest_point(self._model, self._scratch, each.body))
+        return np.array(depths)
 
     def _checked(self, each: SceneObject, key: str, title: str, array: Array) -> Array:
         if key in ObjectMotion._fields[:4] and each.free_joint is None:

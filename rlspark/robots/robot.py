@@ -225,6 +225,9 @@ class Robot(SceneSettings):
         robot.__post_init__()
         return robot
 
+    def _was_given(self, setting: str) -> bool:
+        return setting not in self._filled_in and getattr(self, setting) != getattr(Robot, setting)
+
     def _with_defaults(self, simulator: str | None = None) -> Self:
         """The robot with the settings of `using_defaults`, and in `simulator` if that is given."""
         defaults = _defaults.get({})

@@ -101,6 +101,8 @@ class RobotWorlds:
         `camera` names one of an MJCF file's. By default the view follows the robot from its side.
         `marks` are points to show, such as a goal.
         """
+        if np.size(marks) % 3:
+            raise InputError(f"Each of marks must be x, y and z, not {marks!r}.")
         return self._camera.picture(state, int(self._rows(row)[0]), camera, size, np.reshape(marks, (-1, 3)))
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
+from rlspark.settings import Finite, Whole, checked
 from rlspark.sim.actuators import transmission
 from rlspark.sim.simulation import Array
 
@@ -39,8 +40,10 @@ class SomeTargets(ActionMode):
     """An action is the target of one of `actuators`, at most `scale` from its start. The others hold their start."""
 
     def __init__(self, robot: Robot, actuators: Sequence[int], scale: ArrayLike) -> None:
-        self.actuators, self.size = list(actuators), len(actuators)
-        self.scale, self._start = np.full(self.size, scale, np.float32), robot.start_controls.astype(np.float32)
+        self.actuators, self.size = checked("actuators", actuators, list[Whole]), len(actuators)
+        if len(set(self.actuators) & set(range(count := len(robot.actuator_names)))) != self.size:
+            raise InputError(f"actuators={self.actuators} must be distinct places among the {count} of {robot.name}.")
+        self.scale, self._start = _for_each("scale", scale, self.size), robot.start_controls.astype(np.float32)
         self._sources = [
             self.actuators.index(each) if each in actuators else self.size for each in range(len(self._start))
         ]
@@ -60,9 +63,7 @@ class JointChanges(ActionMode):
         if not robot.position_servos.all():
             raise InputError(f"JointChanges moves the targets of position servos. Give {robot.name} kp and kd.")
         self.size = len(robot.actuator_names)
-        if np.size(speed) not in (1, self.size):
-            raise InputError(f"speed has {np.size(speed)} numbers, and {robot.name} has {self.size} actuators.")
-        self._strides = np.full(self.size, np.multiply(speed, robot.step_seconds), np.float32)
+        self._strides = _for_each("speed", speed, self.size) * np.float32(robot.step_seconds)
         self._lowest, self._highest = target_limits(robot)
 
     def __call__(self, actions: Array, targets: Array) -> Array:
@@ -70,6 +71,13 @@ class JointChanges(ActionMode):
 
     def __repr__(self) -> str:
         return f"JointChanges({self._strides.astype(float).round(5).tolist()})"
+
+
+def _for_each(name: str, values: ArrayLike, count: int) -> Array:
+    numbers = checked(name, values, list[Finite])
+    if len(numbers) not in (1, count):
+        raise InputError(f"{name} has {len(numbers)} numbers. Give one, or one for each of the {count} actuators.")
+    return np.full(count, numbers, np.float32)
 
 
 def within(values: Array, lowest: Array | float, highest: Array | float) -> Array:

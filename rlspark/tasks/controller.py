@@ -40,7 +40,8 @@ class Controller:
         ratios = _transmissions(robot)
         if not robot.position_servos.all() or model.na:
             raise InputError(f"A controller gives targets to plain position servos. Give {robot.name} kp and kd.")
-        self.inputs = {name: size for name, size in self.observer.inputs.items() if name != Targets.name}
+        own = {each.name for each in _sensors(task).measured if isinstance(each, Targets)}
+        self.inputs = {name: size for name, size in self.observer.inputs.items() if name not in own}
         self._start = self._mode.first_targets(robot) if self._mode else np.zeros(0, np.float32)
         self.memory_size = self.observer.memory_size + len(self._start)
         self.joint_names, self.control_period = robot.joint_names, robot.step_seconds

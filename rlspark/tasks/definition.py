@@ -14,7 +14,7 @@ from rlspark.robots.state import RobotState
 from rlspark.settings import Count, checked
 from rlspark.tasks.action_modes import ActionMode
 from rlspark.tasks.randomness import Random, Randomisation
-from rlspark.tasks.sensors import Sensors, Signal
+from rlspark.tasks.sensors import Sensors, Signal, Targets
 from rlspark.tasks.training import TrainingConfig
 
 Options: TypeAlias = Mapping[str, object]
@@ -35,6 +35,8 @@ class TaskDefinition:
     steps: Array
     targets: Array
     _teacher_sensors: Sensors | None = None
+    _is_training = False
+    """At a reset, whether a learner will see the episode."""
 
     @property
     def action_size(self) -> int:
@@ -119,6 +121,12 @@ def check_task(task: TaskDefinition) -> None:
     declared: object = task.sensors
     if any(isinstance(each, Signal) for each in (declared if isinstance(declared, tuple | list) else [declared])):
         raise InputError(f"{name}.sensors must be a Sensors(...), as in sensors = Sensors(Gyro(), JointPositions()).")
+    mode: object = task.action_mode
+    if isinstance(mode, type) and issubclass(mode, ActionMode):
+        raise InputError(f"{name}.action_mode is a class. Make one, as in action_mode = JointChanges(robot).")
+    sensors = sensors_of(task)
+    if sensors and not mode_of(task) and any(isinstance(each, Targets) for each in sensors.measured):
+        raise InputError(f"{name} has a Targets sensor, so it needs an action_mode.")
     for setting in ("max_episode_steps", "training_steps"):
         checked(f"{name}.{setting}", getattr(task, setting), Count)
     for ours in {"steps", "random"}.intersection(defined):

@@ -61,6 +61,7 @@ class TaskEpisodes:
         if OPTION in options:
             task.randomisation = task.randomisation.overridden(options)
             task.randomisation.check(task.robot)
+        task._is_training = TRAINING_EPISODE in options
         before, random = dict(vars(task)), Random(self._seeds[rows], self.steps[rows])
         if mode := mode_of(task):
             task.targets = np.tile(mode.first_targets(task.robot), (len(rows), 1))
@@ -76,6 +77,8 @@ class TaskEpisodes:
             on_tiles = {}
         self.state = self.worlds.reset(rows, **{**on_tiles, **placement})
         self._call(task, "start", self.state, options)
+        if mode and np.shape(task.targets)[1:] != mode.first_targets(task.robot).shape:
+            raise InputError(f"{self._name} has an action_mode, whose commands are self.targets. Rename your own.")
         observations = self._observe(task, len(rows))
         if self._readings:
             sensed = {

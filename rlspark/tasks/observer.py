@@ -45,9 +45,12 @@ class Observer:
         self.inputs = {name: len(values) for name, values in self._at_rest.items()}
         self._widths = self.inputs | {LastAction.name: action_size, Clock.name: 2}
         self._widths |= {each.name: each.size for each in self._signals if isinstance(each, Feature)}
-        self._widths |= {each.name: len(each.only) for each in sensors.measured if each.only}
         if any(isinstance(signal, Command) and signal.least for signal in self._signals):
             self._widths[Command.name] += 1
+        for each in (each for each in sensors.measured if each.only):
+            if max(places := each.only or ()) >= (width := self._widths[each.name]):
+                raise InputError(f"{each.name} has {width} numbers, counted from 0, so only={places} is past them.")
+            self._widths[each.name] = len(places)
         self.size = sum(self._widths[signal.name] * signal.history for signal in self._signals)
         self.memory_size = action_size + 1 + self.size - sum(self._widths[signal.name] for signal in self._signals)
 

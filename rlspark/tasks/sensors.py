@@ -211,7 +211,7 @@ class HeightScan(Sensor):
         return Mirror(tuple(places[x, -y] for x, y in self.points), (1,) * len(self.points))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ObjectPosition(Sensor):
     """Where an object is in the scene, as a camera would report it. A cube's has the name `cube_position`."""
 
@@ -221,7 +221,7 @@ class ObjectPosition(Sensor):
     def __post_init__(self) -> None:
         super().__post_init__()
         # The name is an identifier in the exported C file.
-        word = re.sub(r"[^A-Za-z0-9]", "_", self.object_name)
+        word = re.sub(r"[^A-Za-z0-9]", "_", self.object_name.encode("ascii", "backslashreplace").decode())
         vars(self)["name"] = f"{word if word[:1].isalpha() else 'object_' + word}_{self.quantity}"
 
     def at_rest(self, robot: Robot) -> Array:
@@ -269,9 +269,7 @@ class Targets(Sensor):
         return robot.start_controls
 
     def measure(self, moment: Moment) -> Array:
-        if (targets := getattr(moment.task, "targets", None)) is None:
-            raise InputError(f"{type(moment.task).__name__} has a Targets sensor, so it needs an action_mode.")
-        return np.asarray(targets)
+        return np.asarray(vars(moment.task)["targets"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -322,6 +320,8 @@ class Sensors:
             raise InputError(f"Sensors has {name} twice. For its earlier values, give it a history.")
         self.measured = tuple(signal for signal in signals if isinstance(signal, Sensor))
         self.clock = next((signal for signal in signals if isinstance(signal, Clock)), None)
+        if not any(not isinstance(signal, Sensor) or signal.is_seen for signal in signals) and self.measured:
+            raise InputError("The actor sees none of these sensors. Add a Feature, or leave out an is_seen=False.")
         if not self.measured:
             raise InputError("Sensors needs at least one that measures something, such as JointPositions().")
 

@@ -7,6 +7,7 @@ import pytest
 import rlspark
 from rlspark import InputError, Robot
 from rlspark.policy.network import MLP
+from rlspark.tasks.batch import TRAINING_EPISODE
 from rlspark.tasks.controller import Controller, find_symmetry
 from rlspark.tasks.episodes import TaskEpisodes
 from rlspark.tasks.legged import Track, Walk
@@ -115,6 +116,7 @@ def test_a_clip_as_people_save_it_is_the_same_clip(track, biped, frames, tmp_pat
     np.savez(
         tmp_path / "c.npz", body_pos_w=wxyz[:, None, :3], body_quat_w=wxyz[:, None, 3:7], joint_pos=wxyz[:, 7:], fps=30
     )
+    base = "x", "y", "z", "qx", "qy", "qz", "qw"
     files = [
         *tmp_path.glob("*.npz"),
         as_csv(
@@ -122,6 +124,8 @@ def test_a_clip_as_people_save_it_is_the_same_clip(track, biped, frames, tmp_pat
         ),
         as_csv(tmp_path / "wave 30fps.txt", frames, separator="  ", encoding="utf-8-sig"),
         as_csv(tmp_path / "named.csv", np.hstack([times, wxyz[:, :7], wxyz[:, :6:-1]]), shuffled, separator="\t"),
+        as_csv(tmp_path / "ms.csv", np.hstack([(times * 1000).round(), frames]), ["# time_ms", *base, *names]),
+        as_csv(tmp_path / "pandas_30.0fps.csv", np.hstack([times * 30, frames]), ["", *map(str, range(24))]),
     ]
     for file in files:
         for found, expected in zip(Track(biped, file).reference, track.reference, strict=True):
@@ -148,6 +152,16 @@ def test_a_wrong_clip_is_refused_with_its_cause(biped, frames, tmp_path, change,
         Track(biped, as_csv(tmp_path / "clip.csv", change(frames)), **keywords)
 
 
+def test_keywords_say_what_a_file_leaves_open(track, biped, frames, tmp_path):
+    file, names = tmp_path / "from120hz_to_30hz.npz", track.robot.joint_names
+    np.savez(file, root_pos=frames[:, :3], root_rot=frames[:, [6, 3, 4, 5]], dof_pos=frames[:, :6:-1])
+    with pytest.raises(InputError, match="does not give one rate"):
+        Track(biped, file)
+    reference = Track(biped, file, fps=30, quaternions="wxyz", joints=",".join(names[::-1])).reference
+    for found, expected in zip(reference, track.reference, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
 def test_a_rate_that_the_file_contradicts_is_refused(biped, frames, tmp_path):
     with pytest.raises(InputError, match="its rate is 60 frames a second, not fps=30"):
         Track(biped, as_csv(tmp_path / "take_60hz.csv", frames), fps=30)
@@ -156,7 +170,8 @@ def test_a_rate_that_the_file_contradicts_is_refused(biped, frames, tmp_path):
 def test_episodes_start_on_the_clip_at_random_frames_and_succeed_at_its_end(track):
     with track.robot.worlds(48, "stock") as worlds:
         episodes = TaskEpisodes(track, worlds)
-        episodes.reset(np.arange(48), np.arange(48), None)
+        assert not episodes.own["frames"].any()  # An evaluation plays the whole clip.
+        episodes.reset(np.arange(48), np.arange(48), {TRAINING_EPISODE: "first"})
         first = episodes.own["frames"].copy()
         np.testing.assert_allclose(episodes.state.joint_positions, track.reference.joint_positions[first], atol=1e-6)
         episodes.own["frames"][first > 90] = 99
@@ -167,7 +182,7 @@ def test_episodes_start_on_the_clip_at_random_frames_and_succeed_at_its_end(trac
 
 def test_the_clip_is_inside_both_exported_files(biped, track, tmp_path):
     env = rlspark.Simulator(
-        Track, robot=str(biped), clip=str(biped.with_name("wave.csv")), fps=30, noise=0, frame=0, seconds=0.2
+        Track, robot=str(biped), clip=str(biped.with_name("wave.csv")), fps=30, noise=0, seconds=0.2
     )
     policy, live = flapper(env, MLP((16,), "elu")), env.make()
     rlspark.export_onnx(policy, tmp_path / "wave.onnx", env=env)

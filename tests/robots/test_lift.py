@@ -25,6 +25,9 @@ JAW = f"""{FINGER.format(x=0.004)}<body name="b" pos="-.004 0 0"><joint name="b"
 {FINGER.format(x=0)}</body>"""
 
 
+STOOL = Object("stool", size=(0.2, 0.3, 0.1), position=(0.42, 0), fixed=True)
+
+
 def toy_arm(folder, gripper, more="", motor='<motor joint="b" ctrlrange="-20 20"/>'):
     """It points straight up in its file, and has torque motors."""
     links = [("0 0 1", 0.1), ("0 1 0", 0.3), ("0 1 0", 0.3), ("0 1 0", 0.04), ("0 0 1", 0.04)]
@@ -105,8 +108,13 @@ def test_tilts_turn_the_hand_about_a_level_axis(panda):
         forwards.append(rows_of(panda.arm.chain.pose(columns_of(targets[:, :7])).axes[2], targets)[0])
         targets = mode(np.float32([[0, 0, 0, 1, 0, 0, 0]]), targets)
     x, y, z = np.transpose(forwards)
-    # The damping of the inverse kinematics takes a little off each of the four steps of 0.075 rad.
-    assert np.ptp(x) < 0.01 and 0.85 * 0.3 < np.arctan2(y[-1], -z[-1]) - y[0] < 0.3
+    # The damping of the inverse kinematics takes a little off each of the four steps of 0.075 rad, and bends them.
+    assert np.ptp(x) < 0.05 * 0.3 and 0.85 * 0.3 < np.arctan2(y[-1], -z[-1]) - y[0] < 0.3
+
+
+def test_an_arm_keeps_the_settings_that_its_robot_was_given(on_a_tendon):
+    robot = Lift(Robot(on_a_tendon, timestep=0.002, impratio=3), impratio=5).robot
+    assert (robot.timestep, robot.substeps, robot.impratio) == (0.002, 10, 5)
 
 
 def test_columns_are_solved_as_numpy_solves_them():
@@ -161,6 +169,9 @@ def test_goals_fit_hindsight_replay():
         (lambda: Lift("a1/a1.urdf"), "not one arm that ends in a gripper"),
         (lambda: Lift(size=(0.06, 0.09)), "open by 0.08 m"),
         (lambda: Lift(pose=(0, 0)), "Give one for each of: panda_joint1"),
+        (lambda: Lift(pose=(9,) * 7), "is not between"),
+        (lambda: Lift(reach=5), "reach=5 is too much"),
+        (lambda: Lift(Robot("franka_panda/panda.urdf", objects=[STOOL])), "Give it a level one"),
         (lambda: Lift(fingers="claw"), "Unknown link"),
         (lambda: Lift(carry_wieght=1), "carry_weight"),
         (lambda: Arm(Robot("franka_panda/panda.urdf", base_position=(0, 0, 2))), "cannot point down at the surface"),

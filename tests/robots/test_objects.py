@@ -8,6 +8,9 @@ import pytest
 
 import rlspark
 from rlspark import InputError, Object, Randomisation, Robot, RobotTask
+from rlspark.tasks.action_modes import JointChanges, SomeTargets
+from rlspark.tasks.observer import Observer
+from rlspark.tasks.sensors import JointPositions, ObjectPosition, Sensors
 from tests.robots.files import TETRAHEDRON, mjcf
 
 # A paddle that sweeps over the floor, and a chest with a drawer.
@@ -46,13 +49,32 @@ def test_things_of_any_size_and_mass_rest_on_what_is_under_them_and_weigh_on_it(
     with room.worlds(3, engine) as worlds:
         varied = {name: {"size_scale": scales, "mass_scale": scales[::-1]} for name in room.object_names[2:]}
         first, state = worlds.reset(objects=varied), after(worlds, 25)
-    heights = {"cube": 0.03 * scales, "ball": 0.1 + 0.05 * scales, "pill": 0.02 * scales, "wedge": 0 * scales}
+    heights = {"cube": 0.03 * scales, "ball": 0.1 + 0.05 * scales, "pill": 0.02 * scales, "wedge": 0.05 * scales}
     for name, expected in heights.items():
         np.testing.assert_allclose(first.objects[name].position[:, 2], expected, atol=1e-5)
         np.testing.assert_allclose(state.objects[name].position[:, 2], expected, atol=1e-3)
         np.testing.assert_array_equal(state.objects[name].size_scale, scales)
     np.testing.assert_allclose(state.objects["cube"].contact_force[:, 2], 0.2 * 9.81 * scales[::-1], rtol=0.01)
     np.testing.assert_allclose(state.objects["table"].contact_force[:, 2], -0.5 * 9.81 * scales[::-1], rtol=0.01)
+
+
+def test_a_reset_that_gives_no_height_stands_a_thing_on_what_is_there(room):
+    with room.worlds(3, "stock") as worlds:
+        cube = {"position": [(-0.9, 0.15), (0.5, 0.5), (-1, 0)], "size_scale": 2}
+        state = worlds.reset(objects={"cube": cube, "pill": {"orientation": (0, 0, 0, 1)}})
+    np.testing.assert_allclose(state.objects["cube"].position[:, 2], [0.16, 0.06, 0.26], atol=1e-5)
+    np.testing.assert_allclose(state.objects["pill"].position[:, 2], 0.05, atol=1e-5)
+
+
+def test_a_thing_stands_on_a_table_that_is_listed_after_it(room):
+    robot = Robot(room.path, objects=room.objects[2::-1])
+    assert robot.worlds(1, "stock").reset().objects["ball"].position[0, 2] == pytest.approx(0.15)
+
+
+def test_a_mesh_in_millimetres_is_refused(tmp_path):
+    (tmp_path / "wedge.obj").write_text(TETRAHEDRON.replace("0.2", "200").replace(".2", "200"))
+    with pytest.raises(InputError, match=r"200 m across.*size=0\.001"):
+        Object("wedge", mesh=tmp_path / "wedge.obj")
 
 
 def test_a_scaled_object_moves_as_one_that_was_built_so(room):
@@ -138,9 +160,8 @@ def test_rollouts_record_each_object_as_it_was_observed(rl, tmp_path):
     rows = rlspark.rollouts(rl, env, lambda seen: [1.0], episodes=2).collect()
     assert len(rows) == 8 and len({row.object_states["the cube"].size_scale for row in rows}) == 2
     for row in rows:
-        assert row.object_states[
-            "the cube"
-        ].position == row.observation and row.object_states.drawer.joint_positions == [0]
+        assert row.object_states["the cube"].position == row.observation
+        assert row.object_states.drawer.joint_positions == [0]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +181,11 @@ def test_rollouts_record_each_object_as_it_was_observed(rl, tmp_path):
         (lambda room: Robot(room.path, objects=["cube"]), "must be a list such as"),
         (lambda room: Object("rod", shape="capsule", size=0.1), "higher than wide"),
         (lambda room: Object("rod", size=(1, 2)), "one number or 3"),
+        (lambda room: SomeTargets(room, [7], 1), "distinct places among the 1"),
+        (lambda room: JointChanges(room.with_settings(kp=9), np.nan), "speed must be"),
+        (lambda room: Sensors(ObjectPosition("cube", is_seen=False)), "sees none"),
+        (lambda room: Observer(Sensors(JointPositions(only=(5,))), room, 1), "is past them"),
+        (lambda room: type("T", (Sweep,), {"action_mode": JointChanges})(room.path).as_env(), "is a class"),
         (lambda room: Object("rod", mesh="nowhere.stl"), "cannot be read"),
         (lambda room: Randomisation(object_size=(1, 2)).check(Robot(room.path)), "no object whose size"),
     ],

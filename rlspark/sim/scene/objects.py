@@ -23,6 +23,7 @@ MAX_OBJECTS = 64
 MESH_SUFFIXES = (".stl", ".obj", ".ply", ".dae", ".glb")
 _SIZES = {"box": 3, "sphere": 1, "capsule": 2, "cylinder": 2, "mesh": 3}
 _WOOD_DENSITY = 700.0
+_LARGEST_MESH_METRES = 5
 # MuJoCo's contacts soften with a body's lightness, so with its defaults a gripper would sink into a small thing.
 _HARD_SOLREF = 0.01, 1.0
 
@@ -75,7 +76,11 @@ class Object(Settings):
         if not name.lower().endswith(MESH_SUFFIXES):
             raise InputError(f"The mesh {name} must end with one of {', '.join(MESH_SUFFIXES)}.")
         content = read_file(name, plain_from_disk).content
-        vars(self).update(mesh=name, mesh_digest=sha256(content).hexdigest(), _corners=hull_of(content, Path(name)))
+        corners = hull_of(content, Path(name))
+        lowest, highest = corners.min(axis=0), corners.max(axis=0)
+        if self.size is None and (across := (highest - lowest).max()) > _LARGEST_MESH_METRES:
+            raise InputError(f"{name} is {across:g} m across. Give size=0.001 if it is in millimetres, or else size=1.")
+        vars(self).update(mesh=name, mesh_digest=sha256(content).hexdigest(), _corners=corners - (lowest + highest) / 2)
 
     def add_geom(self, draft: Draft, body: mujoco.MjsBody) -> mujoco.MjsGeom:
         geom = body.add_geom(draft.empty.default, type=getattr(mujoco.mjtGeom, f"mjGEOM_{self._kind.upper()}"))
@@ -105,7 +110,8 @@ def checked_objects(given: object) -> tuple[Object, ...]:
 
 def add_objects(draft: Draft, objects: Sequence[Object], qpos: Array) -> Array:
     """Returns `qpos` with the poses of those that are free."""
-    for each in objects:
+    # So that the others can stand on a table, wherever the list has it.
+    for each in sorted(objects, key=lambda each: not each.fixed):
         if draft.spec.body(each.name) is not None:
             raise InputError(f"{draft.name} already has a body named {each.name}. Give the object another name.")
         model, wxyz = draft.model, np.roll(each.orientation, 1) / np.linalg.norm(each.orientation)

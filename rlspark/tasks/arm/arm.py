@@ -26,6 +26,7 @@ from rlspark.tasks.arm.workspace import Workspace, explore, facing
 _USUAL_WIDTH = 0.04
 # A finger presses on a thing from this force on, in newtons.
 _PRESSING = 0.1
+_UNEVENNESS = 0.003
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +72,9 @@ class Arm:
     """
 
     def __init__(self, robot: str | os.PathLike[str] | Robot, **settings: object) -> None:
-        self.settings = chosen = ArmSettings.of(settings)
         with drafting():
             robot = robot if isinstance(robot, Robot) else Robot(robot)
+            self.settings = chosen = ArmSettings.of(_own_settings(robot) | settings)
             robot = robot.with_settings(fixed_base=True, timestep=chosen.timestep, substeps=chosen.substeps)
             found = find_joints(robot, chosen.fingers)
             robot = robot.with_settings(**servo_settings(robot, found, chosen.kp, chosen.kd))
@@ -86,7 +87,9 @@ class Arm:
             # Our floor is lowered for an arm that starts inside it, and comes back up once that arm is raised.
             if _level(posed, survey.workspace) != survey.workspace.level:
                 survey = _survey(_Known(posed), chosen)
+                posed = robot.with_settings(joint_positions=survey.pose)
         self.gripper, self.width, self.grasp, self.chain, self.workspace, pose = survey
+        _check_surface(_Known(posed), self.workspace)
         self.limits, self._hand = _limits(robot, found), robot.description.links.index(found.hand)
         driven = next(iter(transmission(robot.description.model, self.gripper.actuators[0])))
         self.finger_joint = robot.description.joints.index(driven)
@@ -155,6 +158,12 @@ def _survey(known: _Known, settings: ArmSettings) -> _Survey:
     if settings.pose is not None and len(settings.pose) != len(ready):
         joints = ", ".join(model.joint(joint).name for joint in found.arm)
         raise InputError(f"pose has {len(settings.pose)} numbers. Give one for each of: {joints}.")
+    if settings.pose is not None and (np.clip(settings.pose, *limits) != settings.pose).any():
+        raise InputError(f"pose={settings.pose} is not between {_listed(limits[0])} and {_listed(limits[1])}.")
+    if (settings.reach or 0) > space.reach:
+        raise InputError(
+            f"The hand of {robot.name} reaches {space.reach:g} m, so reach={settings.reach:g} is too much."
+        )
     pose, place = robot.start_pose.copy(), description.joints.index
     pose[list(map(place, found.arm))] = settings.pose or ready
     pose[list(map(place, found.gripper))] = grasp.open_pose
@@ -164,9 +173,28 @@ def _survey(known: _Known, settings: ArmSettings) -> _Survey:
 
 def _level(robot: Robot, space: Workspace) -> float:
     """The height of the floor or the table in front of the arm."""
+    return _height_at(robot, space.place(0.8 * space.reach)[0])
+
+
+def _height_at(robot: Robot, place: Array) -> float:
     description = robot.description
-    place = space.place(0.8 * space.reach)[0]
     return round(height_under(description.model, description.ground.data, description.links, place, fixed=True) or 0, 4)
+
+
+@lru_cache(maxsize=4)
+def _check_surface(known: _Known, space: Workspace) -> None:
+    for place in space.samples:
+        if abs((height := _height_at(known.robot, place)) - space.level) > _UNEVENNESS:
+            raise InputError(
+                f"{known.robot.name} works on a surface at z = {space.level:g}, and at {_listed(place.round(2))} that "
+                f"is at {height:g}. Give it a level one that is large enough, or a reach below {space.reach:g}."
+            )
+
+
+def _own_settings(robot: Robot) -> dict[str, object]:
+    """Those that the caller gave the robot, and which an arm would otherwise choose."""
+    names = "kp", "kd", "timestep", "substeps", "impratio", "newton_iterations"
+    return {name: getattr(robot, name) for name in names if robot._was_given(name)}
 
 
 def _limits(robot: Robot, found: ArmJoints) -> Array:

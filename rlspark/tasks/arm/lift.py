@@ -94,12 +94,13 @@ class Lift(RobotTask):
 
     def __init__(self, robot: str | os.PathLike[str] | Robot = "franka_panda/panda.urdf", **settings: object) -> None:
         self.settings = chosen = LiftSettings.of(settings)
-        of_arm = {field.name: getattr(chosen, field.name) for field in fields(ArmSettings)}
+        of_arm = {field.name: getattr(chosen, field.name) for field in fields(ArmSettings) if field.name in settings}
         if chosen.size and not chosen.width:
             of_arm["width"] = sum(chosen.size) / 2
         self.arm = arm = Arm(robot, **of_arm)
         width, noise = arm.width, chosen.noise
-        sizes = chosen.size or (0.75 * width, 1.25 * width)
+        spread = 0.25 if arm.robot.simulator == "mujoco" else 0  # PyBullet cannot change a shape.
+        sizes = chosen.size or ((1 - spread) * width, (1 + spread) * width)
         if sizes[1] > arm.gripper.opening:
             raise InputError(f"The fingers open by {arm.gripper.opening:g} m, so size={sizes} is too much.")
         usual_mass = round(0.05 * (width / 0.04) ** 3, 4)
@@ -139,7 +140,9 @@ class Lift(RobotTask):
         start = self.randomisation.draw(self.robot, self.random)
         # The scene's other objects stay as they are.
         cube = start["objects"][CUBE]
-        cube["position"] = self.arm.workspace.draw(self.random)
+        space = self.arm.workspace
+        heights = space.level + cube.get("size_scale", np.ones(len(self.steps))) * self.arm.width / 2
+        cube["position"] = np.column_stack([space.draw(self.random), heights])
         cube["orientation"] = about_z(self.random.uniform(-math.pi, math.pi))
         if CUBE in options:
             cube["position"] = checked("The option cube", options[CUBE], tuple[Finite, Finite])

@@ -40,6 +40,12 @@ class Workspace(NamedTuple):
         return np.column_stack([x + self.centre[0], y + self.centre[1]])
 
     @property
+    def samples(self) -> Array:
+        """Places all over it, its corners among them."""
+        shares, angles = np.meshgrid(np.linspace(_NEAREST, _FURTHEST, 5), np.linspace(-_SWEEP, _SWEEP, 9))
+        return self.place(shares.ravel() * self.reach, angles.ravel())
+
+    @property
     def middle(self) -> Array:
         return np.asarray(self.place((_NEAREST + _FURTHEST) / 2 * self.reach)[0].round(3))
 

@@ -16,6 +16,7 @@ from rlspark.sim.files import plain_from_disk
 from rlspark.sim.simulation import Array
 
 MAX_NUMBERS = 50_000_000
+SUFFIXES = (".csv", ".tsv", ".txt", ".npz")
 Order = Literal["xyzw", "wxyz"]
 # The keys of a base's positions, its quaternions and the joints' positions, by the order of those quaternions.
 _LAYOUTS: Mapping[tuple[str, str, str], Order] = {
@@ -38,14 +39,17 @@ class Clip(NamedTuple):
     joint_names: Sequence[str] | None = None
 
 
-def read_clip(name: str) -> Clip:
+def read_clip(name: str, joints: Sequence[str] | None = None) -> Clip:
+    """`joints` names its columns, in one text with commas or in several."""
+    if not name.lower().endswith(SUFFIXES):
+        raise InputError(f"The clip {name} must end with one of {', '.join(SUFFIXES)}. Save it as CSV or NPZ.")
     content = read_file(name, plain_from_disk).content
     clip = _from_npz(name, content) if name.lower().endswith(".npz") else _from_csv(name, content)
     if len(clip.base) < 2 or len(clip.base) != len(clip.joints) or clip.base.shape[1:] != (_BASE_COLUMNS,):
         raise InputError(f"{name} needs two frames or more, each with a position, a quaternion and the joints' angles.")
     for frame in np.flatnonzero(~np.isfinite(np.hstack([clip.base, clip.joints])).all(axis=1)):
         raise InputError(f"Frame {frame} of {name} has a number that is not finite. Mend it, or cut the clip there.")
-    return clip
+    return clip._replace(joint_names=[each.strip() for each in ",".join(joints).split(",")]) if joints else clip
 
 
 def _from_npz(name: str, content: bytes) -> Clip:
@@ -56,7 +60,9 @@ def _from_npz(name: str, content: bytes) -> Clip:
             raise InputError(f"{name} holds more than the limit of {MAX_NUMBERS:,} numbers. Give a part of it.")
         file = np.load(io.BytesIO(content), allow_pickle=False)
         fps = next((float(file[key].item()) for key in ("fps", "frequency") if key in file), None)
-        names = next((file[key].astype(str).tolist() for key in ("joint_names", "dof_names") if key in file), None)
+        names = next(
+            (file[key].astype(str).ravel().tolist() for key in ("joint_names", "dof_names") if key in file), None
+        )
         if "qpos" in file:
             base, joints = np.split(file["qpos"].astype(float), [_BASE_COLUMNS], axis=1)
             # MuJoCo's names include that of the base's free joint.
@@ -69,7 +75,7 @@ def _from_npz(name: str, content: bytes) -> Clip:
     except InputError:
         raise
     except (ValueError, IndexError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} cannot be read as an NPZ file of numbers: {error}") from None
+        raise InputError(f"{name} cannot be read ({error}). Save plain arrays of numbers and of text in it.") from None
     layouts = "; or ".join(map(", ".join, _LAYOUTS))
     raise InputError(f"{name} has the arrays {', '.join(file)}. A clip has qpos; or {layouts}.")
 
@@ -83,11 +89,21 @@ def _from_csv(name: str, content: bytes) -> Clip:
     separator = sniffer.sniff(max(lines, key=len, default="")[:_SEPARATOR_SAMPLE] + " ", _SEPARATORS).delimiter
     header: list[str] = []
     rows: list[list[float]] = []
+    has_index = False
     for number, line in enumerate(lines, 1):
-        cells = [cell.strip() for cell in next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))]
+        cells = [
+            cell.strip()
+            for cell in next(
+                csv.reader([line.strip() if rows else line.strip("# ")], delimiter=separator, skipinitialspace=True)
+            )
+        ]
         if not any(cells) or (rows and cells[0].startswith("#")):
             continue
         cells = cells[: max(at for at, cell in enumerate(cells) if cell) + 1]
+        if not rows and cells[-3:] == [str(len(cells) - (cells[0] == "") - back) for back in (3, 2, 1)]:
+            has_index = cells[0] == ""  # This is the header that pandas gives columns with no names.
+            continue
+        cells = cells[has_index:]
         try:
             values = [float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells]
         except ValueError as error:
@@ -108,10 +124,14 @@ def _from_csv(name: str, content: bytes) -> Clip:
 
 def _named(name: str, table: Array, header: list[str]) -> Clip:
     titles, fps = [title.lower() for title in header], None
-    times = [at for at, title in enumerate(titles) if re.fullmatch(r"(t|time|timestamp|seconds)\W*s?\W*", title)]
+    times = [
+        at for at, title in enumerate(titles) if re.fullmatch(r"(t|time|timestamp|seconds)[\W_]*(s|sec|ms)?\W*", title)
+    ]
     if times and len(table) > 1:
-        gaps = np.diff(table[:, times[0]])
-        if gaps.min() <= 0 or np.ptp(gaps) > 0.2 * gaps.mean():
+        moments = table[:, times[0]] * (0.001 if re.search(r"ms\W*$", titles[times[0]]) else 1)
+        gaps, even = np.diff(moments), np.linspace(moments[0], moments[-1], len(moments))
+        # Rounding moves a time by less than half a frame.
+        if gaps.min() <= 0 or np.abs(moments - even).max() > 0.45 * gaps.mean():
             raise InputError(
                 f"The times of {name} are {gaps.min():g} to {gaps.max():g} s apart. Give evenly spaced frames."
             )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import mujoco
@@ -43,8 +44,6 @@ def reference_for(
 ) -> Reference:
     """`span` is in seconds. Raises `InputError` for a clip that cannot be this robot's as it is described."""
     fps, joints = _rate(name, clip, fps), _joints_of(robot, name, clip)
-    if order and clip.order and order != clip.order:
-        raise InputError(f"{name} has its quaternions as {clip.order}, so leave out quaternions={order}.")
     order, positions = order or clip.order or "xyzw", clip.base[:, :3]
     if np.abs(np.linalg.norm(clip.base[:, 3:], axis=1) - 1).max() > 0.05:
         raise InputError(f"Columns 4 to 7 of {name} are no unit quaternion. A frame is x, y, z, that, and the joints.")
@@ -65,13 +64,16 @@ def reference_for(
 
 
 def _rate(name: str, clip: Clip, given: float | None) -> float:
-    in_name = re.search(r"(?<![\d.])(\d+)[ _-]?(?:hz|fps)[^/]*$", name, re.IGNORECASE)
-    stated = clip.fps or (float(in_name[1]) if in_name else None)
-    if given and stated and abs(given / stated - 1) > 0.01:
-        raise InputError(f"{name} says that its rate is {stated:g} frames a second, not fps={given:g}. Leave fps out.")
-    if not (fps := given or stated) or not 1 <= fps <= 10_000:
+    in_name = re.findall(r"(\d+(?:\.\d+)?)[ _-]?(?:hz|fps)", Path(name).name, re.IGNORECASE)
+    stated = [clip.fps] if clip.fps else sorted(set(map(float, in_name)))
+    if given and stated and not any(abs(given - each) <= 0.01 * each for each in stated):
         raise InputError(
-            f"{name} does not give a rate of 1 to 10,000 frames a second. Give fps: LAFAN1's sets have 30."
+            f"{name} says that its rate is {' or '.join(f'{each:g}' for each in stated)} frames a second, not "
+            f"fps={given:g}. Leave fps out, or mend what the file or its name says."
+        )
+    if not (fps := given or (stated[0] if len(stated) == 1 else None)) or not 1 <= fps <= 10_000:
+        raise InputError(
+            f"{name} does not give one rate of 1 to 10,000 frames a second. Give fps: LAFAN1's sets have 30."
         )
     return fps
 
@@ -94,7 +96,7 @@ def _joints_of(robot: Robot, name: str, clip: Clip) -> Array:
     if excess.max() > _PAST_LIMIT:
         raise InputError(
             f"In {name}, {wanted[excess.argmax()]} is often {excess.max():.2g} past its limit, so these are not the "
-            f"joints of {robot.name} in radians. Their order must be: {', '.join(wanted)}."
+            f"joints of {robot.name} in radians. Give their order with joints=, or save them as: {', '.join(wanted)}."
         )
     return joints
 

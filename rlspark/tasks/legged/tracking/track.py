@@ -11,7 +11,7 @@ from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
 from rlspark.robots.rotations import inverse, rotate
 from rlspark.robots.state import RobotState
-from rlspark.settings import Finite, Layer, NonNegative, Positive, Whole, setting
+from rlspark.settings import Finite, Layer, NonNegative, Positive, setting
 from rlspark.sim.simulation import Array
 from rlspark.tasks.definition import Options
 from rlspark.tasks.disturbances import nearness
@@ -46,7 +46,7 @@ class TrackSettings(BodySettings):
     quaternions: Order | None = setting(None, 'The order in the clip: "xyzw", as in a CSV file by default, or "wxyz".')
     start: NonNegative = setting(0.0, "Seconds to leave out at the start of the clip.")
     seconds: Positive | None = setting(None, "How much of the clip to take from there. By default all.")
-    frame: Whole | None = setting(None, "The step of the clip at which episodes start. By default a random one.")
+    joints: tuple[str, ...] | None = setting(None, "The order of a clip that names no joints. By default the robot's.")
 
     delay: Amounts = setting((0.0, 0.02), "The range of seconds that a target takes to reach the motors.")
     friction: Amounts = setting((0.6, 1.3), "The range of the floor's coefficient of friction.")
@@ -78,7 +78,7 @@ class Track(RobotTask):
         **settings: object,
     ) -> None:
         self.settings = chosen = TrackSettings.of(settings)
-        if robot is None or clip is None:
+        if robot is None or not isinstance(clip, str | os.PathLike):
             raise InputError("Track needs a robot and a clip. Give --env-arg robot=FILE --env-arg clip=FILE.")
         if chosen.terrain is not None:
             raise InputError("A clip is performed on a flat floor. Leave out terrain.")
@@ -86,10 +86,10 @@ class Track(RobotTask):
         self.robot, noise = body.robot, chosen.noise
         span = slice(chosen.start, chosen.seconds and chosen.start + chosen.seconds)
         name, given = os.fspath(clip), (chosen.fps, chosen.quaternions)
-        self.reference = reference = reference_for(self.robot, body.feet, name, read_clip(name), *given, span)
+        self.reference = reference = reference_for(
+            self.robot, body.feet, name, read_clip(name, chosen.joints), *given, span
+        )
         self.last_frame = self.max_episode_steps = len(reference.joint_positions) - 1
-        if (chosen.frame or 0) >= self.last_frame:
-            raise InputError(f"The clip has {self.last_frame} steps, so it cannot start at frame={chosen.frame}.")
         self.training = {"ppo": TRACK_PPO}
         unturn = inverse(reference.base_orientation)
         self.wanted_velocity, self.wanted_down = rotate(unturn, reference.base_velocity), rotate(unturn, DOWN)
@@ -132,7 +132,7 @@ class Track(RobotTask):
         start, reference = self.randomisation.draw(self.robot, self.random), self.reference
         # The first frames would otherwise be seen only by the few episodes that start there.
         drawn = self.random.uniform(-0.05 * self.last_frame, self.last_frame).astype(int).clip(0, self.last_frame - 1)
-        self.frames = frames = drawn if self.settings.frame is None else np.full_like(drawn, self.settings.frame)
+        self.frames = frames = drawn * self._is_training
         self.targets = np.column_stack([self._clip_targets[frames], frames]).astype(np.float32)
         start |= {name: getattr(reference, name)[frames] for name in Reference._fields[:6]}
         start["base_position"][:, 2] -= np.minimum(reference.clearances[frames].min(axis=1), 0)

@@ -28,6 +28,7 @@ DRIVEN, REACH = tuple(range(15)), (*(0.9, 0.5, 0.4, 0.75, 0.5, 0.26) * 2, 0.4, 0
 HIPS, KNEES = [1, 2, 7, 8], [3, 9]
 LARGEST_COMMAND = np.array([1, 0.5, 1], np.float32)
 STRIDE_STEPS, MEAN_COMMAND_STEPS = 36, 250
+JUDGED_WEIGHT = 1.5
 UP = np.array([0, 0, 1], np.float32)
 IMU = Velocimeter(noise=0.1, position=(0.04525, 0, -0.08339))
 
@@ -36,13 +37,13 @@ _PPO = {
     "horizon": 12,
     "minibatch": 768,
     "clip": 0.2,
-    "hidden": (128, 128),
+    "hidden": (192, 128),
     "weight_decay": 0.02,
     "target_kl": 0.06,
     "gamma": 0.98,
     "gae_lambda": 0.85,
     "log_std": -1.3,
-    "final_log_std": -2.4,
+    "final_log_std": -2.5,
     "symmetry": 1.0,
 }
 
@@ -76,8 +77,8 @@ class Joystick(RobotTask):
         Phase(),
     )
     # EnvPool pushes by up to 2 m/s in any direction, every 5 to 10 s.
-    randomisation = Randomisation(push=1.4, push_seconds=4, base_velocity=0.5)
-    training_steps = 40_000_000
+    randomisation = Randomisation(push=1.5, push_seconds=4, base_velocity=0.5)
+    training_steps = 46_000_000
     training = MappingProxyType({"ppo": _PPO})
 
     def __init__(self, scene: str) -> None:
@@ -121,7 +122,7 @@ class Joystick(RobotTask):
         moments = np.rint((self.phase / math.tau + 0.25) * STRIDE_STEPS).astype(int)
         errors = self.gait.errors(state, self.feet, before, self.command, np.where(is_stepping, moments, -1), None)
         shaping = {
-            "alive": np.where(self.terminated(state), -20.0, 2.5),
+            "alive": np.where(self.terminated(state), -20.0, 3.0),
             "progress": -miss,
             "turn": -0.3 * np.abs(state.local_angular_velocity[:, 2] - self.command[:, 2]),
             "gait": -0.7 * errors.timing,
@@ -131,7 +132,8 @@ class Joystick(RobotTask):
             "crouch": -5 * np.maximum(0.72 - state.base_position[:, 2], 0),
             "smooth": -0.03 * squares(actions - self.last_actions),
         }
-        return {name: np.maximum(term, -20) for name, term in (self.judged_terms(state, miss) | shaping).items()}
+        judged = {name: JUDGED_WEIGHT * term for name, term in self.judged_terms(state, miss).items()}
+        return {name: np.maximum(term, -20) for name, term in (judged | shaping).items()}
 
     def judged_terms(self, state: RobotState, miss: Array) -> dict[str, Array]:
         """EnvPool's larger terms, under its names. Its reward is their sum times the step's seconds."""
