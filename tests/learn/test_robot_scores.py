@@ -32,3 +32,7 @@ def test_a1_follows_its_commands_and_stays_up(rl):
 
 def test_the_arm_reaches_its_point(rl):
     assert evaluated(rl, "rlspark.tasks.kuka:Reach", rlspark.PPO(), seed=12, episodes=200).success_rate >= 0.99
+
+
+def test_the_arm_lifts_its_cube(rl):
+    assert evaluated(rl, "rlspark.tasks.arm:Lift", rlspark.PPO(), seed=12, episodes=200).success_rate >= 0.95

@@ -126,6 +126,7 @@ def test_a_clip_as_people_save_it_is_the_same_clip(track, biped, frames, tmp_pat
         as_csv(tmp_path / "named.csv", np.hstack([times, wxyz[:, :7], wxyz[:, :6:-1]]), shuffled, separator="\t"),
         as_csv(tmp_path / "ms.csv", np.hstack([(times * 1000).round(), frames]), ["# time_ms", *base, *names]),
         as_csv(tmp_path / "pandas_30.0fps.csv", np.hstack([times * 30, frames]), ["", *map(str, range(24))]),
+        as_csv(tmp_path / "back_30hz.csv", frames[:, ::-1], [*base, *names][::-1], separator=",,"),
     ]
     for file in files:
         for found, expected in zip(Track(biped, file).reference, track.reference, strict=True):
@@ -150,6 +151,13 @@ def test_a_clip_as_people_save_it_is_the_same_clip(track, biped, frames, tmp_pat
 def test_a_wrong_clip_is_refused_with_its_cause(biped, frames, tmp_path, change, keywords, message):
     with pytest.raises(InputError, match=message):
         Track(biped, as_csv(tmp_path / "clip.csv", change(frames)), **keywords)
+
+
+def test_a_frame_with_a_spreadsheets_error_is_not_passed_over(biped, frames, tmp_path):
+    file = as_csv(tmp_path / "wave_30hz.csv", frames)
+    file.write_text(file.read_text() + ",".join(["#DIV/0!", *"0" * 23]))
+    with pytest.raises(InputError, match="line 63: '#DIV/0!' is no number"):
+        Track(biped, file)
 
 
 def test_keywords_say_what_a_file_leaves_open(track, biped, frames, tmp_path):

@@ -15,7 +15,7 @@ PAGES = ["training", "own-environment", "resuming", "sweeps", "analysis", "deplo
 PAGES += ["sac", "tables", "tracking"]
 # How much more than doing nothing a policy has to earn, by a part of its environment's name. Each is far past chance.
 MARGINS = {"CartPole": 100, "Pendulum-v1": 600, "InvertedPendulum": 400, "Sled": 10, "robot.py": 10, "Balance": 10}
-MARGINS |= {"Reach": 30, "a1:Walk": 500, "Hopper": 50}
+MARGINS |= {"Reach": 30, "a1:Walk": 500, "Hopper": 50, "Nudge": 30}
 MARGINS |= {"Walker2D": 1500}  # it earns 1,000 by standing still
 
 
@@ -42,7 +42,7 @@ def check_learning(scores):
 
 @pytest.mark.slow
 def test_a_robot_of_ones_own_trains_and_the_arm_reaches_onnx(tmp_path, pytestconfig):
-    follow(["robots", "sim-to-real"], tmp_path, pytestconfig)
+    follow(["robots", "sim-to-real", "arms"], tmp_path, pytestconfig)
     assert rlspark.load_run(tmp_path / "runs/balance").metrics[-1]["mean_length"] > 150
     assert rlspark.load_run(tmp_path / "runs/arm").metrics[-1]["curriculum_level"] == 1
     inputs = onnxruntime.InferenceSession(tmp_path / "arm.onnx").get_inputs()

@@ -3,11 +3,14 @@
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
+from rlspark.tasks.task import RobotTask
 from scripts.bench import ROOT, WORKERS, Results, Samples, peers
+from scripts.bench.timing import scaled
 from scripts.bench.trials import Size, Trial, add, announced, run_command
 
 FOLDER = ROOT / ".venv-envpool"
@@ -21,6 +24,15 @@ def measure_seeds(train_and_score: Callable[..., Samples], size: Size) -> Result
     for seed in range(_FIRST_SEED, _FIRST_SEED + size.repeats):
         add(ours, announced(f"seed {seed}", Trial(train_and_score, {"seed": seed}), size.scale))
     return {"rlspark": ours}
+
+
+def train_and_score(task: type[RobotTask], file: str, judge: str, episodes: int, scale: float, seed: int) -> Samples:
+    """For a task that trains in one stage, on the scene `file`."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, started = Path(folder, "run"), time.perf_counter()
+        train(task, scene(file), run, scaled(task.training_steps, scale**2), seed)
+        seconds = time.perf_counter() - started
+        return {"seed": [seed], "seconds": [seconds], **score(judge, run, scaled(episodes, scale))}
 
 
 def scene(name: str) -> Path:

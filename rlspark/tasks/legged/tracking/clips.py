@@ -1,19 +1,18 @@
 """Reads a motion clip from a CSV or an NPZ file, as the public retargeted sets have them."""
 
-import csv
 import io
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import chardet
 import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import read_file
 from rlspark.sim.files import plain_from_disk
 from rlspark.sim.simulation import Array
+from rlspark.tasks.legged.tracking.table import read_table
 
 MAX_NUMBERS = 50_000_000
 SUFFIXES = (".csv", ".tsv", ".txt", ".npz")
@@ -24,8 +23,12 @@ _LAYOUTS: Mapping[tuple[str, str, str], Order] = {
     ("body_pos_w", "body_quat_w", "joint_pos"): "wxyz",
 }
 _BASE_COLUMNS = 7
-# The likeliest first: a file with semicolons may have decimal commas too.
-_SEPARATORS, _SEPARATOR_SAMPLE = "\t;|, ", 1000
+_TIME = r"(t|time|timestamp|seconds)[\W_]*(s|sec|ms)?\W*"
+_OWNER = r"(root|base|pelvis|body)?[\W_]*(joint)?[\W_]*"
+_BASE_TITLES = (
+    *(rf"{_OWNER}(p|t|pos|position|trans|translation)?[\W_]*{axis}[\W_]*m?\W*" for axis in "xyz"),
+    *(rf"{_OWNER}(q|r|quat|quaternion|rot|rotation|ori|orientation)[\W_]*{axis}" for axis in "xyzw"),
+)
 
 
 class Clip(NamedTuple):
@@ -81,68 +84,26 @@ def _from_npz(name: str, content: bytes) -> Clip:
 
 
 def _from_csv(name: str, content: bytes) -> Clip:
-    """Rows of a position, a quaternion and the joints. A header may name the joints, and a column of times."""
-    lines = content.decode(chardet.detect(content)["encoding"] or "utf-8", errors="replace").splitlines()
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    # Any line that has no separator of its own has this last one.
-    separator = sniffer.sniff(max(lines, key=len, default="")[:_SEPARATOR_SAMPLE] + " ", _SEPARATORS).delimiter
-    header: list[str] = []
-    rows: list[list[float]] = []
-    has_index = False
-    for number, line in enumerate(lines, 1):
-        cells = [
-            cell.strip()
-            for cell in next(
-                csv.reader([line.strip() if rows else line.strip("# ")], delimiter=separator, skipinitialspace=True)
-            )
-        ]
-        if not any(cells) or (rows and cells[0].startswith("#")):
-            continue
-        cells = cells[: max(at for at, cell in enumerate(cells) if cell) + 1]
-        if not rows and cells[-3:] == [str(len(cells) - (cells[0] == "") - back) for back in (3, 2, 1)]:
-            has_index = cells[0] == ""  # This is the header that pandas gives columns with no names.
-            continue
-        cells = cells[has_index:]
-        try:
-            values = [float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells]
-        except ValueError as error:
-            if rows or sum(bool(re.fullmatch(r"[-+.,\de]+", cell)) for cell in cells) > _BASE_COLUMNS:
-                raise InputError(f"{name}, line {number}: {error}. Each cell of a frame must be a number.") from None
-            header = cells if len(cells) > _BASE_COLUMNS else header
-            continue
-        if len(values) <= _BASE_COLUMNS and not rows:  # a title
-            continue
-        if len(values) != (width := len(header or (rows or [values])[0])):
-            raise InputError(f"{name}, line {number}: there are {len(values)} cells, where a frame has {width}.")
-        rows.append(values)
-    if not rows:
-        raise InputError(f"{name} has no frames. Each row needs x, y, z, a quaternion and the joints' angles.")
-    table = np.array(rows)
-    return _named(name, table, header) if header else Clip(table[:, :_BASE_COLUMNS], table[:, _BASE_COLUMNS:])
-
-
-def _named(name: str, table: Array, header: list[str]) -> Clip:
-    titles, fps = [title.lower() for title in header], None
-    times = [
-        at for at, title in enumerate(titles) if re.fullmatch(r"(t|time|timestamp|seconds)[\W_]*(s|sec|ms)?\W*", title)
-    ]
-    if times and len(table) > 1:
-        moments = table[:, times[0]] * (0.001 if re.search(r"ms\W*$", titles[times[0]]) else 1)
-        gaps, even = np.diff(moments), np.linspace(moments[0], moments[-1], len(moments))
-        # Rounding moves a time by less than half a frame.
-        if gaps.min() <= 0 or np.abs(moments - even).max() > 0.45 * gaps.mean():
-            raise InputError(
-                f"The times of {name} are {gaps.min():g} to {gaps.max():g} s apart. Give evenly spaced frames."
-            )
-        fps = float(f"{1 / gaps.mean():.4g}")
-    kept = [at for at, title in enumerate(titles) if at not in times and title not in ("", "frame", "index")]
-    base, joints = kept[:_BASE_COLUMNS], kept[_BASE_COLUMNS:]
-    letters = "".join(titles[at][-1] for at in base)
-    if letters[:3] != "xyz" or letters[3:] not in ("xyzw", "wxyz"):
+    header, columns = read_table(name, content, least_width=_BASE_COLUMNS + 1)
+    if header is None:
+        return Clip(columns[:, :_BASE_COLUMNS], columns[:, _BASE_COLUMNS:])
+    titles = [title.lower() for title in header]
+    times = [at for at, title in enumerate(titles) if re.fullmatch(_TIME, title)]
+    base = [[at for at, title in enumerate(titles) if re.fullmatch(each, title)] for each in _BASE_TITLES]
+    if any(len(found) != 1 for found in base):
         raise InputError(
-            f"The columns of {name} start with {', '.join(header[at] for at in base)}. They must be the base's "
-            "x, y and z, and then its quaternion, as in qx, qy, qz, qw."
+            f"The columns of {name} are {', '.join(header)}. Name the base's x, y, z, qx, qy, qz and qw, once each."
         )
-    order: Order = "xyzw" if letters[3] == "x" else "wxyz"
-    return Clip(table[:, base], table[:, joints], order, fps, [header[at] for at in joints])
+    places = [found[0] for found in base]
+    joints = [at for at, title in enumerate(titles) if at not in places + times and title not in ("frame", "index")]
+    fps = _rate(name, titles[times[0]], columns[:, times[0]]) if times and len(columns) > 1 else None
+    return Clip(columns[:, places], columns[:, joints], "xyzw", fps, [header[at] for at in joints])
+
+
+def _rate(name: str, title: str, times: Array) -> float:
+    seconds = times * (0.001 if re.search(r"ms\W*$", title) else 1)
+    gaps, even = np.diff(seconds), np.linspace(seconds[0], seconds[-1], len(seconds))
+    # Rounding moves a time by less than half a frame.
+    if not (gaps.min() > 0 and np.abs(seconds - even).max() < 0.45 * gaps.mean()):
+        raise InputError(f"The times of {name} are {gaps.min():g} to {gaps.max():g} s apart. Space the frames evenly.")
+    return float(f"{1 / gaps.mean():.4g}")
