@@ -158,6 +158,7 @@ class Episodes:
     payloads: Array | float = 0.0
     frictions: Array | None = None
     starts: Array | None = None
+    start_qvel: Array | float = 0.0
 
 
 def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
@@ -175,6 +176,7 @@ def play(rig: Rig, episodes: Episodes) -> Iterator[tuple[Batch, NDArray[np.bool_
     batch.set_const()
     qpos, qvel, forces = map(batch.bind, ("qpos", "qvel", "qfrc_applied"))
     qpos[:] = rig.start if episodes.starts is None else episodes.starts
+    qvel[:] = episodes.start_qvel
     lags = np.rint(np.broadcast_to(episodes.delays, count) / rig.model.opt.timestep).astype(int)
     sent = np.tile(qpos[:, rig.positions], (lags.max() // rig.substeps + 2, 1, 1))  # the newest first
     memory, fallen = np.zeros((count, rig.inputs["memory"])), np.zeros(count, bool)

@@ -49,7 +49,7 @@ class PickCube(RobotTask):
     """`scene` is Playground's mjx_single_cube.xml. EnvPool's episodes last 150 steps, most of them at the goal."""
 
     max_episode_steps = 70
-    training_steps = 2_800_000
+    training_steps = 2_000_000
     training = MappingProxyType({"ppo": _PPO})
 
     def __init__(self, scene: str) -> None:
