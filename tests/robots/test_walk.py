@@ -117,7 +117,7 @@ def test_arguments_take_the_place_of_what_is_found(tmp_path):
     assert set(controller.joint_stiffness) == {25} and set(controller.joint_damping) == {0.4}
     env = task.as_env()
     env.reset(seed=0)
-    assert env.step(np.zeros(12))[-1]["reward/speed"] == 0
+    assert env.step(np.zeros(task.action_size))[-1]["reward/speed"] == 0
     solid = env.episodes.worlds.simulation.model.geom_type != mujoco.mjtGeom.mjGEOM_SPHERE
     assert set(env.episodes.worlds.simulation.model.geom_friction[solid, 0]) == {0.5}
 

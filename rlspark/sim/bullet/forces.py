@@ -81,7 +81,8 @@ class JointForces:
     @property
     def key(self) -> str:
         """All that a trace depends on."""
-        return repr([np.asarray(each).tolist() for name, each in vars(self).items() if not name.endswith("inertias")])
+        traced = (each for name, each in vars(self).items() if not name.endswith("inertias"))
+        return repr([np.asarray(each, object).tolist() for each in traced])
 
     def first_carried(self, speeds: Array) -> Array:
         return np.asarray(self._slopes * (self._moments @ speeds))

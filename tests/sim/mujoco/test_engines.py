@@ -68,7 +68,8 @@ def test_both_engines_report_the_same_under_every_variation(crab):
     real, compiled = (played(engine(crab, WORLDS), starts, commands(12)) for engine in (StockMujoco, CompiledMujoco))
     assert (abs(Report(*split(real, widths)).contact_forces[-1]).max(axis=1) > 1).mean() > 0.5
     for name, ours, theirs in zip(Report._fields, split(compiled, widths), split(real, widths), strict=True):
-        assert np.quantile(abs(ours - theirs).max(axis=(0, 2)), 0.8) < 2e-4 * abs(theirs).max(), name
+        if not name.startswith("object_"):  # The crab has none.
+            assert np.quantile(abs(ours - theirs).max(axis=(0, 2)), 0.8) < 2e-4 * abs(theirs).max(), name
 
 
 @pytest.mark.parametrize("name", [name for name in Variation._fields if not name.startswith("object_")])

@@ -7,7 +7,7 @@ from rlspark.runs.store.migrations.step import Manifest, prefixes_with
 # What a run had before these were settings. Today's defaults may be others.
 _GRADIENT_LEARNERS = {"optimiser": "adam", "muon_gain": 5.0, "weight_decay": 0.0}
 _PPO = _GRADIENT_LEARNERS | {"target_kl": 0.0, "stagger": False, "normalise": True, "learn_std": False, "sequence": 32}
-_PPO |= {"symmetry": 0.0}
+_PPO |= {"symmetry": 0.0, "bounds": 0.0}
 _ES = {"final_learning_share": 1.0, "anneal_steps": 1_000_000}
 
 
