@@ -8,7 +8,7 @@ class Example(Settings):
 import dataclasses
 import numbers
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_type_hints
 
@@ -29,6 +29,11 @@ NonNegative = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
 Layer: TypeAlias = Mapping[str, object]
 """Values of settings, by name."""
+
+
+def split_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """On the command line, names with commas between them are one text."""
+    return tuple(each.strip() for text in texts for each in text.split(","))
 
 
 def checked(name: str, value: object, annotation: object) -> Any:

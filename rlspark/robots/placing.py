@@ -1,6 +1,7 @@
 """The keyword `objects` of a reset: how each object starts, by its name."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import mujoco
 import numpy as np
@@ -22,7 +23,12 @@ class Placer:
     def __init__(self, robot: RobotModel, data: mujoco.MjData) -> None:
         self._robot, self._objects = robot, robot.description.objects
         self._names = [each.name for each in self._objects]
-        self._model, self._start, self._scratch = robot.description.model, data, mujoco.MjData(robot.description.model)
+        self._model, self._start = robot.description.model, data
+
+    @cached_property
+    def _scratch(self) -> mujoco.MjData:
+        """Most robots have no objects, and never need it."""
+        return mujoco.MjData(self._model)
 
     def place(self, given: object, columns: Mapping[str, Array]) -> None:
         """Writes into the columns of the poses and the variations."""

@@ -12,7 +12,7 @@ from rlspark.errors import InputError
 from rlspark.robots.robot import Robot, drafting
 from rlspark.robots.rotations import rotate
 from rlspark.robots.state import RobotState
-from rlspark.settings import Finite, Positive, Settings, setting
+from rlspark.settings import Finite, Positive, Settings, setting, split_names
 from rlspark.sim.actuators import transmission
 from rlspark.sim.outlines import height_under
 from rlspark.sim.scene.settings import Gains, Iterations
@@ -47,8 +47,8 @@ class ArmSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.fingers is not None:  # On the command line, names with commas between them are one text.
-            vars(self)["fingers"] = tuple(each.strip() for text in self.fingers for each in text.split(","))
+        if self.fingers is not None:
+            vars(self)["fingers"] = split_names(self.fingers)
 
 
 class _Survey(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.robots.robot import Robot
-from rlspark.settings import Finite, Positive, Settings, setting
+from rlspark.settings import Finite, Positive, Settings, setting, split_names
 from rlspark.sim.scene.inertia import servo_inertia
 from rlspark.sim.scene.settings import Gains, Iterations
 from rlspark.sim.simulation import Array
@@ -67,10 +67,8 @@ class BodySettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("feet", "mirror"):
-            # On the command line, names with commas between them are one text.
             if (texts := getattr(self, name)) is not None:
-                names = (each.strip() for text in texts for each in text.split(","))
-                object.__setattr__(self, name, tuple(names))
+                object.__setattr__(self, name, split_names(texts))
         if self.pose is not None and self.height is not None:
             raise InputError("A pose decides the height. Give one of pose and height.")
 

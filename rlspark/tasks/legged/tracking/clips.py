@@ -10,6 +10,7 @@ import numpy as np
 
 from rlspark.errors import InputError
 from rlspark.runtime.bundle import read_file
+from rlspark.settings import split_names
 from rlspark.sim.files import plain_from_disk
 from rlspark.sim.simulation import Array
 from rlspark.tasks.legged.tracking.table import read_table
@@ -52,7 +53,7 @@ def read_clip(name: str, joints: Sequence[str] | None = None) -> Clip:
         raise InputError(f"{name} needs two frames or more, each with a position, a quaternion and the joints' angles.")
     for frame in np.flatnonzero(~np.isfinite(np.hstack([clip.base, clip.joints])).all(axis=1)):
         raise InputError(f"Frame {frame} of {name} has a number that is not finite. Mend it, or cut the clip there.")
-    return clip._replace(joint_names=[each.strip() for each in ",".join(joints).split(",")]) if joints else clip
+    return clip._replace(joint_names=split_names(joints)) if joints else clip
 
 
 def _from_npz(name: str, content: bytes) -> Clip:
