@@ -2,9 +2,10 @@
 
 import math
 from functools import partial
+from itertools import groupby
 from statistics import median
 
-from scripts.bench import Results, clusters, model
+from scripts.bench import Results, Samples, clusters, model
 from scripts.bench.rows import ROWS, Row
 from scripts.bench.summary import (
     MICROSECONDS,
@@ -40,13 +41,13 @@ _OTHERS = {
     "SAC's checkpoint at 100,000 stored steps": ("learners", "rlspark", "checkpoint at 100000", MILLISECONDS),
     "SAC's checkpoint at 1,000,000 stored steps": ("learners", "rlspark", "checkpoint at 1000000", MILLISECONDS),
     "The table that goes to Parquet": ("parquet", "rlspark", "rows", _STEPS),
-    "Growth of the driver's Python meanwhile": ("parquet", "rlspark", "growth", _MEGABYTES),
+    "Growth of the driver's Python while it is written": ("parquet", "rlspark", "growth", _MEGABYTES),
     "A clone of 200 episodes, as a share of its teacher's return": ("tables", "rlspark", "share", _SHARE),
     "The driver's Python at its peak, after that clone": ("tables", "rlspark", "small", _MEGABYTES),
     "The same after a clone from ten times the rows": ("tables", "rlspark", "large", _MEGABYTES),
     "Rows through `policy_udf`, on two executors": ("tables", "rlspark", "udf", PER_SECOND),
     "Go1's mean return in EnvPool, where Playground's policy has 28.8": ("go1", "rlspark", "return", Unit("points")),
-    "Its training, from the first command to the last one's exit": ("go1", "rlspark", "seconds", SECONDS),
+    "Go1's training, over both stages": ("go1", "rlspark", "seconds", SECONDS),
 }
 
 
@@ -64,13 +65,20 @@ def sections(measured: Measured) -> dict[str, str]:
 
 
 def _results(measured: Measured) -> str:
-    header = ("Measure", "Ours", "Against", "Theirs", "Times as fast", "`--only`")
-    return table(header, [_cells(row, samples) for row in ROWS if (samples := row.samples(measured))])
+    """A line for each measure, with all that it is set against in one cell."""
+    found = [(row, samples) for row in ROWS if (samples := row.samples(measured))]
+    lines = []
+    for title, group in groupby(found, key=lambda each: each[0].title):
+        compared = list(group)
+        row, (ours, _) = compared[0]
+        peers = "<br>".join(_peer(*each) for each in compared)
+        lines.append((title, with_spread(ours, row.unit), peers, row.benchmark))
+    return table(("Measure", "Ours", "Theirs, and times as fast", "`--only`"), lines)
 
 
-def _cells(row: Row, samples: tuple[list[float], list[float]]) -> tuple[str, ...]:
-    ours, theirs = (with_spread(values, row.unit) for values in samples)
-    return row.title, ours, row.against, theirs, number(speed_ratio(*samples, row.unit).typical), row.benchmark
+def _peer(row: Row, samples: tuple[list[float], list[float]]) -> str:
+    ratio = number(speed_ratio(*samples, row.unit).typical)
+    return f"{row.against}, {with_spread(samples[1], row.unit)}: **{ratio}**"
 
 
 def _others(measured: Measured) -> str:
@@ -88,6 +96,7 @@ def _workers(measured: Measured) -> str:
     rows = [
         (title, str(workers), f"{number(seconds)} s", f"{number(curve.modelled[workers])} s")
         for title, curve in clusters.curves(measured).items()
+        if title.startswith("Hopper")
         for workers, seconds in curve.measured.items()
     ]
     return table(("Run", "Workers", "From the measured rate", "The model"), rows)
@@ -97,24 +106,26 @@ def _configurations(measured: Measured) -> str:
     rows = []
     for benchmark, peer in (("ppo", "Stable-Baselines3"), ("learning", "RL Zoo"), ("es", "EvoTorch")):
         tried = measured.get(benchmark, {}).get("tried", {})
-        best = max(tried.values(), default=None)
-        for configuration, rates in tried.items():
-            rows.append((peer, configuration, with_spread(rates, PER_SECOND), "yes" if rates is best else ""))
+        fastest_first = sorted(tried, key=tried.__getitem__, reverse=True)
+        if cells := [f"{name}: {with_spread(tried[name], PER_SECOND)}" for name in fastest_first]:
+            rows.append((peer, cells[0], "<br>".join(cells[1:])))
     if not rows:
         return f"{_MISSING.capitalize()}."
-    return table(("Peer", "Configuration", "Steps in its trial", "Chosen"), rows)
+    return table(("Peer", "Chosen, with its steps", "Also tried"), rows)
 
 
 def _trainings(results: Results, robots: dict[str, str]) -> str:
     if not results:
         return f"{_MISSING.capitalize()}."
-    columns = ("seed", "steps", "seconds", "return", "deviation", "metres")
-    rows = [
-        (robot, *(f"{value:,.0f}" for value in values), "" if math.isnan(metres) else f"{metres:.1f}")
-        for name, robot in robots.items()
-        for *values, metres in zip(*(results[name][column] for column in columns), strict=True)
-    ]
-    return table(("Robot", "Seed", "Steps", "Seconds", "Return", "Its deviation", "Metres"), rows)
+    rows = [(robot, *map("<br>".join, _seeds(results[name]))) for name, robot in robots.items()]
+    return table(("Robot", "Seed", "Steps", "Seconds", "Return", "Deviation", "Metres"), rows)
+
+
+def _seeds(samples: Samples) -> list[list[str]]:
+    """The cells of one robot, each with a line for each seed."""
+    columns = ("seed", "steps", "seconds", "return", "deviation")
+    metres = ["" if math.isnan(value) else f"{value:.1f}" for value in samples["metres"]]
+    return [*([f"{value:,.0f}" for value in samples[column]] for column in columns), metres]
 
 
 def _model(results: Results) -> str:

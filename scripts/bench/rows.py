@@ -79,7 +79,7 @@ ROWS = [
         for n in ("24 workers", "48 workers")
         for row in (
             Row("slow", f"PPO steps on {n} that sleep", "even", PER_SECOND, "ideal", n),
-            Row("slow", f"PPO steps of 64 worlds on {n} that sleep", "uneven", PER_SECOND, "the fullest worker", n),
+            Row("slow", f"PPO steps of 64 worlds on {n} that sleep", "uneven", PER_SECOND, "ideal", n),
             Row("sleepers", f"ES generation on {n} that sleep", "generation", MILLISECONDS, "ideal", n),
         )
     ),

@@ -1,3 +1,4 @@
+import math
 import re
 
 import pytest
@@ -35,7 +36,26 @@ def test_nodes_that_share_a_partition_cost_the_broker_more():
 def test_the_report_has_what_was_measured():
     measured = {"scheduler": {"10 nodes": {"task": [10e-6]}, "1,000 nodes": {"task": [25e-6]}}}
     (row,) = report.sections(measured)["results"].splitlines()[2:]
-    assert row.endswith("| 25.0 µs | 10 nodes | 10.0 µs | 0.400 | scheduler |")
+    assert row.endswith("| 25.0 µs | 10 nodes, 10.0 µs: **0.400** | scheduler |")
+
+
+def test_a_measure_has_one_row_with_all_its_peers():
+    rates = {"rlspark": [6.0], "stock environment": [2.0], "physics": [8.0]}
+    measured = {"stepper": {name: {"rate": samples} for name, samples in rates.items()}}
+    (row,) = report.sections(measured)["results"].splitlines()[2:]
+    assert row.endswith("| 6.00/s | stock environment, 2.00/s: **3.00**<br>physics, 8.00/s: **0.750** | stepper |")
+
+
+def test_a_robot_has_one_row_with_all_its_seeds():
+    samples = {"seed": [1, 2], "steps": [1e3, 2e3], "seconds": [3, 4], "return": [5, 6], "deviation": [7, 8]}
+    (row,) = report.sections({"robots": {"Ant": samples | {"metres": [9, math.nan]}}})["robots"].splitlines()[2:]
+    assert row == "| Ant | 1<br>2 | 1,000<br>2,000 | 3<br>4 | 5<br>6 | 7<br>8 | 9.0<br> |"
+
+
+def test_a_peers_fastest_configuration_is_the_chosen_one():
+    results = {"rlspark": {"rate": [9.0]}, "EvoTorch": {"rate": [3.0]}, "tried": {"a": [1.0], "b": [3.0], "c": [2.0]}}
+    (row,) = report.sections({"es": results})["configurations"].splitlines()[2:]
+    assert row == "| EvoTorch | b: 3.00/s | c: 2.00/s<br>a: 1.00/s |"
 
 
 def test_the_time_to_a_score_falls_until_each_world_has_a_worker(tmp_path):
