@@ -87,7 +87,11 @@ def clone(
         observation: A column, several to lay side by side, or for a Dict a struct or a dict of those by key.
         action: A column, or several.
         episode: The column that tells episodes apart. Without one, single rows are held out.
-        settings: `epochs`, `minibatch`, `learning_rate`, `optimiser` and `holdout`, and PPO's for its network.
+        epochs: Passes over the table. By default enough for 30,000 gradient steps, up to 300.
+        minibatch, learning_rate: By default 256 rows, and a first step size of 0.002.
+        optimiser: "muon", which is the default, or "adam".
+        holdout: The share of the episodes that only test the policy, by default 0.1.
+        settings: Beside those five, `network`, `hidden`, `activation` and `actor_obs`, as for PPO.
     """
     for name in settings.keys() - Cloning.__dataclass_fields__.keys():
         raise unknown_name("setting of clone", name, Cloning.__dataclass_fields__)

@@ -22,7 +22,7 @@ def policy_udf(policy: object) -> Callable[..., "Column"]:
     """A Spark function from a column of observations to the policy's actions, in batch or in a stream.
 
     An observation is a number, an array, an ML vector or an image's bytes, and for a Dict a struct of those. One with a
-    null or a NaN in it gives a null.
+    null or a NaN in it gives a null, and one of the wrong length an error.
 
     Args:
         policy: A policy, a `Run` or a run folder.

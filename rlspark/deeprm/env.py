@@ -32,19 +32,29 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
 
     Actions 0 to `slots` - 1 book the job in that slot at its earliest start. Action `slots`, an empty slot and a job
     that fits nowhere let one tick pass. The return is minus the sum of the jobs' slowdowns. The episode ends when the
-    arrivals are over and every job is done, and it is truncated if the jobs are kept waiting far too long.
+    arrivals are over and every job is done, and it is truncated if the jobs are kept waiting far too long. The last
+    `info` holds `mean_slowdown`, `dropped`, `unfinished`, and the booked jobs' `arrival`, `start` and `finish`.
+
+    The image has a row for each tick ahead. Its columns are, for each resource, the cluster's panel and a panel for
+    each slot, and then the backlog and the idle counter. A panel is at most 64 cells wide, and larger capacities are
+    scaled down. The compact vector holds the booked jobs and the free units for each tick ahead, each slot's duration
+    and demand, and the backlog's length. A trained scheduler takes either, with the idle counter. It counts the
+    arrivals that it has seen, so it serves one episode at a time.
 
     Args:
-        slots: Waiting jobs on view. Others wait in a backlog of `backlog` places, and past it they are dropped.
-        rate: The chance that a job arrives, in each of the ticks 1 to `ticks` - 1.
+        slots: Waiting jobs on view, up to 128.
+        backlog: Places behind the slots, by default 60 and up to 10,000. Further arrivals are dropped and counted.
+        rate: The chance that a job arrives, in each of the ticks 1 to `ticks` - 1. The load is 184.5% times this.
+        ticks: Up to 10,000.
         observation: "image" or "compact".
-        resources: How many kinds of resource there are, if `capacity` is not a list.
-        capacity: Units of each resource.
-        horizon: Ticks ahead that can be booked. Jobs are shorter than this.
+        resources: How many kinds of resource there are, if `capacity` is not a list. By default 2, and up to 32.
+        capacity: Units of each resource, by default 10 and up to 1,000,000.
+        horizon: Ticks ahead that can be booked: by default 20, or 64 for a log, and up to 256. Jobs are shorter.
         longest: The greatest duration drawn.
         largest: The greatest demand drawn; by default the capacity.
-        idle_counter: Observe the ticks since the last arrival. By default the image does, and the compact vector not.
+        idle_counter: Observe the ticks since the last arrival, up to 10. By default only the image does.
         trace: A job log to draw job sets from: a path, a `Trace` or a dict of its arguments.
+        render_mode: "rgb_array" or "ansi".
     """
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 8}  # noqa: RUF012 (Gymnasium's convention)
@@ -92,7 +102,7 @@ class DeepRMEnv(gymnasium.Env[Array, int]):
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Iterable[Job]] | None = None
     ) -> tuple[Array, dict[str, object]]:
-        """Starts an episode on `options["jobs"]`, a list of `Job`, or on a job set drawn from the seed."""
+        """Starts an episode on `options["jobs"]`, a list of up to 10,000 `Job`, or on a job set drawn from the seed."""
         super().reset(seed=seed)
         for name in options or ():
             checked("reset option", name, Literal["jobs"])

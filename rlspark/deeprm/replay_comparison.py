@@ -46,6 +46,10 @@ def replay(
 ) -> ReplayComparison:
     """The mean bounded slowdown of FCFS, EASY and SJF on a job log, with no ticks or clipping. It prints as a table.
 
+    With estimates, an unknown request counts as the longest, and a job that outruns its request is not killed. A
+    "shared" network that trained in ticks can be replayed too, far more slowly: it sees times rounded to ticks, and the
+    shortest waiting jobs in its slots.
+
     Args:
         trace: A path, a `Trace` or a dict of its arguments.
         policy: A trained scheduler, a `Run` or a run folder, entered as "learned".

@@ -20,11 +20,15 @@ class ActorSettings(PresetSettings):
     by_kind: ClassVar[Mapping[str, Layer]] = {"cameras": {"network": "cnn"}}
 
     network: object = setting("mlp", '"mlp", "cnn", "gru", a Flax module or a `Network`. Images get "cnn".')
-    hidden: Widths = setting((128, 128), "The widths of each network's hidden layers.")
-    activation: Activation = setting("relu", "The function between layers.")
+    hidden: Widths = setting((128, 128), "The widths of each network's hidden layers: up to 16, of up to 4,096.")
+    activation: Activation = setting("relu", 'The function between layers: "relu", "tanh", "elu" or "silu".')
     actor_obs: tuple[str | int, ...] = setting((), "The keys of the observation that the policy sees, or () for all.")
     normalise: bool = setting(True, "Scales and clips observations by their running statistics.")
-    optimiser: Literal["adam", "muon"] = setting("adam", '"muon" takes Muon for hidden layers, and Adam for the rest.')
+    optimiser: Literal["adam", "muon"] = setting(
+        "adam",
+        '"adam", or "muon" for Muon in hidden layers and Adam for biases, learned noise and output layers. In a '
+        "network of your own, a matrix as wide as the output counts as an output layer.",
+    )
     muon_gain: Positive = setting(5.0, "Muon's step size, as a multiple of `learning_rate`.")
     weight_decay: NonNegative = setting(0.0, "Each step shrinks the weight matrices by this times the learning rate.")
 

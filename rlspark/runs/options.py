@@ -41,7 +41,7 @@ class Options(Settings):
         kept=True,
     )
     iterations: Count | None = option(None, "Iterations in total, in place of `steps` or beside it.", kept=True)
-    seed: Seed | None = option(None, "One seed gives one result. The default is 0.", flag="S")
+    seed: Seed | None = option(None, "One seed gives one result. It is from 0, the default, to 2**32 - 1.", flag="S")
     out: Location | None = option(
         None,
         "The run folder, as a path or a URL such as s3://bucket/run. Without it, Python writes nothing and the command "
@@ -54,7 +54,11 @@ class Options(Settings):
         "seed, settings and environment arguments that are left out. Without this, a used folder is refused.",
         flag="",
     )
-    init_from: object = option(None, "A policy or a run whose weights a new run starts from.", flag="RUN")
+    init_from: object = option(
+        None,
+        "A policy or a run whose weights, layers and normaliser a new run starts from. A resume ignores it.",
+        flag="RUN",
+    )
     target_return: Annotated[float, Meta(ge=-sys.float_info.max)] | None = option(
         None, "Stops once `mean_return` reaches this, or `eval_return` where `eval_every` is set.", flag="R", kept=True
     )
@@ -65,10 +69,16 @@ class Options(Settings):
     eval_every: Count | None = option(None, "Steps between evaluations. The best policy is kept.", flag="N", kept=True)
     eval_episodes: Count | None = option(None, "Episodes in each evaluation. The default is 10.", flag="N", kept=True)
     checkpoint_seconds: Seconds | None = option(
-        None, "Time between checkpoints. By default 100 times what one takes, within 2 to 60 s.", flag="T", kept=True
+        None,
+        "Time between checkpoints. By default 100 times what one takes, within 2 to 60 s. 0 saves every iteration.",
+        flag="T",
+        kept=True,
     )
     tensorboard: bool | Location | None = option(
-        None, "Writes TensorBoard logs inside `out`, or in the local folder that is given.", flag="DIR", kept=True
+        None,
+        "Writes TensorBoard logs inside `out`, or in the local folder that is given. It needs rlspark[tensorboard].",
+        flag="DIR",
+        kept=True,
     )
     mlflow: bool | str | None = option(
         None,

@@ -16,7 +16,25 @@ MAX_WINDOW = 2000
 
 @dataclass(frozen=True)
 class Trace(Settings):
-    """A job log in CSV or SWF, and how to read it."""
+    """A job log in CSV or SWF, and how to read it.
+
+    Cells may be separated by commas, semicolons, tabs, bars or spaces, in UTF-8, UTF-16 or a Windows code page. Title
+    rows, empty rows, `#` comments, a row of totals, decimal commas and thousands separators are accepted. Use one
+    spelling within a column. An arrival is seconds or a date, a duration is seconds or `[D-]HH:MM:SS`, and a demand is
+    a number or a size such as `4G`, which becomes megabytes. A header such as `runtime (min)` or `submit_ms` sets a
+    unit. With no submit times, jobs arrive at their start. SWF has processors only.
+
+    Slurm's table of fixed widths is read too, with memory such as `2000Mc` and counts such as `1K`. Its job steps are
+    left out. For its GPUs, name `AllocTRES` or `ReqGRES` in `resource_columns`. Give `timezone`, or times across a
+    clock change are an hour off. A job that ends before it starts on a night when clocks may go back gains an hour.
+
+    A job with no arrival, duration or demand is skipped and counted, as are SWF's partial runs. One unknown demand
+    among several counts as 0. Any other bad cell is refused by line and column, and so are 01/02/2024 and 1.234 where
+    the file does not show how to read them. In a comma-separated file, an undecided number has a decimal point.
+
+    A log may have 50,000,000 lines of 100,000 characters, with its header in the first 1,000, and one comparison may
+    have 10,000,000 jobs.
+    """
 
     path: str
     arrival_column: str | None = setting(None, "The header of the submit times, where no usual name applies.")
@@ -30,9 +48,12 @@ class Trace(Settings):
     tick: Annotated[float, Meta(ge=1e-9, le=1e20)] | None = setting(
         None, "Seconds in a tick. By default the fewest that leave 99% of the jobs unclipped."
     )
-    holdout: Share = setting(0.2, "The share of the jobs, at the log's end, that training never sees.")
+    holdout: Share = setting(
+        0.2,
+        "The share of the jobs, at the log's end, that training never sees. No test may exceed its run's share.",
+    )
     window: Annotated[int, Meta(ge=1, le=MAX_WINDOW)] = setting(
-        100, "Consecutive jobs in a job set of ticks. Each starts on an empty cluster."
+        100, "Consecutive jobs in a job set of ticks, up to 2,000. Each starts on an empty cluster."
     )
     _: KW_ONLY
     start_column: str | None = setting(None, "The header of the start times, in a log with no run times.")

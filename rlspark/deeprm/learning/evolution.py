@@ -47,7 +47,13 @@ class BackfillState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillES(Overrides):
-    """Lowers the bounded slowdown of DeepRM-v0's job log in a replay, and keeps the longest wait in check."""
+    """Lowers the bounded slowdown of DeepRM-v0's job log in a replay, and keeps the longest wait in check.
+
+    From a job's run time and size, its network sets the job's priority, the wait after which it may take the
+    reservation, and the share of the cluster that it must leave free. The cost is the bounded slowdown relative to
+    SJF's, plus a penalty where the longest wait exceeds `wait_ratio` times SJF's. A job that takes the reservation
+    still waits for running jobs and for older ones.
+    """
 
     max_wait: Positive | None = setting(None, "Seconds after which the oldest job takes the reservation in any case.")
     wait_ratio: Positive = setting(0.75, "The longest wait to aim below, as a multiple of SJF's on the same jobs.")

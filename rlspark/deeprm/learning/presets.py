@@ -30,7 +30,13 @@ PRESETS = {
 
 
 def preset(name: str) -> DeepRM:
-    """The settings called default, paper (the example of the authors' code) or paper-full (their experiments)."""
+    """The settings called default, paper (the example of the authors' code) or paper-full (their experiments).
+
+    Both of the paper's have the "image" network with 20 units, RMSProp at 0.001, fixed job sets and a baseline for each
+    step, with no discount or entropy bonus. "paper" plays 10 job sets 10 times each, after 20 epochs of copying SJF,
+    and the command gives it 5 slots (49,746 parameters). "paper-full" plays 100 job sets 20 times each, with 10 slots
+    (89,851 parameters) and no warm start.
+    """
     if name not in PRESETS:
         raise unknown_name("preset", str(name), PRESETS)
     return PRESETS[name]

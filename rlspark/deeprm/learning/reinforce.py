@@ -48,7 +48,15 @@ class DeepRMState(NamedTuple):
 
 @dataclass(frozen=True)
 class DeepRM(Overrides):
-    """REINFORCE for DeepRM-v0. The defaults learn best; `preset("paper")` gives the settings of Mao et al."""
+    """REINFORCE for DeepRM-v0. The defaults learn best; `preset("paper")` gives the settings of Mao et al.
+
+    The "shared" network also sees the arrival rate so far, which tells a light load from the start of a heavy one.
+    `compare` takes its best action, and samples the "image" network as the paper does.
+
+    A warm start takes at most 200,000 decisions, and logs `train_loss`, `test_loss`, `train_accuracy` and
+    `test_accuracy`. Later iterations log `mean_return`, `mean_slowdown`, `entropy` and `max_return`, which is the mean
+    of each job set's best episode.
+    """
 
     network: Literal["shared", "image"] = setting(
         "shared", '"shared" scores all slots with one network and masks jobs that do not fit. "image" is the paper\'s.'

@@ -1,4 +1,13 @@
-"""The schedulers that need no training. All but `random` start a job only when it fits now."""
+"""The schedulers that need no training. All but `random` start a job only when it fits now.
+
+- `sjf` starts the shortest, and `packer` the one whose demand has the largest dot product with the free resources.
+- `tetris` starts the best by `knob` times Packer's score plus (1 - `knob`) times SJF's. At 1/128, both scores matter.
+- `hold_back` starts the shortest, but a long job only when `slots` jobs wait or nothing has arrived for 3 ticks. Long
+  is 10 ticks or more, and in a log above the 80th percentile.
+- `fcfs` starts the oldest job or none. `easy` may start a later one that does not delay it. Both are for logs only.
+
+On a log, all but `random` see the whole queue. Otherwise they see the slots, as in the paper.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,14 @@
-"""Local training with model averaging (McMahan et al., 2017), with the pruning of Fang et al. (2019)."""
+"""Local training with model averaging (McMahan et al., 2017), with the pruning of Fang et al. (2019).
+
+Pruning removes the smallest weights, 1% at a time, while the return holds. The episodes that judge it run on the
+driver, because sending the candidates to workers would cost more than pruning saves. A choice of weights lasts for nine
+rounds, because its mask costs about what one round saves. Every tenth round sends the whole model, so that a pruned
+weight can grow back.
+
+With fewer `bits`, changes travel as whole numbers, with one scale for each 256 values. The driver sends the difference
+between its float32 average and what the workers hold, which carries the rounding error into the next round. A replica
+has nowhere to carry an error, so it rounds at random, without bias.
+"""
 
 import math
 from contextlib import closing
@@ -86,16 +96,26 @@ class LocalAveraging(Overrides):
 
     The algorithm keeps its trainable arrays in the dict `state["model"]`. A replica begins each round from
     `algorithm.init` with a seed of its own, the shared model and normaliser, and the state's top-level plain values.
-    Optimiser moments and running episodes start afresh, as they never travel.
+    Optimiser moments and running episodes start afresh, as they never travel. A state that is a named tuple has fields
+    of those names.
     """
 
     algorithm: AnyAlgorithm = setting(_USUAL_ALGORITHM, "What each replica runs. By default PPO.")
     _: KW_ONLY
-    replicas: Annotated[int, Meta(ge=1, le=1024)] = setting(4, "Tasks in a round, and so the most busy workers.")
-    iterations: Count = derived("Of each replica in a round. By default 4, or for PPO a whole episode.")
-    prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(0.0, "The largest share of each matrix that is not sent.")
+    replicas: Annotated[int, Meta(ge=1, le=1024)] = setting(
+        4, "Tasks in a round, up to 1,024, and so the most workers that it keeps busy."
+    )
+    iterations: Count = derived(
+        "Of each replica in a round. By default 4 or, for PPO, enough to reach the time limit: up to 10,000 steps, or "
+        "1,000 where no limit is known."
+    )
+    prune: Annotated[float, Meta(ge=0, le=0.99)] = setting(
+        0.0, "The largest share of each weight matrix that is not sent. The column `pruned` has the share in use."
+    )
     prune_tolerance: NonNegative = setting(0.05, "The share of its return that the pruned model may lose.")
-    prune_episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Episodes on which each share is judged.")
+    prune_episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        3, "Episodes on which each share is judged. They count as steps."
+    )
     bits: int = setting(FULL_PRECISION, "32 sends float32. From 2 to 8, updates travel with that many bits a value.")
 
     def __post_init__(self) -> None:

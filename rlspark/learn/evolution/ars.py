@@ -17,7 +17,7 @@ from rlspark.settings import Count, Positive, derived, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ARS(Search):
-    """Steps along the best directions, by default with a linear policy."""
+    """Steps along the best directions, by default with a linear policy. On a walker, `fitness` is "distance"."""
 
     pairs: Pairs = setting(16, "Directions in a generation.")
     sigma: Positive = setting(0.03, "The standard deviation of the noise on each parameter.")

@@ -12,11 +12,15 @@ from rlspark.settings import Count, Positive, Share, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ES(Search):
-    """Follows the gradient of the candidates' ranks."""
+    """Follows the gradient of the candidates' ranks.
+
+    On an unmodified walker of PyBullet or MuJoCo, `fitness` is "distance", `sigma` 0.05 and `learning_rate` 0.02.
+    These were tuned on Walker2D alone.
+    """
 
     learning_rate: Positive = setting(0.05, "Adam's step size.")
     final_learning_share: Share = setting(1.0, "The share of the learning rate that is left after `anneal_steps`.")
-    anneal_steps: Count = setting(1_000_000, "The steps over which the learning rate falls.")
+    anneal_steps: Count = setting(1_000_000, "The steps over which the learning rate falls. `train` takes the budget.")
     weight_decay: Share = setting(0.005, "Each generation shrinks the weights by this times the learning rate.")
 
     def _weigh(self, scores: Array) -> Array:

@@ -1,4 +1,8 @@
-"""What ES and ARS share: score mirrored candidates around a policy on the workers, then move the policy."""
+"""What ES and ARS share: score mirrored candidates around a policy on the workers, then move the policy.
+
+An episode's result is four numbers, whatever the model. Where pairs times parameters is over 100,000, the workers also
+add up the weighted directions, in fixed point. The observation normaliser learns from the first eight candidates.
+"""
 
 import math
 from dataclasses import dataclass, replace

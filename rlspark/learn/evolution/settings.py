@@ -19,13 +19,22 @@ Pairs = Annotated[int, Meta(ge=1, le=100_000)] | Literal["auto"]
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(PresetSettings):
-    pairs: Pairs = setting(20, "Directions in a generation. Each gives two candidates, one either way.")
+    pairs: Pairs = setting(
+        20,
+        'Directions in a generation, up to 100,000, or "auto" to fill the workers. Each gives two candidates.',
+    )
     sigma: Positive = setting(0.1, "The standard deviation of the noise on each parameter.")
-    episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(1, "Episodes that each candidate plays.")
+    episodes: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        1, "Episodes that each candidate plays, up to 1,000. Raise it where luck decides the score."
+    )
     fitness: str = setting("return", 'The sum of rewards, or a fitness that the task declares, such as "distance".')
-    horizon: Count = derived("Steps after which an episode is cut off. By default the fitness's own, such as 10,000.")
+    horizon: Count = derived('Steps after which an episode is cut off. By default 10,000, or 500 for "distance".')
     step_bonus: Finite = setting(0.0, "Added to the fitness for each step.")
-    shaped_steps: Whole = setting(0, "Steps after which the fitness is the plain return of whole episodes. 0 is never.")
+    shaped_steps: Whole = setting(
+        0,
+        "Steps after which the fitness is the plain return of whole episodes. 0 is never. A preset's scales with "
+        "the budget.",
+    )
     hidden: Widths = setting((32,), "The widths of the hidden layers. With none, the policy is linear.")
     activation: Activation = setting("tanh", "The function between layers.")
 

@@ -33,26 +33,54 @@ class PPOSettings(ActorSettings):
 
     num_envs: Count | Literal["auto"] = setting(8, 'Worlds. "auto" takes enough for the workers.')
     horizon: Count = setting(256, "Steps of each world in an iteration.")
-    stagger: bool = setting(False, "Cuts first episodes at lengths spread up to the time limit, so worlds run apart.")
-    drill_steps: Whole = setting(0, "Cuts every second world's episodes at this length, to practise the start.")
-    minibatch: Annotated[int, Meta(ge=2)] = setting(256, "Steps in each gradient step.")
-    epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps.")
-    gamma: Share = setting(0.99, "The discount.")
-    gae_lambda: Share = setting(0.9, "Trades the bias of advantages (0) against their variance (1).")
+    stagger: bool = setting(
+        False,
+        "Cuts first episodes at lengths spread up to the time limit, so that the worlds are at different stages. "
+        "Those episodes are left out of the metrics.",
+    )
+    drill_steps: Whole = setting(
+        0,
+        "A robot that stays up seldom practises setting off. So once episodes average four times this length, every "
+        "second world's are cut at it, and left out of the metrics. 0 is off. The PyBullet walkers take 160, except "
+        "with the fast preset.",
+    )
+    minibatch: Annotated[int, Meta(ge=2)] = setting(256, "Steps in each gradient step. A pass leaves out a remainder.")
+    epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps, up to 1,000.")
+    gamma: Share = setting(0.99, "The discount. The PyBullet walkers take 0.98.")
+    gae_lambda: Share = setting(
+        0.9,
+        "Trades the bias of advantages (0) against their variance (1). Discrete actions take 0.95, and with it "
+        'layers of (64, 64) and "tanh".',
+    )
     clip: Positive = setting(0.3, "How far an action's probability may change, as a share, before it stops counting.")
     learning_rate: Positive = setting(5e-4, "The step size at the start.")
     final_learning_share: Share = setting(0.05, "The share of the learning rate that is left after `anneal_steps`.")
-    target_kl: NonNegative = setting(0.0, "Steers the actor's learning rate towards this KL divergence. 0 does not.")
+    target_kl: NonNegative = setting(
+        0.0,
+        "After an iteration whose `kl` is over twice this, the actor's learning rate is divided by 1.5, and under half "
+        "of it multiplied, within a factor of 30. The target falls with the schedule, unless `final_learning_share` "
+        "is 1. 0 is off.",
+    )
     log_std: LogStd = setting(-0.7, "The log of the noise on continuous actions at the start, with bounds of ±1.")
     final_log_std: LogStd = setting(-1.6, "The same after `anneal_steps`.")
     learn_std: bool = setting(False, "Learns the noise on each action, from `log_std` on, in place of its schedule.")
     anneal_steps: Count = setting(1_000_000, "The steps over which both fall. `train` takes the run's budget.")
     entropy: NonNegative = setting(0.01, "The weight of the entropy bonus, for discrete actions and learned noise.")
-    symmetry: NonNegative = setting(0.0, "The weight of a loss for mirrored actions, for a task with sensors.")
-    bounds: NonNegative = setting(0.0, "The weight of a loss for continuous actions whose mean passes 0.9 of a bound.")
+    symmetry: NonNegative = setting(
+        0.0,
+        "The weight of a loss that asks for the mirrored action in the mirrored situation, logged as `asymmetry`. It "
+        "needs a task with sensors, and an actor with no memory that sees only those.",
+    )
+    bounds: NonNegative = setting(
+        0.0,
+        "The weight of a loss for continuous actions whose mean passes 0.9 of a bound. Far past one, noise no longer "
+        "tries the other side, as a gripper's must.",
+    )
     max_grad_norm: Positive = setting(0.5, "Each network's gradient is scaled down to this norm.")
     sequence: Count = setting(32, "For a network with memory, the steps through which a gradient goes back.")
-    overlap: bool = derived("Collects the next batch during the update, one iteration stale.")
+    overlap: bool = derived(
+        "Collects the next batch during the update, exactly one iteration stale, as in Cleanba (Huang et al., 2023)."
+    )
     learner: Literal["driver", "workers"] = derived("Who computes gradients. By default by their cost.")
 
     def __post_init__(self) -> None:

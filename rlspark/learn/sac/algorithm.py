@@ -1,4 +1,15 @@
-"""Soft actor-critic (Haarnoja et al., 2018)."""
+"""Soft actor-critic (Haarnoja et al., 2018). It departs from the paper in these ways:
+
+- The critics' layers are normalised, and the target is their mean and not their least. Walker2D then scores higher
+  after the same steps, for a little more CPU time.
+- Noise is pink, and has a floor at first. Without the floor, MountainCarContinuous never reaches its goal.
+- Observations and rewards are scaled by their running statistics. One learning rate and one first temperature then suit
+  rewards in any units, and observations that deviate by 0.0001 or more. An input that has never varied is ignored.
+- A small network of its own gives the deviations. So the actor stays an ordinary policy, which PPO, ES and `clone` can
+  start from or hand over.
+
+Under JAX, large networks learn on two threads and small ones on one, so that rounding does not depend on the cores.
+"""
 
 import math
 from dataclasses import dataclass

@@ -36,8 +36,15 @@ class SACSettings(ActorSettings):
         2, "The critics' gradient steps for each of the actor's."
     )
     minibatch: Annotated[int, Meta(ge=2, le=65_536)] = setting(128, "Transitions in each gradient step.")
-    buffer_size: Count = setting(1_000_000, "The most steps that are kept for replay.")
-    warm_up_steps: Whole = setting(1000, "Steps before the actor first learns. The critics start halfway.")
+    buffer_size: Count = setting(
+        1_000_000,
+        "The most steps that are kept for replay, which must fit in the driver's memory. A camera takes 100,000.",
+    )
+    warm_up_steps: Whole = setting(
+        1000,
+        "Steps before the actor first learns. The critics start halfway. Raise it with `init_from`, to let them "
+        "catch up.",
+    )
     exploration_steps: Whole = setting(20_000, "Steps over which a floor under a new actor's noise falls from 1 to 0.")
     gamma: Share = setting(0.98, "The discount.")
     n_step: Annotated[int, Meta(ge=1, le=100)] = setting(3, "Rewards before a value is bootstrapped. HER takes one.")
@@ -46,7 +53,11 @@ class SACSettings(ActorSettings):
     final_learning_share: Share = setting(0.2, "The share of the learning rate that is left after `anneal_steps`.")
     anneal_steps: Count = setting(300_000, "The steps over which the learning rate falls.")
     target_entropy: Finite = setting(-1.0, "What the temperature steers the entropy to, for each element of an action.")
-    her: bool = setting(False, "Relabels goals in hindsight, for Gymnasium-Robotics' goal interface.")
+    her: bool = setting(
+        False,
+        "Relabels goals in hindsight, for Gymnasium-Robotics' goal interface. It changes the defaults of `gamma` to "
+        "0.95 and `minibatch` to 256.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

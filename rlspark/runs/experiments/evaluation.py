@@ -131,15 +131,23 @@ def evaluate(
 ) -> Evaluation:
     """Plays `episodes` episodes on the workers. The results do not depend on how many workers there are.
 
+    The result is a list with a dict for each episode: `seed`, `return`, `length` and, for a walking robot, `distance`
+    in metres. It has the attributes `mean_return`, `std_return`, `mean_length`, `mean_distance` and `success_rate`.
+
+    Each task has a copy of the policy. So that the copies do not repeat each other, the generators of NumPy, `random`,
+    PyTorch and Gymnasium's spaces that it uses are seeded for each episode, and put back afterwards. A JAX key that it
+    holds and splits is refused, and another library's generator is not seen: seed those from a NumPy generator.
+
     Args:
         env: A `Simulator`, or anything that `Simulator` takes.
         policy: A policy, a `Run`, a run folder, or any function from an observation to an action. If it has a `reset`
-            method, that is called before each episode. Its NumPy and Python generators are seeded for each episode.
+            method, that is called before each episode.
         seed: Episode i starts from `reset(seed=seed + i)`.
         max_steps: Cuts an episode that the environment itself does not end.
         log_info: Keys of `info`, as in `train`. A run's own `env` brings those of the run.
         options: Those of each `reset`, such as a curriculum's.
-        simulator: "mujoco" or "pybullet", to play a `RobotTask` in another simulator than its own.
+        simulator: "mujoco" or "pybullet", to play a `RobotTask` in another simulator than its own. For a `Run` or a
+            run folder, the default is the one that it trained in.
     """
     require_context(rl)
     seeds = episode_seeds(episodes, seed)

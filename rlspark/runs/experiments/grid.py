@@ -57,7 +57,11 @@ def evaluate_grid(
 
     The columns are the grid's arguments, then `episode`, `seed`, `return`, `length`, `distance` and `error`. An
     argument with one of those names gets the prefix `env_`. Where a point raises or crashes, `error` says why and the
-    results are null.
+    results are null. `distance` is null too, except for a walking robot. There may be 2,000,000 rows.
+
+    An argument's column is boolean, long, double or else string. Different values with the same text are numbered, as
+    in `<Floor> #1`. An argument that a point leaves out is null. So is `None`, unless the grid has both, and `None` is
+    then the text `null`.
 
     Args:
         grid: A dict from each environment argument to its values, or a list of dicts of arguments.

@@ -74,7 +74,11 @@ def sweep(
 ) -> Sweep:
     """Trains each point of `settings` and `env_args` with each seed. A run that fails does not stop the others.
 
-    Each run has the weights that `train` alone would give it.
+    Each run has the weights that `train` alone would give it. There may be 10,000 runs. Every setting and folder is
+    checked before the first starts, and values that would share a folder are refused.
+
+    The result lists the runs that ended well, and has their `names`. Its `failures` maps the other names to their
+    exceptions. If every run fails, the first error is raised.
 
     Args:
         settings: A dict from each setting of the algorithm to its values, or a list of dicts of settings.
@@ -82,7 +86,7 @@ def sweep(
         seeds: The seeds, or how many, counting from 0. The default is 3.
         concurrency: How many runs train at once.
         options: Those of `train`. Each run gets a folder within `out`, and `resume=True` continues the sweep
-            with whatever this call leaves out. A `callback` finds the run's name in `record["run"]`.
+            with whatever this call leaves out, from sweep.json. A `callback` finds the run's name in `record["run"]`.
     """
     require_context(rl)
     return SweepPlan(RunRequest(as_simulator(env), algorithm), settings, env_args, seeds, concurrency, options).run(rl)

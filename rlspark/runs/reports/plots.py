@@ -20,8 +20,10 @@ _DEPTHS = ("*", "*/*", "*/*/*")
 def plot(runs: object, out: Location | None = None, *, x: str = "steps", y: str = "mean_return") -> Media:
     """Draws one curve for each setting: the mean over its seeds, and one standard deviation around it.
 
+    Each label names the settings that differ. A curve of more than 400 iterations is averaged down to 400 points.
+
     Args:
-        runs: A `Run`, a sweep, a run folder, a folder that holds runs, or a list of any of these.
+        runs: A `Run`, a sweep, a run folder, a folder with runs up to three levels down, or a list of any of these.
         out: A .png, .svg or .pdf file to write.
         x: A column of metrics.csv, as is `y`.
     """

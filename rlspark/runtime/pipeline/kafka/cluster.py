@@ -1,4 +1,12 @@
-"""What one process knows of a Kafka cluster: its brokers, and whether it is delivering. The time is an argument."""
+"""What one process knows of a Kafka cluster: its brokers, and whether it is delivering. The time is an argument.
+
+To tell a slow cluster from a dead node, the driver writes a probe among the heartbeats four times a second, and reads
+it back. It counts no node's silence:
+
+- once no probe has come back for 0.75 s;
+- afterwards, for as long again as that stall lasted, up to `request_timeout_ms` plus 2 s, while nodes reconnect;
+- after a throttle of 0.25 s or more, for twice that pause plus Kafka's default quota window of 11 s.
+"""
 
 import logging
 from dataclasses import dataclass, field

@@ -1,7 +1,17 @@
 """One blocking connection to one broker, over TLS and logged in where the settings say so.
 
-kafka-python supplies the wire format and the SASL mechanisms. Its producer and consumer are not used: docs/kafka.md
-gives the measurement. Nothing here logs, because requests hold credentials.
+Nothing here logs, because requests hold credentials.
+
+kafka-python supplies the wire format and the SASL mechanisms. Those modules are less stable than its top level, so
+setup.cfg holds it to one minor version. Its producer and consumer are not used, for these reasons:
+
+- Behind this transport, a round of two empty tasks takes twice as long with them. That is the ratio of the medians of
+  800 rounds each, in alternating blocks, with `linger_ms=0` and no group, idempotence, CRC checks or metrics. The
+  chunks carry their own positions, so the transport needs no groups, committed offsets or idempotence.
+- They hide why a connection fails. A wrong password and a wrong address both end in a bootstrap timeout.
+- At `DEBUG` level they log each request, and with it a SASL PLAIN password.
+- `poll` cannot wait for other file descriptors, and they read 4 KiB at a time.
+- They draw from the global `random` module, which disturbs programs that seed it.
 """
 
 import io

@@ -62,10 +62,29 @@ _SERVER = re.compile(
 class Kafka:
     """A pipeline through a Kafka cluster, for `RLContext(pipeline=...)`. Its text shows no credential.
 
+    The settings have kafka-python's names, and serve the driver and the nodes. Any other is refused, including tuning
+    such as `acks`. Files must be at the same path on the driver and on every executor.
+
     Args:
-        servers: `"host:port,..."`, or a list of `"host:port"`. The port is 9092 unless given.
-        **client_config: TLS and SASL settings and time limits for the driver and the nodes, by kafka-python's names.
-            docs/kafka.md lists them.
+        servers: `"host:port,..."`, or a list of `"host:port"`. The port is 9092 unless given. They are needed only at
+            the start, after which any broker serves metadata.
+        security_protocol: "PLAINTEXT", which is the default, "SSL", "SASL_PLAINTEXT" or "SASL_SSL".
+        ssl_cafile, ssl_crlfile: PEM files, by default the system's authorities. Python 3.13's `VERIFY_X509_STRICT` is
+            off, since many private authorities fail it.
+        ssl_certfile, ssl_keyfile, ssl_password: A client certificate, as PEM files.
+        ssl_check_hostname, ssl_ciphers: By default the name is checked, and the ciphers are Python's.
+        ssl_context: A function that returns an `ssl.SSLContext`, used in place of the other `ssl_*` settings.
+        sasl_mechanism: "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI" or "AWS_MSK_IAM". The last
+            two need the `gssapi` or `botocore` package, and no test covers them.
+        sasl_plain_username, sasl_plain_password: The login for PLAIN and SCRAM.
+        sasl_oauth_token_provider: A `kafka.net.sasl.oauth.AbstractTokenProvider` that can be pickled.
+        sasl_kerberos_name, sasl_kerberos_service_name, sasl_kerberos_domain_name: For GSSAPI. The default service is
+            "kafka".
+        client_id: The name in the broker's logs and quotas, by default "rlspark".
+        bootstrap_timeout_ms: How long the driver or a node tries at its start, by default 10,000.
+        delivery_timeout_ms: How long an outage may last in mid-run, by default 60,000.
+        request_timeout_ms: The silence after which a connection is replaced, by default 10,000. At most half of
+            `delivery_timeout_ms` is used.
     """
 
     def __init__(self, servers: str | Iterable[str], **client_config: object) -> None:

@@ -1,4 +1,9 @@
-"""The four topics of a run, and what they retain."""
+"""The four topics of a run, and what they retain.
+
+A node reads the one partition of `down` that its name hashes to, and skips what is for others. From `shared` it fetches
+only the values that it is pointed to. The driver writes a shared value again when a node needs one that is past half
+its retention time, or has 512 MiB of newer values behind it.
+"""
 
 import secrets
 import zlib
