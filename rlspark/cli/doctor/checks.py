@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 _MODULES = (
     *("rlspark", "numpy", "cloudpickle", "zmq", "kafka", "crc32c", "cryptography", "psutil", "msgspec"),
-    *("gymnasium", "jax", "llvmlite"),
+    *("gymnasium", "jax", "llvmlite", "mujoco"),
     *(() if sys.platform == "darwin" else ("pybullet", "pybullet_envs_gymnasium")),
 )
 _CONNECT_SECONDS = 5
