@@ -66,12 +66,16 @@ class Robot(SceneSettings):
     """A robot as its URDF, xacro or MJCF file describes it, in the file's scene or on a flat floor at z = 0.
 
     A path may be one inside `pybullet_data`. A setting for the joints is one number, or one for each of `joint_names`.
-    `setup(client, body)` gets PyBullet's ids in each stock world, and can add bodies, terrain and constraints.
+    `setup(client, body)` gets PyBullet's ids in each stock world, and can add bodies, terrain and constraints. The
+    floor is body 0 and the robot body 1, and links and joints have their names. A URDF's link `i` of `link_names` is
+    PyBullet's link `i - 1`. A body with several joints, or with geoms of different friction or filters, takes more.
     """
 
     path: str | os.PathLike[str]
     _: KW_ONLY
-    solver_iterations: Iterations | None = setting(None, "PyBullet's sweeps over contacts and limits. By default 50.")
+    solver_iterations: Iterations | None = setting(
+        None, "PyBullet's sweeps over contacts and limits. By default 50. Ten are enough for A1, and faster."
+    )
     setup: Callable[[int, int], object] | None = None
     _filled_in = frozenset[str]()
 

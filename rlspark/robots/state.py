@@ -70,7 +70,11 @@ class RobotState:
 
     @cached_property
     def objects(self) -> Mapping[str, ObjectState]:
-        """Those of `robot.object_names`."""
+        """Those of `robot.object_names`, by name.
+
+        Each has `position`, `orientation`, `velocity`, `angular_velocity`, `joint_positions`, `joint_velocities`,
+        `contact_force` and `size_scale`.
+        """
         states = _Objects()
         for place, (each, motion) in enumerate(motions_of(self._robot.description.objects, self.object_motions)):
             force = self._object_forces[:, 3 * place : 3 * place + 3]
@@ -121,6 +125,7 @@ class RobotState:
 
     @cached_property
     def local_angular_velocity(self) -> Array:
+        """The base's angular velocity in its own axes."""
         return self.in_base_frame(self.base_angular_velocity)
 
     @cached_property

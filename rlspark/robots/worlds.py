@@ -66,7 +66,8 @@ class RobotWorlds:
             kp_scale, kd_scale: Multiply each servo's gains.
             armature_scale, damping_scale, joint_friction_scale: Multiply those of each joint.
             objects: By name, a dict of any of `position`, `orientation`, `velocity`, `angular_velocity`,
-                `joint_positions`, `joint_velocities`, `mass_scale` and `size_scale`.
+                `joint_positions`, `joint_velocities`, `mass_scale` and `size_scale`. With no z, an object stands on
+                whatever this reset does not move.
         """
         chosen = self._rows(rows)
         return self._state(self.simulation.start(chosen, *self.start_rows(len(chosen), start)))

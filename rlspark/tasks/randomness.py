@@ -79,27 +79,42 @@ class Random:
 
 @dataclass(frozen=True, kw_only=True)
 class Randomisation(Settings):
-    """How episodes differ. Everything is drawn uniformly, for each world at each reset."""
+    """How episodes differ. Everything is drawn uniformly, for each world at each reset.
+
+    A range of factors on something that the robot has none of is refused, as is a push or a payload on a fixed base.
+    """
 
     mass: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each link's mass and inertia.")
-    payload: tuple[NonNegative, NonNegative] = setting((0.0, 0.0), "The range of kilograms that the trunk carries.")
+    payload: tuple[NonNegative, NonNegative] = setting(
+        (0.0, 0.0),
+        "The range of kilograms on the trunk, which is the heaviest link that is welded to the base. They are spread "
+        "as its own mass is.",
+    )
     centre_of_mass: tuple[Finite, Finite] = setting((0.0, 0.0), "The range of its shift in each link, along each axis.")
     friction: Factors = setting(_NOMINAL, "The range of a factor on the sliding friction of all contacts.")
-    motor_strength: Factors = setting(_NOMINAL, "The range of a factor on each actuator's force.")
+    motor_strength: Factors = setting(_NOMINAL, "The range of a factor on each actuator's force, after its limit.")
     kp: Factors = setting(_NOMINAL, "The range of a factor on each servo's position gain.")
     kd: Factors = setting(_NOMINAL, "The range of a factor on each servo's velocity gain.")
     armature: Factors = setting(_NOMINAL, "The range of a factor on each joint's armature.")
     damping: Factors = setting(_NOMINAL, "The range of a factor on each joint's damping.")
     joint_friction: Factors = setting(_NOMINAL, "The range of a factor on each joint's dry friction.")
     object_mass: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each object's mass.")
-    object_size: tuple[Positive, Positive] = setting(_NOMINAL, "The range of a factor on each free object's lengths.")
+    object_size: tuple[Positive, Positive] = setting(
+        _NOMINAL, "The range of a factor on each free object's lengths. Sizes cannot vary in PyBullet or on a terrain."
+    )
     delay: tuple[Seconds, Seconds] = setting(
-        (0.0, 0.0), "The range of seconds that a command takes to reach the motors."
+        (0.0, 0.0),
+        "The range of seconds that a command takes to reach the motors, in whole substeps. Until the first arrives, "
+        "they have `robot.start_controls`, or an action mode's `targets`.",
     )
     joint_positions: NonNegative = setting(0.0, "How far each joint may start from the start pose.")
     base_velocity: NonNegative = setting(0.0, "The most that the base starts with, along and about each axis.")
     push: NonNegative = setting(0.0, "The most that a push adds to the base's velocity, along x and along y.")
-    push_seconds: Positive = setting(5.0, "The time between pushes. An episode's first comes at a random time.")
+    push_seconds: Positive = setting(
+        5.0,
+        "The time between pushes. An episode's first comes at a random time within this, or within the time limit if "
+        "that is shorter.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

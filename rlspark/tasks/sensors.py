@@ -46,16 +46,25 @@ class Signal(Settings):
     """A part of the actor's observation."""
 
     name: ClassVar[str]
-    history: Annotated[int, Meta(ge=1, le=100)] = setting(1, "How many of its latest values the actor sees.")
+    history: Annotated[int, Meta(ge=1, le=100)] = setting(
+        1, "How many of its latest values the actor sees, newest first. Those before an episode's start are zeros."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sensor(Signal, ABC):
-    """A signal from outside the controller, whose `name` is an input of the exported model."""
+    """A signal from outside the controller, whose `name` is an input of the exported model.
+
+    The actor gets the reading less its value at rest: (0, 0, -1) for gravity, the start pose for the joints, and the
+    standing height for a scan. A sensor of your own has a `name`, `at_rest`, `measure` and `mirror`.
+    """
 
     noise: NonNegative = setting(0.0, "The largest error that is drawn at each step, uniformly.")
     bias: NonNegative = setting(0.0, "The largest error that is drawn once for an episode, uniformly.")
-    delay: tuple[Delay, Delay] = setting((0.0, 0.0), "The range of a reading's age in seconds, drawn for an episode.")
+    delay: tuple[Delay, Delay] = setting(
+        (0.0, 0.0),
+        "The range of a reading's age in seconds, drawn for an episode. Between two steps it is interpolated.",
+    )
     is_seen: bool = setting(True, "Whether the actor sees it. Otherwise only a `Feature` reads it.")
     only: tuple[Whole, ...] | None = setting(None, "The places of those of its numbers that the actor sees.")
 
@@ -274,7 +283,7 @@ class Targets(Sensor):
 
 @dataclass(frozen=True, kw_only=True)
 class Feature(Signal, ABC):
-    """`size` numbers that are worked out from the readings. The exported controller does that too."""
+    """`size` numbers that `compute(readings)` works out, under a `name`. The exported controller does that too."""
 
     @property
     @abstractmethod

@@ -3,6 +3,10 @@
 The function is run once, on `Value`s that record what is done to them. Arithmetic on constants is done there and then,
 so a general formula costs only the terms that are not zero. The model is that of ispc (Pharr and Mark, 2012): a branch
 or a loop masks the stores of the lanes that do not take it, and so no lane can affect another.
+A block that no lane takes is skipped. Kernels release the GIL.
+
+A small robot gets code for each joint, shape and entry of its factor. A large one gets loops, so its code grows at most
+as the square of its joints.
 """
 
 from rlspark.sim.compiler.constants import Constants

@@ -1,4 +1,9 @@
-"""Keeps machine code in the user's cache folder. Whatever goes wrong there costs only the time of a compile."""
+"""Keeps machine code in the user's cache folder. Whatever goes wrong there costs only the time of a compile.
+
+The key covers the model, the source of `rlspark.sim`, the CPU, the vector width, and the versions of Python, NumPy and
+LLVM. An entry whose SHA-256 does not match is compiled again. Each is written whole under another name and then
+renamed, so several processes may compile one kernel.
+"""
 
 import logging
 import os

@@ -39,7 +39,10 @@ class Object(Settings):
     size: Positive | tuple[Positive, ...] | None = setting(
         None, "A box's sides, a diameter, or a diameter and a height: by default 4 cm. For a mesh, a factor."
     )
-    position: tuple[Finite, ...] = setting((0.5, 0.0), "Of its centre. With only x and y, it stands on what is there.")
+    position: tuple[Finite, ...] = setting(
+        (0.5, 0.0),
+        "Of its centre, which for a mesh is that of its bounding box. With only x and y, it stands on what is there.",
+    )
     orientation: tuple[Finite, Finite, Finite, Finite] = setting((0.0, 0.0, 0.0, 1.0), "As x, y, z, w.")
     mass: Positive | None = setting(None, "In kilograms. By default it is as dense as wood.")
     friction: NonNegative | None = setting(

@@ -33,15 +33,39 @@ _UNEVENNESS = 0.003
 class ArmSettings(Settings):
     """None leaves a choice to the model."""
 
-    fingers: tuple[str, ...] | None = setting(None, "The links of the moving fingers. `*` stands for any text.")
-    pose: tuple[Finite, ...] | None = setting(None, "Where the arm's joints start, without the gripper's.")
-    reach: Positive | None = setting(None, "The furthest distance at which its hand gets down to the surface.")
-    width: Positive | None = setting(None, "The usual width of what it picks up, in metres.")
-    kp: Gains | None = setting(None, "The servos' stiffness: one number, or one for each joint.")
-    kd: Gains | None = setting(None, "The servos' damping.")
+    fingers: tuple[str, ...] | None = setting(
+        None,
+        "The links of the moving fingers. `*` stands for any text. By default those beyond the fork in the chain of "
+        "joints. With no fork, the last joint moves a jaw against a fixed finger.",
+    )
+    pose: tuple[Finite, ...] | None = setting(
+        None,
+        "Where the arm's joints start, without the gripper's. By default the hand points down, above the middle of "
+        "the area where it works.",
+    )
+    reach: Positive | None = setting(
+        None,
+        "The furthest distance at which its hand gets down to the surface. It works between 50 and 85% of that, up to "
+        "0.6 rad to either side.",
+    )
+    width: Positive | None = setting(
+        None,
+        "The usual width of what it picks up, in metres. By default 4 cm, and less for an arm under a metre long or "
+        "for fingers that open by under 8 cm.",
+    )
+    kp: Gains | None = setting(
+        None,
+        "The servos' stiffness: one number, or one for each joint. By default a servo saturates at an error of 0.02 "
+        "rad, and the fingers grip with about 4 N times the cube root of the arm's kilograms.",
+    )
+    kd: Gains | None = setting(None, "The servos' damping. By default a servo lags by 50 ms.")
     timestep: Positive = setting(0.005, "Seconds in a substep.")
     substeps: Iterations = setting(10, "Substeps between two actions.")
-    impratio: Positive | None = setting(20.0, "As for a `Robot`. None keeps the friction cones of the file.")
+    impratio: Positive | None = setting(
+        20.0,
+        "As for a `Robot`, in training and in evaluations. None keeps the file's cones, in which a held cube may "
+        "creep.",
+    )
     newton_iterations: Iterations | None = setting(4, "Caps the solver in training. None lets it converge.")
     all_collisions: bool = setting(False, "Trains with all of the file's collisions, and not with the hand's alone.")
 

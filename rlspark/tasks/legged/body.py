@@ -43,13 +43,36 @@ _TRACE = 0.01
 class BodySettings(Settings):
     """None leaves a choice to the model."""
 
-    feet: tuple[str, ...] | None = setting(None, "The links that it walks on, in which `*` stands for any text.")
-    pose: tuple[Finite, ...] | None = setting(None, "Each joint's position when it stands.")
+    feet: tuple[str, ...] | None = setting(
+        None,
+        "The links that it walks on, in which `*` stands for any text. By default the ends of the chains of joints "
+        "that reach lowest in the file's start pose.",
+    )
+    pose: tuple[Finite, ...] | None = setting(
+        None,
+        "Each joint's position when it stands. By default the file's start pose, if the feet are level under the "
+        "weight and the knees bent. Otherwise each foot goes under its hip at 70% of the leg's length, or up to 85% "
+        "where the motors are weak, and each knee bends the way that is nearer to the file's pose.",
+    )
     height: Positive | None = setting(None, "The base's height when it stands, for which a pose is then found.")
-    mirror: tuple[str, ...] | None = setting(None, "Each joint's image, with a minus if it turns the other way.")
-    kp: Gains | None = setting(None, "The servos' stiffness: one number, or one for each joint.")
-    kd: Gains | None = setting(None, "The servos' damping.")
-    speed_limit: Positive | tuple[Positive, ...] | None = setting(None, "The motors' top speed.")
+    mirror: tuple[str, ...] | None = setting(
+        None,
+        "Each joint's image, with a minus if it turns the other way. By default it is found from the joints' places "
+        "and axes. A robot with none trains without the symmetry loss.",
+    )
+    kp: Gains | None = setting(
+        None,
+        "The servos' stiffness: one number, or one for each joint. By default 1.15 m g L for each radian, and at most "
+        "2.5 times a joint's effort limit.",
+    )
+    kd: Gains | None = setting(
+        None,
+        "The servos' damping. By default 0.18 T times `kp`, and no more than leaves a PD loop at 400 Hz a margin of "
+        "two on the file's inertias.",
+    )
+    speed_limit: Positive | tuple[Positive, ...] | None = setting(
+        None, "The motors' top speed. By default a URDF's velocity limit, or 4.5 / T."
+    )
     corner_speed: float = setting(0.5, "The share of that speed from which their torque falls.")
     timestep: Positive = setting(0.005, "Seconds in a substep.")
     substeps: Iterations = setting(4, "Substeps between two actions.")

@@ -42,31 +42,56 @@ PPO_ON_TERRAIN: Layer = {
 class WalkSettings(BodySettings):
     """None is a value that follows from the robot's size."""
 
-    stride_seconds: Positive | None = setting(None, "The period of the gait.")
-    step_height: Positive | None = setting(None, "How high a foot is lifted, in metres.")
-    action_scale: Positive = setting(1.0, "How far an action of 1 moves a hip's or knee's target. Others move half.")
+    stride_seconds: Positive | None = setting(
+        None, "The period of the gait. By default 0.44 s where L is 0.28 m, growing with the fourth root of L."
+    )
+    step_height: Positive | None = setting(
+        None,
+        "How high a foot is lifted, in metres. By default 0.075 where L is 0.28 m, growing with the square root of L.",
+    )
+    action_scale: Positive = setting(
+        1.0,
+        "How far an action of 1 moves the target of a hip or knee that strides, in radians. Other joints move 0.7 of "
+        "that.",
+    )
 
-    forward: Range | None = setting(None, "The range of commanded forward speed, in m/s.")
-    sideways: Range | None = setting(None, "The range of commanded speed to the left, in m/s.")
+    forward: Range | None = setting(None, "The range of commanded forward speed, in m/s. By default -0.5 V to 0.75 V.")
+    sideways: Range | None = setting(None, "The range of commanded speed to the left, in m/s. By default ±0.35 V.")
     turn: Range = setting((-1.2, 1.2), "The range of commanded turn to the left, in rad/s.")
-    standing: Share = setting(0.2, "The share of commands that are zero.")
+    standing: Share = setting(0.2, "The share of commands that are zero. Any shorter than 0.05 means standing.")
 
     delay: Amounts = setting((0.0, 0.03), "The range of seconds that a target takes to reach the motors.")
-    payload: Amounts | None = setting(None, "The range of kilograms on the trunk.")
+    payload: Amounts | None = setting(None, "The range of kilograms on the trunk. By default up to 22% of its mass.")
     friction: Amounts = setting((0.35, 1.3), "The range of the floor's coefficient of friction.")
-    push: NonNegative | None = setting(None, "The most that a push adds along x and along y, in m/s.")
-    noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
+    push: NonNegative | None = setting(
+        None, "The most that a push adds along x and along y, in m/s, every 2.5 s. By default 0.75 V, and at most 1.15."
+    )
+    noise: NonNegative = setting(
+        1.0,
+        "A factor on the sensors' errors: 0.2 rad/s for the gyro, 0.05 for gravity, and 0.01 rad and 0.7 rad/s for "
+        "the encoders. All but the last also have a bias of 0.02.",
+    )
     history: Count | None = setting(
-        None, "How many readings and actions the actor sees: 1, for a URDF 2, and on a terrain with no scan 6."
+        None,
+        "How many readings and actions the actor sees: 1, for a URDF or a biped 2, and on a terrain with no scan 6.",
     )
     scan: bool = setting(True, "On a terrain, whether the actor has a height scan. The critic always knows the ground.")
 
-    alive_weight: Finite = setting(4.5, "Pays each step without a fall.")
-    speed_weight: Finite = setting(3.0, "Pays for the commanded forward and sideways speed.")
+    alive_weight: Finite = setting(4.5, "Pays each step. It keeps the sum above zero, so that a fall never pays.")
+    speed_weight: Finite = setting(
+        3.0,
+        "Pays for the commanded forward and sideways speed: a narrow peak for precision, on a slope that leads to it.",
+    )
     turn_weight: Finite = setting(1.5, "Pays for the commanded rate of turn.")
-    gait_weight: Finite = setting(3.0, "Charges for feet that bear weight, or bear none, against the clock.")
+    gait_weight: Finite = setting(
+        3.0,
+        "Charges for feet that bear weight, or bear none, against the clock. Neighbouring legs take turns, which on "
+        "four legs is a trot.",
+    )
     lift_weight: Finite = setting(4.0, "Charges for feet that are off the height of their swing.")
-    stride_weight: Finite = setting(1.5, "Charges for a swinging foot that is off its path to a balanced foothold.")
+    stride_weight: Finite = setting(
+        1.5, "Charges for a swinging foot that is off its path to Raibert's foothold, which catches the body."
+    )
     slip_weight: Finite = setting(0.3, "Charges for feet that move while they are down.")
     tilt_weight: Finite = setting(10.0, "Charges for a base that is not level.")
     height_weight: Finite = setting(10.0, "Charges for a base that is off its standing height.")

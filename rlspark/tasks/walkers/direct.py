@@ -2,6 +2,7 @@
 
 The stock step makes about 60 calls to PyBullet and 100 to NumPy, which take twice as long as the physics. This one
 makes six to PyBullet and does its arithmetic in plain floats, which beats NumPy at a handful of worlds.
+It also takes the links that have no shape out of collision detection.
 """
 
 import math

@@ -42,10 +42,14 @@ DOWN = np.array([0, 0, -1], np.float32)
 class TrackSettings(BodySettings):
     """None leaves a choice to the clip's file."""
 
-    fps: Positive | None = setting(None, "The clip's frames in a second.")
+    fps: Positive | None = setting(
+        None,
+        "The clip's frames in a second. By default from the file, or from a name such as dance_60hz.csv. One that "
+        "contradicts the file is refused.",
+    )
     quaternions: Order | None = setting(None, 'The order in the clip: "xyzw", as in a CSV file by default, or "wxyz".')
     start: NonNegative = setting(0.0, "Seconds to leave out at the start of the clip.")
-    seconds: Positive | None = setting(None, "How much of the clip to take from there. By default all.")
+    seconds: Positive | None = setting(None, "How much of the clip to take from there, at most 600. By default all.")
     joints: tuple[str, ...] | None = setting(None, "The order of a clip that names no joints. By default the robot's.")
 
     delay: Amounts = setting((0.0, 0.02), "The range of seconds that a target takes to reach the motors.")
@@ -67,7 +71,11 @@ class TrackSettings(BodySettings):
 
 
 class Track(RobotTask):
-    """`clip` is a CSV or an NPZ file of base poses and joint angles. The other keywords are `TrackSettings`."""
+    """A legged robot performs `clip`, which is a CSV or an NPZ file of base poses and joint angles.
+
+    Training lasts 10 million steps. A file may hold 50 million numbers. The keywords are `TrackSettings`, which include
+    those of `Walk` for the body, from `feet` to `all_joints`.
+    """
 
     training_steps = 10_000_000
 
