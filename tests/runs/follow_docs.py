@@ -7,8 +7,11 @@ and each line of a `sh` block is an `rlspark` command. Whatever they train is sc
 import json
 import re
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 
@@ -33,9 +36,22 @@ def follow(page):
         elif language == "sh":
             for line in text.splitlines():
                 program, *words = shlex.split(line, comments=True)
-                assert program == "rlspark" and main(words) == 0, line
+                run = visit_viewer if words[0] == "play" else main
+                assert program == "rlspark" and run(words) == 0, line
         while TRAINED:
             SCORES.append({"example": f"{page.stem} {number}", **score(*TRAINED.pop())})
+
+
+def visit_viewer(words):
+    """Opens the page that `rlspark play` serves, presses Ctrl-C, and returns the exit status."""
+    with subprocess.Popen([sys.executable, "-m", "rlspark", *words], stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            with build_opener(ProxyHandler({})).open(viewer.stdout.readline().strip(), timeout=60) as page:
+                assert b"<html" in page.read()
+            viewer.send_signal(signal.SIGINT)
+            return viewer.wait(60)
+        finally:
+            viewer.kill()
 
 
 def score(method, env, policy):

@@ -15,7 +15,7 @@ PAGES = ["training", "own-environment", "resuming", "sweeps", "analysis", "deplo
 PAGES += ["sac", "tables", "tracking"]
 # How much more than doing nothing a policy has to earn, by a part of its environment's name. Each is far past chance.
 MARGINS = {"CartPole": 100, "Pendulum-v1": 600, "InvertedPendulum": 400, "Sled": 10, "robot.py": 10, "Balance": 10}
-MARGINS |= {"Reach": 30, "a1:Walk": 500, "Hopper": 50, "Nudge": 30}
+MARGINS |= {"Reach": 30, "a1:Walk": 500, "Hopper": 50, "Nudge": 30, "legged:Walk": 500, "Crouch": 30}
 MARGINS |= {"Walker2D": 1500}  # it earns 1,000 by standing still
 
 
@@ -41,8 +41,30 @@ def check_learning(scores):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_the_tutorial_leads_from_a_file_to_two_controllers(tmp_path, pytestconfig):
+    text = (pytestconfig.rootpath / "docs/tutorial.md").read_text()
+    # The page's robot is a download, so the test takes the one that the page offers in its place.
+    changes = {
+        "unitree_go2/scene.xml": "a1/a1.urdf",
+        "--out runs/go2": "--out runs/go2 --steps 2M",
+        "stress-test runs/go2": "stress-test runs/go2 --episodes 1 --seconds 2",
+    }
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    (tmp_path / "tutorial.md").write_text(text)
+    done = follow([tmp_path / "tutorial"], tmp_path, pytestconfig)
+    assert "The engines agree." in done.stdout and "at rest" in done.stdout
+    assert all((tmp_path / name).exists() for name in ("speed.png", "runs/go2/stress.png", "walk.c"))
+    assert rlspark.load_run(tmp_path / "runs/crouch").metrics[-1]["success_rate"] > 0.8
+    for name in ("walk.onnx", "crouch.onnx"):
+        assert onnxruntime.InferenceSession(tmp_path / name).get_outputs()[0].name == "joint_targets"
+
+
+@pytest.mark.slow
 def test_a_robot_of_ones_own_trains_and_the_arm_reaches_onnx(tmp_path, pytestconfig):
-    follow(["robots", "sim-to-real", "arms"], tmp_path, pytestconfig)
+    follow(["robots", "robot-tasks", "sim-to-real", "arms"], tmp_path, pytestconfig)
     assert rlspark.load_run(tmp_path / "runs/balance").metrics[-1]["mean_length"] > 150
     assert rlspark.load_run(tmp_path / "runs/arm").metrics[-1]["curriculum_level"] == 1
     inputs = onnxruntime.InferenceSession(tmp_path / "arm.onnx").get_inputs()
