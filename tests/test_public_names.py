@@ -1,9 +1,9 @@
 import ast
+import math
 import re
 from pathlib import Path
 
 import rlspark
-from rlspark.runtime.inline import InlineContext
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]
@@ -27,8 +27,9 @@ def test_links_in_the_docs_lead_to_files():
 def test_the_readmes_program_runs(spark_context, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    # The shared Spark has two slots to spare.
-    exec(program.replace("RLContext() as", "RLContext(max_workers=2) as"), {"__name__": "__main__"})
-    assert re.fullmatch(r"\[0, 1, 4, 9, 16, 25, 36, 49\]\n[01]\n", capsys.readouterr().out)
-    # Doing nothing lasts 9 steps.
-    assert rlspark.evaluate(InlineContext(), "CartPole-v1", "runs/cartpole", episodes=3).mean_return > 100
+    # The shared Spark has two slots to spare, and a few of the steps show that the arm learns.
+    quick = program.replace("RLContext() as", "RLContext(max_workers=2) as").replace("1_000_000", "20_000")
+    exec(quick.replace("episodes=20", "episodes=2"), {"__name__": "__main__"})
+    assert 0 <= float(capsys.readouterr().out) <= 1
+    returns = list(filter(math.isfinite, (row["mean_return"] for row in rlspark.load_run("runs/panda").metrics)))
+    assert returns[-1] > returns[0] + 20

@@ -3,6 +3,7 @@
 import time
 
 import nbformat
+import onnxruntime
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -10,7 +11,7 @@ import rlspark
 
 pytestmark = pytest.mark.slow
 
-QUICK = "STEPS, FILM_SECONDS, ITERATIONS, JOBSETS, EPISODES = {steps}, 0.1, 1, 4, 2"
+QUICK = "STEPS, FILM_SECONDS, STRESS_SECONDS, ITERATIONS, JOBSETS, EPISODES = {steps}, 0.1, 0.1, 1, 4, 2"
 CONSTANT_REWARD = """
 import gymnasium
 
@@ -107,9 +108,12 @@ def test_deeprm(kernel):
 
 
 def test_quadruped(kernel):
-    *_, training, curve, scores, video = kernel.run_notebook("quadruped", steps=40_000)  # so that episodes end
-    assert "stopped by steps" in training and "data:image/png" in curve
-    assert "speed within" in scores and "data:image/gif" in video
+    found, _, training, curve, viewer, stress, _ = kernel.run_notebook("quadruped", steps=40_000)  # so episodes end
+    kernel.run("viewer.close()")
+    assert "stands on FR_toe" in found and "stopped by steps" in training and "data:image/png" in curve
+    assert "<iframe" in viewer and "at rest" in stress
+    outputs = onnxruntime.InferenceSession(kernel.folder / "walk.onnx").get_outputs()
+    assert [each.name for each in outputs] == ["joint_targets", "next_memory"]
 
 
 def test_cloning(kernel):
