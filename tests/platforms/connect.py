@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.platforms.site import Site, documented, executors_with_nodes
+from tests.platforms.site import WALK, Site, documented, executors_with_nodes, python_with_a_private_folder
 
 SERVER = f"""PYSPARK_PYTHON={sys.executable} exec spark-submit --master 'local-cluster[2,1,1024]' \
     --conf spark.connect.grpc.binding.address=127.0.0.1 \
@@ -27,6 +27,8 @@ shutil.copy("runs/cartpole/policy.npz", "policy.npz")
 
 Path("tables.py").write_text(documented("Spark Connect", "python")[0])
 assert "proposed" in site.run("tables", "python tables.py")
+python = python_with_a_private_folder(sys.executable)
+site.run("walk", f"SPARK_REMOTE=sc://localhost:15002 {python} {WALK} private runs/walk")
 Path("client.py").write_text(CLIENT)
 assert "42" in site.run("kafka", "PIPELINE=kafka python client.py")
 

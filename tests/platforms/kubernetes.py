@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.containers.images import IMAGE
-from tests.platforms.site import Site, documented
+from tests.platforms.site import WALK, Site, documented
 
 HERE, TOOLS, ADDRESS = Path.cwd(), Path(sys.argv[1]), "10.99.0.1"
 API_SERVER = f"https://{ADDRESS}:6443"
@@ -107,10 +107,14 @@ for name, flags in CLIENTS.items():
     site.start(name, f"exec {name} --kubeconfig kubeconfig {flags}")
 site.wait_for(lambda: succeeds("kubectl apply -f volume.json && kubectl wait node/localhost --for=condition=Ready"))
 
-site.start("docs", documented("Kubernetes")[0])
+[training] = documented("Kubernetes")
+site.start("docs", training)
 try:
     site.kill_an_executor_in_mid_run(Path("runs/cartpole/metrics.csv").exists, Path("runs/cartpole/curve.png").exists)
     assert "exit code: 0" in site.finish("docs")
+    shutil.copy(WALK, "runs")  # the volume, which only the driver's pod has
+    submit = training.partition("local:///")[0]
+    assert "exit code: 0" in site.run("walk", f"{submit} local:///runs/walk.py /runs/robot /runs/walk")
 finally:
-    subprocess.run("kubectl -n rlspark get events; tail -n 30 /var/log/pods/*/*/*.log", shell=True)
+    subprocess.run("cp -r /var/log/pods .; kubectl -n rlspark get events; tail -n 30 pods/*/*/*.log", shell=True)
 shutil.copy("runs/cartpole/policy.npz", "policy.npz")

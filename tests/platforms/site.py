@@ -15,12 +15,23 @@ ROOT = Path(__file__).parents[2]
 SPARK_HOME = Path(pyspark.__file__).parent
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 NAMESPACES = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child"]
+WALK = ROOT / "tests/containers/project/walk.py"
 
 
 def documented(heading, language="sh"):
     """The blocks of one section of docs/clusters.md."""
     section = (ROOT / "docs/clusters.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     return re.findall(rf"^```{language}\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+
+
+def python_with_a_private_folder(python):
+    """A program that starts this Python where it alone sees what is in the folder `private`, as on another machine."""
+    folder, starter = Path("private").absolute(), Path("driver-python").absolute()
+    folder.mkdir()
+    inside = f'mount -t tmpfs none {folder} && exec "$0" "$@"'
+    starter.write_text(f"#!/bin/sh\nexec unshare --mount sh -c '{inside}' {python} \"$@\"\n")
+    starter.chmod(0o755)
+    return starter
 
 
 class Site:
@@ -36,7 +47,8 @@ class Site:
         settings |= {f"spark.{role}.extraJavaOptions": QUICK_JVM for role in ("driver", "executor")} | spark_settings
         Path("conf").mkdir()
         Path("conf/spark-defaults.conf").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
-        for name in [name for name in os.environ if re.search("^PYSPARK|^PYTHONPATH|_proxy$", name, re.IGNORECASE)]:
+        unwanted = "^PYSPARK|^PYTHONPATH|_proxy$|^ARGS$"  # pytest's ARGS would reach `make pack`
+        for name in [name for name in os.environ if re.search(unwanted, name, re.IGNORECASE)]:
             del os.environ[name]
         os.environ.update(SPARK_CONF_DIR=f"{Path.cwd()}/conf", SPARK_HOME=str(SPARK_HOME), SPARK_LOCAL_IP="127.0.0.1")
         os.environ.update(PATH=f"{sys.prefix}/bin:{os.environ['PATH']}", MAKEFLAGS="", SPARK_SCALA_VERSION="2.13")
@@ -69,9 +81,20 @@ class Site:
         self.wait_for(lambda: any(re.search(pattern, file.read_text()) for file in Path().glob(files)))
 
     def kill_an_executor_in_mid_run(self, is_training, is_over):
-        """Once two executors have a node each."""
-        self.wait_for(lambda: is_training() and len(executors_with_nodes()) == 2)
-        executors_with_nodes().pop().kill()
+        """Once two executors have a node each.
+
+        A run starts on the first, and can end before Spark has added the second. So its workers are paused until then.
+        """
+        self.wait_for(lambda: is_training() and executors_with_nodes())
+        first, paused_at = executors_with_nodes()[0], time.monotonic()
+        for worker in (paused := workers_of(first)):
+            worker.suspend()
+        self.wait_for(lambda: len(executors_with_nodes()) == 2)
+        for worker in paused:
+            with suppress(psutil.NoSuchProcess):
+                worker.resume()
+        first.kill()
+        print(f"The run waited {time.monotonic() - paused_at:.0f} s for its second executor.", flush=True)
         assert not is_over()
 
 
@@ -80,9 +103,15 @@ def executors_with_nodes():
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.name() == "java" and "ExecutorBackend" in " ".join(process.cmdline()):
-                children = process.children(recursive=True)
-                found += [process] * any(
-                    "rlspark.runtime.node.compute" in " ".join(each.cmdline()) for each in children
-                )
+            if process.name() == "java" and "ExecutorBackend" in " ".join(process.cmdline()) and workers_of(process):
+                found.append(process)
+    return found
+
+
+def workers_of(executor):
+    found = []
+    for process in executor.children(recursive=True):
+        with suppress(psutil.Error):
+            if "rlspark.runtime.node.compute" in " ".join(process.cmdline()):
+                found.append(process)
     return found

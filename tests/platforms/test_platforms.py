@@ -1,4 +1,4 @@
-"""Each cluster is a program in this folder. It runs in namespaces with no way out, and leaves its run's policy."""
+"""Each cluster is a program in this folder. It runs in namespaces with no way out, and leaves its runs' policies."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ from rlspark.runtime.inline import InlineContext
 from rlspark.runtime.pipeline.kafka.jars import run_ivy
 from tests.containers import images
 from tests.containers.conftest import image  # noqa: F401
+from tests.containers.project import walk
 from tests.platforms.site import NAMESPACES, ROOT
 
 pytestmark = [pytest.mark.platforms, pytest.mark.timeout(3600)]
@@ -36,6 +37,7 @@ def follow_the_docs(cluster, folder, *arguments, wrapper=None):
     local = rlspark.train(InlineContext(), "CartPole-v1", steps=150_000, progress=False)
     # Loaded first, since the cluster's Python may write other ZIP headers around the same arrays.
     assert rlspark.load_policy(folder / "policy.npz").to_bytes() == local.policy.to_bytes()
+    walk.assert_is_a_local_runs_policy(folder / "runs/walk", folder / "local-robot")
 
 
 def test_connect(tmp_path, kafka_jars):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rlspark.jvm.java import find_java
 from rlspark.storage.files import open_path
-from tests.platforms.site import QUICK_JVM, SPARK_HOME, Site, documented
+from tests.platforms.site import QUICK_JVM, SPARK_HOME, WALK, Site, documented, python_with_a_private_folder
 
 HERE = Path.cwd()
 NODE = {"hostname": "localhost", "resource.memory-mb": 8192, "resource.cpu-vcores": 4, "vmem-check-enabled": "false"}
@@ -49,6 +49,12 @@ site.start("docs", training)
 site.kill_an_executor_in_mid_run(lambda: container_says("steps/s"), lambda: container_says("Saved in"))
 assert "20 episodes" in site.finish("docs")
 Path("policy.npz").write_bytes(open_path("hdfs:///runs/cartpole/policy.npz").read())
-site.run("again", training.replace("make pack", "").partition("rlspark eval")[0])
+
+# From HDFS, the next two jobs share one unpacked copy of the archive.
+site.run("upload", f"{HADOOP}.fs.FsShell -put dist/environment.tar.gz /")
+again = training.replace("make pack", "").replace("dist/", "hdfs:///").partition("rlspark eval")[0]
+site.run("again", again)
 assert container_says("is complete at")
+submit, python = again.partition("scripts/submit_train.py")[0], python_with_a_private_folder("environment/bin/python")
+site.run("walk", f"{submit} --conf spark.pyspark.driver.python={python} {WALK} {HERE}/private {HERE}/runs/walk")
 site.run("doctor", doctor)
