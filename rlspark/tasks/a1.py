@@ -7,7 +7,7 @@ import numpy as np
 from rlspark import Randomisation, Robot, RobotTask
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
-from rlspark.tasks.definition import Options
+from rlspark.tasks.definition import Options, Sliders
 
 STRIDE_STEPS = 22
 COMMAND_STEPS = 250
@@ -44,6 +44,9 @@ class Walk(RobotTask):
 
     def new_command(self) -> Array:
         return self.random.uniform((-0.1, -1.0), (1.1, 1.0)).clip((0, -1), 1)
+
+    def play_sliders(self) -> Sliders:
+        return {"command": [("Forward, m/s", 0, 1), ("Turn, rad/s", -1, 1)]}
 
     def phase(self) -> Array:
         return self.steps * (2 * np.pi / STRIDE_STEPS)

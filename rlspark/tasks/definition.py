@@ -1,7 +1,7 @@
 """What a robot sees, what it is paid for and when it has failed."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -18,6 +18,8 @@ from rlspark.tasks.sensors import Sensors, Signal, Targets
 from rlspark.tasks.training import TrainingConfig
 
 Options: TypeAlias = Mapping[str, object]
+Sliders: TypeAlias = Mapping[str, Sequence[tuple[str, float, float]]]
+"""By the name of one of a task's own arrays, a label and the lowest and highest value for each of its columns."""
 
 
 class TaskDefinition:
@@ -72,6 +74,7 @@ class TaskDefinition:
         raise InputError(f"{type(self).__name__} needs a method reward(state, actions) that returns a dict of terms.")
 
     def terminated(self, state: RobotState) -> Array:
+        """Which episodes have failed. By default none."""
         return np.zeros(len(state), bool)
 
     def info(self, state: RobotState) -> Mapping[str, Array]:
@@ -84,6 +87,10 @@ class TaskDefinition:
     def marked_points(self, state: RobotState) -> Array:
         """[worlds, 3] or [worlds, points, 3]: places that a film shows, such as a goal."""
         return np.zeros((len(state), 0, 3))
+
+    def play_sliders(self) -> Sliders:
+        """What `rlspark play` lets a user set. By default, `self.command` and `self.goal` over their usual ranges."""
+        return {}
 
     def observe(self, state: RobotState) -> Array | Mapping[str, Array]:
         """[worlds, size], or a dict of such arrays. A task with sensors shows its critic the true state by default."""

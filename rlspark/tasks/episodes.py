@@ -40,12 +40,14 @@ class TaskEpisodes:
         state: That of the worlds of the last `reset` or `step`.
         steps: How many steps each world's episode has had.
         own: The task's own arrays, by name.
+        held: By name, a row that every world has in one of those arrays, whatever the task sets it to.
     """
 
     def __init__(self, task: TaskDefinition, worlds: RobotWorlds) -> None:
         self._task, self._name, self.worlds = task, type(task).__name__, worlds
         self._seeds, self.steps = np.zeros((2, worlds.size), np.int64)
         self.own: dict[str, Array] = {}
+        self.held: dict[str, Array] = {}
         self._pushes = Pushes(task.robot, task.max_episode_steps, self._seeds)
         self._latency = Latency(task.robot, task.randomisation, worlds.size)
         terrain = task.robot.terrain
@@ -77,6 +79,7 @@ class TaskEpisodes:
             on_tiles = {}
         self.state = self.worlds.reset(rows, **{**on_tiles, **placement})
         self._call(task, "start", self.state, options)
+        self._hold(task)
         if mode and np.shape(task.targets)[1:] != mode.first_targets(task.robot).shape:
             raise InputError(f"{self._name} has an action_mode, whose commands are self.targets. Rename your own.")
         observations = self._observe(task, len(rows))
@@ -112,6 +115,7 @@ class TaskEpisodes:
             is_over, about_terrain = self._levels.step(state, terminated > 0, truncated, info.get("is_success"))
             truncated, info = truncated | is_over, info | about_terrain
         self._call(task, "update", state, actions)
+        self._hold(task)
         observations = self._observe(task, size)
         if self._readings:
             sensed = {
@@ -134,6 +138,10 @@ class TaskEpisodes:
         """All that decides the episodes' futures, apart from the physics. Writing to them restores it."""
         parts = filter(None, (self._pushes, self._latency, *self._readings.values(), self._levels))
         return [self._seeds, self.steps, *self.own.values(), *(array for part in parts for array in part.arrays)]
+
+    def _hold(self, task: TaskDefinition) -> None:
+        for name, row in self.held.items():
+            setattr(task, name, np.full_like(getattr(task, name), row))
 
     def _leave_levels(self) -> None:
         """A robot that its task has placed is on no course, and would count as having crossed one at its first step."""

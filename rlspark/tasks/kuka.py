@@ -7,7 +7,9 @@ import numpy as np
 from rlspark import Randomisation, Robot, RobotTask
 from rlspark.policy.parameters import Array
 from rlspark.robots.state import RobotState
-from rlspark.tasks.definition import Options
+from rlspark.tasks.definition import Options, Sliders
+
+LOWEST, HIGHEST = (0.3, -0.4, 0.2), (0.65, 0.4, 0.7)
 
 
 class Reach(RobotTask):
@@ -29,7 +31,7 @@ class Reach(RobotTask):
     training_steps = 2_000_000
 
     def start(self, state: RobotState, options: Options) -> None:
-        self.point = self.random.uniform((0.3, -0.4, 0.2), (0.65, 0.4, 0.7))
+        self.point = self.random.uniform(LOWEST, HIGHEST)
         self.targets = state.joint_positions
 
     def control(self, actions: Array) -> Array:
@@ -49,3 +51,9 @@ class Reach(RobotTask):
     def observe(self, state: RobotState) -> Array:
         joints = state.joint_positions, state.joint_velocities, self.targets - state.joint_positions
         return np.hstack([*joints, self.point, self.offset(state)])
+
+    def marked_points(self, state: RobotState) -> Array:
+        return self.point
+
+    def play_sliders(self) -> Sliders:
+        return {"point": list(zip(("Goal x, m", "Goal y, m", "Goal z, m"), LOWEST, HIGHEST, strict=True))}

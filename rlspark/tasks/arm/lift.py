@@ -19,7 +19,7 @@ from rlspark.tasks.arm.arm import Arm, ArmSettings
 from rlspark.tasks.arm.columns import call_compiled
 from rlspark.tasks.arm.modes import ArmChanges, ArmTargets, HandChanges
 from rlspark.tasks.arm.view import HandView
-from rlspark.tasks.definition import Options
+from rlspark.tasks.definition import Options, Sliders
 from rlspark.tasks.randomness import Randomisation
 from rlspark.tasks.sensors import (
     Goal,
@@ -61,13 +61,17 @@ Range = tuple[Positive, Positive]
 class LiftSettings(ArmSettings):
     """None is a value that follows from the arm's size."""
 
-    actions: Literal["hand", "changes", "targets"] = setting("hand", "Moves of the hand or the joints, or targets.")
+    actions: Literal["hand", "changes", "targets"] = setting(
+        "hand",
+        'With "hand", an action moves the hand along x, y and z and turns it about z. With "changes" it moves a joint '
+        'target, and with "targets" it is that target.',
+    )
     goals: bool = setting(False, "Has the goals and the sparse reward of hindsight replay, and no sensors.")
     size: Range | None = setting(None, "The range of the cube's side in metres. By default `width`, give or take 25%.")
     mass: Range | None = setting(None, "The range of its mass in kilograms. By default 20 to 80 g for 4 cm.")
     friction: Range = setting((0.6, 1.4), "The range of its coefficient of friction.")
     delay: tuple[NonNegative, NonNegative] = setting((0.0, 0.03), "The range of seconds until a target takes effect.")
-    noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias.")
+    noise: NonNegative = setting(1.0, "A factor on the sensors' noise and bias. The cube's position has 1 mm of each.")
 
     near_weight: Finite = setting(1.0, "Pays for a hand that is near the cube.")
     align_weight: Finite = setting(0.3, "Pays for fingers that are square to its faces.")
@@ -87,7 +91,11 @@ class LiftSettings(ArmSettings):
 
 
 class Lift(RobotTask):
-    """The keywords are `LiftSettings`. The options `cube` and `goal` of a reset hold those places fixed."""
+    """Any arm with a gripper picks up a cube from a random place, and carries it to a random goal.
+
+    Training lasts a million steps, or 5 million for a jaw with a fixed finger, which holds a cube by its edges. The
+    options `cube` and `goal` of a reset hold those places fixed. The keywords are `LiftSettings`.
+    """
 
     max_episode_steps = 60
     training_steps = 1_000_000
@@ -150,15 +158,18 @@ class Lift(RobotTask):
         return start | {"objects": {CUBE: cube}}
 
     def start(self, state: RobotState, options: Options) -> None:
-        space = self.arm.workspace
-        lowest = space.level + self.arm.width / 2 + LOWEST_GOAL
-        heights = self.random.uniform(lowest, max(lowest, space.level + 0.45 * space.reach))
-        self.goal = np.column_stack([space.draw(self.random), heights])
+        heights = self.random.uniform(*self._goal_heights())
+        self.goal = np.column_stack([self.arm.workspace.draw(self.random), heights])
         if "goal" in options:
             self.goal[:] = checked("The option goal", options["goal"], tuple[Finite, Finite, Finite])
         self.last_actions = np.zeros((len(state), self.action_size), np.float32)
         self.is_held = np.zeros(len(state), bool)
         self.way_left = np.add(*self._distances(state))
+
+    def _goal_heights(self) -> tuple[float, float]:
+        space = self.arm.workspace
+        lowest = space.level + self.arm.width / 2 + LOWEST_GOAL
+        return lowest, max(lowest, space.level + 0.45 * space.reach)
 
     def _distances(self, state: RobotState) -> tuple[Array, Array]:
         """From the hand to the cube, and from there to the goal."""
@@ -222,6 +233,11 @@ class Lift(RobotTask):
 
     def marked_points(self, state: RobotState) -> Array:
         return self.goal
+
+    def play_sliders(self) -> Sliders:
+        x, y = self.arm.workspace.samples.T
+        across = [("Goal x, m", x.min(), x.max()), ("Goal y, m", y.min(), y.max())]
+        return {"goal": [*across, ("Goal z, m", *self._goal_heights())]}
 
 
 def _lengths(rows: Array) -> Array:

@@ -11,7 +11,7 @@ from rlspark.robots.state import RobotState
 from rlspark.settings import Finite, checked
 from rlspark.sim.simulation import Array
 from rlspark.tasks.action_modes import SomeTargets
-from rlspark.tasks.definition import Options
+from rlspark.tasks.definition import Options, Sliders
 from rlspark.tasks.disturbances import nearness
 from rlspark.tasks.legged.body import LeggedBody
 from rlspark.tasks.legged.footing import Footing, RoughFooting
@@ -33,7 +33,29 @@ LENGTHS_ON_TERRAIN = {"training_steps": 18_000_000, "max_episode_steps": 500}
 
 
 class Walk(RobotTask):
-    """The keywords are `WalkSettings`. The option `command` of a reset holds the command fixed."""
+    """Any legged robot follows commands of forward speed, sideways speed and turn, and stands still at zero.
+
+    Defaults follow the robot's size. Its mass is m, its hips are L above its feet, T is √(L / g), and V is L / T but at
+    most 1.75 m/s. For Go2, L is 0.27 m, T is 0.16 s and V is 1.6 m/s.
+
+    Training lasts 10 million steps. An episode lasts 1,000 steps, and a command about 6 s. The episode ends early if
+    the base tilts by 53° or sinks by 0.45 L, or if the solver throws the robot. No reward term goes below -1,000, so
+    that one such step cannot upset the scale of the rewards. The option `command` of a reset holds the command fixed.
+
+    Beside the ranges in the settings, masses, motor strength and `kp` vary by a tenth, `kd` by a fifth, and the trunk's
+    centre of mass by 0.1 L. The joints' damping and dry friction are together 0.6 to 1.1 times the file's, and vary a
+    little more from joint to joint. A URDF's joints get armature and dry friction to suit the robot's size, and a
+    damping from none to about 2 N m s/rad, or less for a small robot.
+
+    On a terrain, training lasts 18 million steps and an episode 500. Pushes are 0.6 times as hard, and come every 4 s.
+
+    A biped trains for 1.5 times as many steps, and stands on flat feet at 94% of its legs' length. V is at most
+    1.35 m/s and the payload 10% of its mass. Pushes are 0.7 times as hard and come every 3.5 s, and it has fallen once
+    it sinks by 0.25 L. `stride` aims at the capture point and counts 8 times, since the place where a foot lands
+    decides the balance. `turn` counts 1.8 times and `tilt` 0.6 times.
+
+    The keywords are `WalkSettings`. Each term of the reward has a weight, such as `alive_weight`.
+    """
 
     training_steps = 10_000_000
 
@@ -101,6 +123,10 @@ class Walk(RobotTask):
 
     def __str__(self) -> str:
         return str(self.body)
+
+    def play_sliders(self) -> Sliders:
+        labels = "Forward, m/s", "Left, m/s", "Turn, rad/s"
+        return {"command": list(zip(labels, *self.command_ranges.tolist(), strict=True))}
 
     def placement(self, options: Options) -> dict[str, ArrayLike]:
         start = self.randomisation.draw(self.robot, self.random)
