@@ -53,6 +53,7 @@ _HOMES = {
     "load_run": "runs.run",
     "plot": "runs.reports.plots",
     "record_video": "runs.reports.video",
+    "play": "runs.viewer.play",
     "export_onnx": "runs.export.files",
     "export_c": "runs.export.files",
 }

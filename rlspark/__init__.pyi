@@ -34,6 +34,7 @@ from rlspark.runs.reports.video import record_video as record_video
 from rlspark.runs.run import Run as Run
 from rlspark.runs.run import load_run as load_run
 from rlspark.runs.train import train as train
+from rlspark.runs.viewer.play import play as play
 from rlspark.runtime.context import RLContext as RLContext
 from rlspark.runtime.current import current as current
 from rlspark.runtime.futures import Future as Future

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import Any
 
-from rlspark.cli import doctor, kafka, results, robot, shared, sweep, train
+from rlspark.cli import doctor, kafka, play, results, robot, shared, sweep, train
 from rlspark.errors import InputError, RLSparkError, unknown_name
 from rlspark.runs.signals import Terminated
 from rlspark.storage.secrets import without_credentials
@@ -53,7 +53,7 @@ def build_parser(loaded: Container[str] = _LAZY_COMMANDS) -> argparse.ArgumentPa
     parser = argparse.ArgumentParser(prog="rlspark", description="Reinforcement learning for robots on Spark.")
     parser.add_argument("--version", action="version", version=f"rlspark {VERSION}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (train, sweep, results, robot, kafka, doctor):
+    for module in (train, sweep, results, play, robot, kafka, doctor):
         module.add_parser(subparsers)
     for name, (summary, add_commands) in _LAZY_COMMANDS.items():
         command = subparsers.add_parser(name, help=summary)

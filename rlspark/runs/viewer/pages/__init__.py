@@ -1,0 +1,1 @@
+"""The page for a run and the page for a robot, and the parts that they are made of."""
