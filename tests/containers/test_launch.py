@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.containers.images import ENGINE, ROOT, engine
+from tests.containers.project import walk
 
 # The first test also builds the image.
 pytestmark = [pytest.mark.containers, pytest.mark.timeout(2400)]
@@ -55,7 +56,7 @@ def expect(process, line):
     assert process.stdout.readline() == f"{line}\n", process.stderr.read()
 
 
-def test_training_through_kafka_survives_a_killed_worker(launch, project):
+def test_training_through_kafka_survives_a_killed_worker(launch, project, tmp_path):
     arguments = ["--", "--nodes", "two words", "$HOME"]
     with launch("--nodes", "2", "--env", "WHOM=dear robot", "train.py", *arguments) as process:
         expect(process, "kill a worker")
@@ -76,6 +77,7 @@ def test_training_through_kafka_survives_a_killed_worker(launch, project):
     runs = project / "runs"
     assert (runs / "disturbed/policy.npz").read_bytes() == (runs / "undisturbed/policy.npz").read_bytes()
     assert {path.stat().st_uid for path in runs.rglob("*")} == {OWNER}
+    walk.assert_is_a_local_runs_policy(runs / "walk", tmp_path / "robot")
 
 
 def test_a_failing_programs_status_and_message_come_through(launch, project):
@@ -122,6 +124,7 @@ def test_doctor_finds_a_pipeline_that_executors_cannot_reach(launch):
     with launch("--nodes", "1", "rlspark", "doctor", "--pipeline", "direct://127.0.0.1", "--timeout", "60") as process:
         printed, logged = process.communicate()
     assert process.returncode == 1, logged
+    assert re.search(r"ok +Packages .* mujoco \d", printed), printed
     assert re.search(r"ok +Executors +1 slot\(s\) on worker-1", printed), printed
     assert re.search(r"FAIL +Pipeline .*\s+Fix: Executors connect to the driver", printed), printed
 

@@ -1,12 +1,17 @@
-"""A user's program. It trains twice, and the second time asks the test to kill a worker in mid-training."""
+"""A user's program. It trains twice, and the second time asks the test to kill a worker in mid-training.
+
+Then it trains a robot whose files are outside the mounted folder.
+"""
 
 import json
 import socket
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from greeting import read_greeting
+from walk import train_from_the_drivers_files
 
 import rlspark
 
@@ -40,4 +45,5 @@ with rlspark.RLContext(min_workers=2) as rl:
         "before": train(rl, "runs/undisturbed"),
         "after": train(rl, "runs/disturbed", ask_for_a_kill),
     }
+    train_from_the_drivers_files(rl, tempfile.mkdtemp(), "runs/walk")
 print(json.dumps(report))
