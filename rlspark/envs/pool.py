@@ -29,14 +29,14 @@ class Entry(Generic[T]):
         kind: Entries of one kind can stand in for each other.
         owner: The run and the shard whose episodes are running in it, or None for a spare.
         state_id: Names the point that those episodes have reached.
-        groups: The experience that led there, if it is kept here.
+        kept: Whatever else belongs to that point, and stays on this worker.
     """
 
     value: T
     kind: Hashable
     owner: tuple[str, int] | None = None
     state_id: str | None = None
-    groups: object = None
+    kept: Any = None
     returned_at: float = 0.0
 
     @property
@@ -74,7 +74,7 @@ class WorldPool:
         """Makes spares of a run's shards, other than those in `keep`."""
         for entry in self._idle:
             if entry.owner is not None and entry.owner[0] == run and entry.owner[1] not in keep:
-                entry.owner = entry.state_id = entry.groups = None
+                entry.owner = entry.state_id = entry.kept = None
         self._trim()
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class WorldPool:
             self._idle.remove(oldest := spares.pop(0))
             oldest.value.close()
         if spares and spares[0].worlds > SPARE_WORLDS:
-            spares[0].state_id = spares[0].groups = None
+            spares[0].state_id = spares[0].kept = None
             spares[0].value.resize(SPARE_WORLDS)
 
 

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 
 from rlspark.learn.arrays import Figures
-from rlspark.learn.optimisers import Learner, Optimiser
-from rlspark.learn.update import B, Backend, R, T, Term, Turn
+from rlspark.learn.optimisers import Learner
+from rlspark.learn.update import B, Backend, Halves, R, Scheduled, T, Turn, Update
 from rlspark.policy.network import MLP, Inputs, Network
 from rlspark.policy.parameters import Array, Parameters
 from rlspark.robots.engines import why_no_compiler
@@ -49,22 +49,12 @@ class JaxBackend:
 
         return gradients.scan(turns, learned, rates, name, self.threads)
 
-    def gradient(
-        self, terms: tuple[Term[B, R], ...], parameters: Parameters, batch: B, rows: Array, rates: R
-    ) -> tuple[Parameters, Figures]:
+    def halves(self, update: Update[B, Scheduled], learner: Learner, batches: Sequence[B], rates: Scheduled) -> Halves:
         from rlspark.learn import gradients
 
-        return gradients.gradient(terms, self.place(parameters), batch, rows, rates)
-
-    def optimise(self, optimiser: Optimiser, learner: Learner, gradients: Parameters, learning_rate: float) -> Learner:
-        return optimiser(learner, gradients, learning_rate)
+        return gradients.JaxHalves(update, learner, batches, rates, self.threads)
 
     def outputs(self, network: Network, parameters: Parameters, inputs: Inputs) -> Array:
         from rlspark.learn import gradients
 
         return gradients.outputs(network, parameters, inputs)
-
-    def place(self, tree: T) -> T:
-        from rlspark.learn import gradients
-
-        return gradients.place(tree, "", self.threads)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Generic
 
 import jax
 import numpy as np
 
 from rlspark.learn.arrays import Figures
 from rlspark.learn.forward import Forward
-from rlspark.learn.update import B, R, T, Term, Turn, gradient_of
+from rlspark.learn.optimisers import Learner
+from rlspark.learn.update import B, R, Scheduled, T, Term, Turn, Update, gradient_of
 from rlspark.policy.device import on_device
 from rlspark.policy.network import Inputs, Network
-from rlspark.policy.parameters import Array, Parameters
+from rlspark.policy.parameters import Array, Parameters, flatten, sorted_shapes, unflatten
 
 _CHUNK_ROWS = 1024
 
@@ -22,11 +24,28 @@ def scan(turns: Sequence[Turn[T, B, R]], learned: T, rates: R, name: str, thread
     return result
 
 
-def gradient(
-    terms: tuple[Term[B, R], ...], parameters: Parameters, batch: B, rows: Array, rates: R
-) -> tuple[Parameters, Figures]:
-    result: tuple[Parameters, Figures] = jax.tree.map(np.asarray, _gradient(terms, parameters, batch, rows, rates))
-    return result
+class JaxHalves(Generic[B, Scheduled]):
+    """The optimiser runs in NumPy, since the sum of gradients arrives in the host's memory."""
+
+    def __init__(
+        self, update: Update[B, Scheduled], learner: Learner, batches: Sequence[B], rates: Scheduled, threads: int
+    ) -> None:
+        self._update, self._learner, self._rates, self._threads = update, Learner(*learner), rates, threads
+        self._batches = place(list(batches), "", threads)
+        self._shapes = sorted_shapes(learner.parameters)
+
+    def gradient(self, batch: int, rows: Array, out: Array) -> dict[str, float]:
+        parameters = place(self._learner.parameters, "", self._threads)
+        gradients, figures = _gradient(self._update.terms, parameters, self._batches[batch], rows, self._rates)
+        out[:] = flatten(gradients, self._shapes)
+        return {name: float(value) for name, value in figures.items()}
+
+    def apply(self, gradient: Array) -> None:
+        gradients = unflatten(gradient, self._shapes)
+        self._learner = self._update.optimiser(self._learner, gradients, self._rates.learning_rate)
+
+    def learner(self) -> Learner:
+        return self._learner
 
 
 def outputs(network: Network, parameters: Parameters, inputs: Inputs) -> Array:

@@ -11,7 +11,7 @@ _SHORTEST_HORIZON = 64
 _MOST_MINIBATCHES = 32
 # A gradient of so many multiplications takes about 40 ms, which is many round trips.
 _WORTH_SHARING = 10**9
-_GROUP_ROWS = 512
+_GROUP_ROWS = 128
 # PPO's clip bounds what one iteration can learn, however many steps it has.
 _LEAST_ITERATIONS = 120
 

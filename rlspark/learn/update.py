@@ -74,23 +74,27 @@ class Backend(Protocol):
         """What is learned after all rounds, and mean metrics. Calls with different names can run side by side."""
         ...
 
-    def gradient(
-        self, terms: tuple[Term[B, R], ...], parameters: Parameters, batch: B, rows: Array, rates: R
-    ) -> tuple[Parameters, Figures]:
-        """Half of an `Update`, on some rows of a batch, for a reducer that adds up gradients."""
-        ...
-
-    def optimise(self, optimiser: Optimiser, learner: Learner, gradients: Parameters, learning_rate: float) -> Learner:
-        """The other half."""
+    def halves(
+        self, update: Update[B, Scheduled], learner: Learner, batches: Sequence[B], rates: Scheduled
+    ) -> "Halves":
+        """The update taken apart, so that gradients from elsewhere can be added in between."""
         ...
 
     def outputs(self, network: Network, parameters: Parameters, inputs: Inputs) -> Array:
         """Those of a network with no memory, for any number of rows."""
         ...
 
-    def place(self, tree: T) -> T:
-        """The arrays where the backend computes, for a batch that many calls of `gradient` read."""
+
+class Halves(Protocol):
+    """One network as it learns. A flat gradient has the parameters in the order of their names."""
+
+    def gradient(self, batch: int, rows: Array, out: Array) -> dict[str, float]:
+        """Writes the flat gradient on some rows of one of the batches, and returns the metrics."""
         ...
+
+    def apply(self, gradient: Array) -> None: ...
+
+    def learner(self) -> Learner: ...
 
 
 def descend(

@@ -14,12 +14,14 @@ from rlspark.errors import InputError
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
 from rlspark.rollout import worker as on_worker
-from rlspark.rollout.collection import MAX_LINEAGE, Collection
+from rlspark.rollout.bookkeeping import MAX_LINEAGE
+from rlspark.rollout.collection import Collection
 from rlspark.rollout.experience import Experience
 from rlspark.rollout.placement import Shard, place, workers_of
 from rlspark.rollout.population import Candidates, Population
 from rlspark.rollout.state import CollectorState, RunningEpisodes
 from rlspark.runtime.current import Tasks
+from rlspark.runtime.group.driver import groups_of
 from rlspark.runtime.options import pinned
 from rlspark.tasks.batch import Played
 
@@ -106,12 +108,25 @@ class Collector:
         """`collect` without the wait.
 
         Args:
-            keep: The experience stays on the workers, in groups of so many worlds.
+            keep: So many worlds, in whole blocks, keep together on one worker.
             noise: [horizon, worlds, outputs], in place of what the workers would draw.
         """
-        size = len(state.episodes.seed)
-        block = math.gcd(size, self.block)
-        request = on_worker.Request(
+        request = self.request(state, policy, horizon, std, limits, keep, noise)
+        shards = self.place(rl, state, request, workers_of(rl))
+        return Collection(rl, self._env, state, request, shards)
+
+    def request(
+        self,
+        state: CollectorState,
+        policy: Policy,
+        horizon: int,
+        std: float | Array,
+        limits: Array | None,
+        keep: int,
+        noise: Array | None = None,
+    ) -> on_worker.Request:
+        block = math.gcd(len(state.episodes.seed), self.block)
+        return on_worker.Request(
             kind=(self._env.key, self._engine, self._env.stepping),
             run=state.run,
             seed=state.seed,
@@ -122,11 +137,9 @@ class Collector:
             std=std,
             noise=noise,
             options=self._env.reset_options,
-            limits=np.full(size, np.inf) if limits is None else limits,
+            limits=limits,
             group=keep or block,
-            keep=bool(keep),
         )
-        return Collection(rl, self._env, state, request, self._place(rl, state, request.group, horizon))
 
     @property
     def block(self) -> int:
@@ -162,7 +175,9 @@ class Collector:
 
     def release(self, rl: Tasks, state: CollectorState) -> None:
         """Tells the workers that the run has ended, so that they can free its worlds or use them again."""
-        for worker in {shard.worker for shard in state.shards} & set(workers_of(rl)):
+        holders = {shard.worker for shard in state.shards}
+        groups_of(rl).disband(rl, sorted(holders))
+        for worker in holders & set(workers_of(rl)):
             rl.submit(pinned(on_worker.release, worker), state.run, [])
 
     def play(
@@ -184,15 +199,19 @@ class Collector:
         """A vector environment cannot cut one world's episode without the others'."""
         return self._engine.recovery != "restart"
 
-    def _place(self, rl: Tasks, state: CollectorState, group: int, horizon: int) -> list[Shard]:
-        recovery = self._engine.recovery
-        is_short = state.episodes.length <= min(_REPLAYED_ITERATIONS * horizon, MAX_LINEAGE)
+    def place(self, rl: Tasks, state: CollectorState, request: on_worker.Request, workers: list[str]) -> list[Shard]:
+        """Spreads the worlds over `workers`, and frees those that move where they were."""
+        recovery, group = self._engine.recovery, request.group
+        is_short = state.episodes.length <= min(_REPLAYED_ITERATIONS * request.horizon, MAX_LINEAGE)
         can_move = is_short if recovery == "replay" else np.full_like(is_short, recovery == "snapshot")
-        movable = [bool(each.all()) for each in can_move.reshape(-1, group)]
-        before, workers = state.shards, workers_of(rl)
-        shards = place(before, workers, movable)
+        before = state.shards
+        # Each shard of a worker pays a step's fixed cost, so worlds that a snapshot restores are dealt out afresh.
+        holders = {shard.worker for shard in before}
+        is_even = holders <= set(workers) and len(holders) == min(len(workers), len(can_move) // group)
+        is_dealt_again = recovery == "snapshot" and not is_even
+        shards = place([] if is_dealt_again else before, workers, can_move.reshape(-1, group).all(axis=1).tolist())
         left = {(shard.worker, shard.start) for shard in before} - {(shard.worker, shard.start) for shard in shards}
-        for worker in {worker for worker, _ in left} & set(workers):
+        for worker in {worker for worker, _ in left} & set(workers_of(rl)):
             keep = [shard.start * group for shard in shards if shard.worker == worker]
             rl.submit(pinned(on_worker.release, worker), state.run, keep)
         return shards

@@ -1,7 +1,7 @@
 """What the collector gives an algorithm."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -86,13 +86,6 @@ class Experience(NamedTuple):
         columns = map(pieces, self._fields, self)
         return [Experience(*arrays) for arrays in zip(*columns, strict=True)]
 
-    def summary(self, with_samples: bool) -> "Experience":
-        """The same with the large arrays left empty."""
-        empty = {name: getattr(self, name)[:, :0] for name in ("observations", "memories", "outputs", "samples")}
-        kept = {"samples": self.samples} if with_samples else {}
-        finals = {name: getattr(self, name)[:0] for name in _BY_ENDING}
-        return self._replace(**empty | kept | finals)
-
     @property
     def ends(self) -> tuple[Array, Array]:
         """The times and the worlds at which episodes ended, by world and then by time."""
@@ -107,8 +100,7 @@ class Experience(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The experience of the worlds from `first` on, kept by a worker, with a `cache` that lasts as long."""
+    """The experience of the worlds from `first` on, which gives one gradient."""
 
     first: int
     experience: Experience
-    cache: dict[str, Any]

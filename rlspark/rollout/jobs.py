@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from rlspark.errors import TaskFailedError
-from rlspark.rollout.placement import cancelled_on_error
+from rlspark.runtime.awaiting import cancelled_on_error
 from rlspark.runtime.current import Tasks
 from rlspark.runtime.inline import InlineContext
 

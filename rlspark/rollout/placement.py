@@ -2,19 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from rlspark.runtime.awaiting import cancelled_on_error
 from rlspark.runtime.current import Tasks
 from rlspark.storage.states import stored_as
 
 # Shards that this process has given each worker. Ties go to the fewest, so that concurrent runs spread out.
 _assigned: Counter[str] = Counter()
-# The lists of futures that this thread is waiting on, for whoever may have to give them up.
-awaited: ContextVar[list[list[object]]] = ContextVar("awaited")
 
 
 @stored_as("shard")
@@ -25,6 +22,9 @@ class Shard(NamedTuple):
     stop: int
     worker: str
     state_id: str | None = None
+
+    def rows(self, block: int) -> slice:
+        return slice(self.start * block, self.stop * block)
 
 
 def place(shards: Sequence[Shard], workers: Sequence[str], movable: Sequence[bool]) -> list[Shard]:
@@ -61,6 +61,14 @@ def place(shards: Sequence[Shard], workers: Sequence[str], movable: Sequence[boo
     return sorted(kept)
 
 
+def fewest_workers(shards: Sequence[Shard], workers: Sequence[str], blocks: int) -> list[str]:
+    """As many of the workers as shorten the longest share. Those that hold shards come first."""
+    holders = {shard.worker for shard in shards}
+    share = -(-blocks // len(workers))
+    preferred = sorted(workers, key=lambda worker: (worker not in holders, _assigned[worker]))
+    return sorted(preferred[: -(-blocks // share)])
+
+
 def workers_of(rl: Tasks) -> list[str]:
     """The context's workers. Where it names none, one name that stands for any."""
     return rl.worker_ids() or ["any"]
@@ -86,17 +94,3 @@ class WarmTasks:
             self.futures[:] = missed.values()
             again = self._rl.sync(missed) if missed else {}
         return [again.get(index, result) for index, result in enumerate(results)]
-
-
-@contextmanager
-def cancelled_on_error(rl: Tasks, futures: list[object]) -> Iterator[list[object]]:
-    """On an error or an interrupt, cancels what is in `futures` by then, so that the context is free again."""
-    (lists := awaited.get([])).append(futures)
-    try:
-        yield futures
-    except BaseException:
-        if futures:
-            rl.cancel(futures)
-        raise
-    finally:
-        lists.pop()

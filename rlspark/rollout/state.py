@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlspark.policy.parameters import Array
+from rlspark.policy.normaliser import Normaliser
+from rlspark.policy.parameters import Array, Parameters
 from rlspark.rollout.placement import Shard
 from rlspark.storage.states import stored_as
 from rlspark.tasks.batch import Options, Played
@@ -30,6 +31,10 @@ class RunningEpisodes(NamedTuple):
     observation: Array
 
     @classmethod
+    def none(cls) -> "RunningEpisodes":
+        return cls.unstarted(np.zeros(0))
+
+    @classmethod
     def unstarted(cls, limits: Array) -> "RunningEpisodes":
         size = len(limits)
         return cls(
@@ -41,6 +46,18 @@ class RunningEpisodes(NamedTuple):
             memory=np.zeros(0),
             observation=np.zeros(0),
         )
+
+
+@stored_as("past iteration")
+class PastIteration(NamedTuple):
+    """What an iteration was collected with. From the same start, that gives the same steps again."""
+
+    parameters: Parameters
+    normaliser: Normaliser
+    horizon: int
+    std: float | Array
+    options: Options
+    limits: Array | None
 
 
 @stored_as("collector")
@@ -56,6 +73,7 @@ class CollectorState(NamedTuple):
         finished: How many of those ended in the last iteration.
         steps, errors: The counts since the start.
         repeatable: False once an episode could not be restored.
+        trail: The iterations since `episodes` and `saved` came from the workers, which is not after each one.
     """
 
     run: str
@@ -72,3 +90,4 @@ class CollectorState(NamedTuple):
     errors: int = 0
     last_error: str | None = None
     repeatable: bool = True
+    trail: tuple[PastIteration, ...] = ()

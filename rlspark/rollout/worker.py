@@ -2,9 +2,8 @@
 
 import uuid
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +15,14 @@ from rlspark.envs.world import Stepping
 from rlspark.policy.actions import DiscreteActions
 from rlspark.policy.parameters import Array
 from rlspark.policy.policy import Policy
-from rlspark.rollout.experience import Experience, Group
+from rlspark.rollout.experience import Experience
+from rlspark.rollout.report import Report
 from rlspark.rollout.state import RunningEpisodes
 from rlspark.rollout.stepper import Stepper
 from rlspark.runtime.current import current
-from rlspark.tasks.batch import EnvBatch, Options, Played
+from rlspark.tasks.batch import EnvBatch, Options
 
 _SEEDS = 2**31
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Request:
     Attributes:
         kind: The simulator's key, the engine and the way of stepping.
         group: Worlds that stay together, in whole blocks.
-        keep: Whether the experience stays on the workers.
+        saves: Whether the workers report what would restore the worlds.
     """
 
     kind: tuple[str, Engine, Stepping]
@@ -47,9 +45,9 @@ class Request:
     std: float | Array
     noise: Array | None
     options: Options
-    limits: Array
+    limits: Array | None
     group: int
-    keep: bool
+    saves: bool = True
 
     @property
     def engine(self) -> Engine:
@@ -69,24 +67,11 @@ class ColdStart:
     options: dict[int, Options]
 
 
-Arguments = tuple[Request, int, RunningEpisodes, str | None, ColdStart | None]
-
-
 class Rollout(NamedTuple):
-    """One shard's iteration.
-
-    Attributes:
-        finished: The episodes that count in the metrics, in the order of their `finish_times` and then of their worlds.
-        restarted: Whether an episode was given up because it could not be restored.
-    """
+    """One shard's iteration."""
 
     experience: Experience
-    finished: Played
-    finish_times: Array
-    episodes: RunningEpisodes
-    saved: Array
-    state_id: str
-    restarted: bool
+    report: Report
 
 
 def roll_out(
@@ -103,6 +88,7 @@ def roll_out(
 
     episodes, size = RunningEpisodes(*map(np.copy, episodes)), len(episodes.seed)
     noise, seeds = _draw(request, start, size)
+    limits = np.full(size, np.inf) if request.limits is None else request.limits[start : start + size]
     with pool.borrow(request.kind, build, (request.run, start)) as entry:
         guard = entry.value
         worlds = guard.worlds
@@ -111,30 +97,20 @@ def roll_out(
         lost = np.zeros(0, int) if cold is None else _restore(worlds, episodes, cold)
         if len(lost):
             stepper.begin(lost, seeds[-1])
-        experience, finished, times = stepper.run(noise, seeds, request.limits[start : start + size], request.block)
-        has_snapshots = worlds.recovery == "snapshot"
-        saved = worlds.snapshot() if has_snapshots else checksums(guard.env, episodes.observation)
-        entry.state_id = uuid.uuid4().hex
-        if request.keep:
-            groups = enumerate(experience.split(size // request.group))
-            entry.groups = [Group(start + index * request.group, each, {}) for index, each in groups]
-            experience = experience.summary(with_samples=not has_snapshots)
-    restarted = bool(cold and cold.saved is not None and len(lost))
-    return Rollout(experience, finished, times, episodes, saved, entry.state_id, restarted)
-
-
-def map_groups(
-    state_id: str, again: Arguments | None, function: Callable[..., T], *args: object
-) -> tuple[str, bool, T] | None:
-    """Calls `function` on the experience that is kept here. With `again`, the arguments of `roll_out`, it comes first.
-
-    Returns the state's id, `restarted` and the result, or None if there is no such experience.
-    """
-    restarted = False
-    if again is not None and (rollout := roll_out(*again)):
-        state_id, restarted = rollout.state_id, rollout.restarted
-    entry = world_pool(current().cache).find(state_id)
-    return None if entry is None else (state_id, restarted, function(entry.groups, *args))
+        experience, finished, times = stepper.run(noise, seeds, limits, request.block)
+        saved = _saved(guard, episodes) if request.saves else None
+        entry.state_id, entry.kept = uuid.uuid4().hex, None
+    report = Report(
+        finished=finished,
+        finish_times=times,
+        steps=int(np.count_nonzero(~experience.dropped)),
+        state_ids=[entry.state_id],
+        restarted=bool(cold and cold.saved is not None and len(lost)),
+        episodes=episodes,
+        saved=saved,
+        samples=experience.samples if worlds.recovery == "replay" else experience.samples[:, :0],
+    )
+    return Rollout(experience, report)
 
 
 def release(run: str, keep: list[int]) -> None:
@@ -143,6 +119,11 @@ def release(run: str, keep: list[int]) -> None:
 
 def checksums(simulator: Simulator, observations: Array) -> Array:
     return np.array([zlib.crc32(row.tobytes()) for row in simulator.observations.encode(observations)], np.uint32)
+
+
+def _saved(guard: Guard, episodes: RunningEpisodes) -> Array:
+    has_snapshots = guard.worlds.recovery == "snapshot"
+    return guard.worlds.snapshot() if has_snapshots else checksums(guard.env, episodes.observation)
 
 
 def _draw(request: Request, start: int, size: int) -> tuple[Array, Array]:

@@ -45,8 +45,9 @@ def iterate(rl: Tasks, spec: RunSpec, state: object, last: Record, resets: Reset
         **numbers,
         **position,
         **curriculum.as_columns(resets),
-        **(usage.read() if usage else {}),
     }
+    # An algorithm whose tasks wait for each other knows better how busy they were.
+    record |= {name: numbers.get(name, value) for name, value in (usage.read() if usage else {}).items()}
     if "env_errors" in numbers:
         if numbers["env_errors"] and not last.get("env_errors"):
             log.warning("%sA step was dropped after %s. env_errors counts them.", label, env_error)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from rlspark.errors import RLSparkError
-from rlspark.rollout.placement import awaited
+from rlspark.runtime.awaiting import awaited
 from rlspark.runtime.current import Tasks
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import Generic, cast
 
 import numpy as np
 
@@ -27,31 +27,64 @@ _CHUNK = 64
 
 def scan(turns: Sequence[Turn[T, B, R]], learned: T, rates: R, width: int = 0) -> tuple[T, Figures]:
     """What is learned after all rounds, and mean metrics. It raises `Unsupported` if a step cannot be compiled."""
-    state_structure, state = take_apart(learned)
-    rates_structure, rate_leaves = take_apart(rates)
-    batch_structures, batches = zip(*(take_apart(turn.data, skipped_axes=1) for turn in turns), strict=True)
-    steps = tuple(turn.step for turn in turns)
-    loop = _compile(steps, batch_structures, state_structure, rates_structure, width or native_width())
-    if isinstance(loop, str):
-        raise Unsupported(loop)
-    routine, workspace = loop.routine, loop.routine.workspace()
-
-    def read(array: Traced) -> Floats:
-        return routine.view(workspace, array.matrix).reshape(array.shape)
-
-    for array, leaf in zip(loop.state + loop.rates, state + rate_leaves, strict=True):
-        routine.view(workspace, array.matrix)[...] = np.asarray(leaf).reshape(array.matrix.shape)
-    work = [_work(turn.order, *rest) for turn, *rest in zip(turns, batches, routine.arrays, strict=True)]
+    loaded = Loaded([(turn.step, turn.data) for turn in turns], learned, rates, width)
+    work = [work_on(loaded.arrays(index, turn.data), turn.order) for index, turn in enumerate(turns)]
     (rounds,) = {len(turn.order) for turn in turns}
-    routine.run(workspace, rounds, work)
-
-    after = (np.array(read(array), _type_of(leaf), order="C") for array, leaf in zip(loop.state, state, strict=True))
+    loaded.run(rounds, work)
     metrics = {
-        name: np.divide(read(total), rounds * each.steps, order="C")
-        for totals, each in zip(loop.totals, work, strict=True)
+        name: np.divide(total, rounds * each.steps, order="C")
+        for totals, each in zip(loaded.totals, work, strict=True)
         for name, total in totals.items()
     }
-    return cast(T, state_structure.filled(after)), metrics
+    return loaded.learned(), metrics
+
+
+class Loaded(Generic[T]):
+    """A compiled loop with a workspace of its own, in which what is learned stays from one `run` to the next.
+
+    Args:
+        turns: Each step, and data like that which it will get.
+
+    Attributes:
+        state: What is learned, as float32 views of the workspace.
+        totals: The same for each turn's sums of its metrics.
+    """
+
+    def __init__(
+        self,
+        turns: Sequence[tuple[Callable[..., tuple[T, Figures]], object]],
+        learned: T,
+        rates: object,
+        width: int = 0,
+    ) -> None:
+        self._structure, leaves = take_apart(learned)
+        rates_structure, rate_leaves = take_apart(rates)
+        steps = tuple(step for step, _ in turns)
+        batches = tuple(take_apart(data, skipped_axes=1)[0] for _, data in turns)
+        loop = _compile(steps, batches, self._structure, rates_structure, width or native_width())
+        if isinstance(loop, str):
+            raise Unsupported(loop)
+        self._routine, self._workspace = loop.routine, loop.routine.workspace()
+        for array, leaf in zip(loop.state + loop.rates, leaves + rate_leaves, strict=True):
+            self._view(array)[...] = leaf
+        self._leaves = [(self._view(array), _type_of(leaf)) for array, leaf in zip(loop.state, leaves, strict=True)]
+        self.state = cast(T, self._structure.filled(view for view, _ in self._leaves))
+        self.totals = [{name: self._view(total) for name, total in totals.items()} for totals in loop.totals]
+
+    def arrays(self, turn: int, data: object) -> dict[str, Floats]:
+        """Those of a batch that the turn reads."""
+        _, leaves = take_apart(data, skipped_axes=1)
+        needed = filter(str.isdigit, self._routine.arrays[turn])
+        return {name: np.ascontiguousarray(leaves[int(name)], np.float32) for name in needed}
+
+    def run(self, rounds: int, work: Sequence[Work]) -> None:
+        self._routine.run(self._workspace, rounds, work)
+
+    def learned(self) -> T:
+        return cast(T, self._structure.filled(np.array(view, dtype, order="C") for view, dtype in self._leaves))
+
+    def _view(self, array: Traced) -> Floats:
+        return self._routine.view(self._workspace, array.matrix).reshape(array.shape, copy=False)
 
 
 class _Loop:
@@ -115,10 +148,9 @@ def _compile(
         return cause
 
 
-def _work(order: Array, leaves: Sequence[object], needed: Sequence[str]) -> Work:
+def work_on(data: dict[str, Floats], order: Array) -> Work:
     rounds, steps, size = order.shape
     chunks = math.ceil(size / _CHUNK)
-    data = {name: np.ascontiguousarray(leaves[int(name)], np.float32) for name in needed if name.isdigit()}
     if data and order.size and not 0 <= order.min() <= order.max() < min(map(len, data.values())):
         raise IndexError(f"The minibatches name rows from {order.min()} to {order.max()}, outside the batch.")
     # The last chunk is filled up with a row that has no share in the mean.

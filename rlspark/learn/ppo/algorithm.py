@@ -8,40 +8,39 @@ import numpy as np
 
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn.arrays import Figures, log_probabilities, one_hot
 from rlspark.learn.backends import backend_for
-from rlspark.learn.forward import Forward, History
+from rlspark.learn.data_parallel import descend_together
+from rlspark.learn.forward import Forward
 from rlspark.learn.networks import (
-    Observer,
-    first_rows,
     new_actor,
     optimiser_for,
     trained_actor,
     with_earlier_critic,
 )
-from rlspark.learn.optimisers import Adam, steered
+from rlspark.learn.optimisers import Adam, Learner, steered
 from rlspark.learn.ppo import symmetry
+from rlspark.learn.ppo.advantages import Advantages
 from rlspark.learn.ppo.batch import Batch, Rates
 from rlspark.learn.ppo.bounds import BoundsLoss
+from rlspark.learn.ppo.losses import PolicyLoss, ValueLoss
 from rlspark.learn.ppo.settings import PPOSettings
-from rlspark.learn.ppo.state import LOG_STD, Actor, PPOState, Rollout, first_state, with_memory
+from rlspark.learn.ppo.state import Actor, PPOState, Replica, Rollout, first_state
+from rlspark.learn.ppo.statistics import pooled_statistics
 from rlspark.learn.protocol import Metrics, require_finite
-from rlspark.learn.reducers import Descent, Minibatches, OnDriver, OnWorkers, Reducer
-from rlspark.learn.returns import generalised_advantages
+from rlspark.learn.reducers import Descent, Minibatches, OnDriver, Reducer
 from rlspark.learn.update import Backend, Term, Update
-from rlspark.policy.actions import Actions, DiscreteActions
-from rlspark.policy.network import Network
-from rlspark.policy.normaliser import CLIP
+from rlspark.policy.actions import DiscreteActions
+from rlspark.policy.normaliser import Normaliser
 from rlspark.policy.parameters import Array, Parameters, shapes_of
 from rlspark.policy.policy import Policy
 from rlspark.rollout.collection import Collection
 from rlspark.rollout.collector import Collector
-from rlspark.rollout.experience import Experience
+from rlspark.rollout.experience import Experience, Group
+from rlspark.rollout.together import iterate_together
 from rlspark.runtime.current import Tasks
+from rlspark.runtime.group.job import Program
 
 _ADAM = Adam(epsilon=1e-5)
-# Far past the clip range, a ratio adds nothing but the risk of overflow.
-_LARGEST_LOG_RATIO = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,44 +55,15 @@ class PPO(PPOSettings):
 
     def step(self, rl: Tasks, state: PPOState) -> tuple[PPOState, Metrics]:
         self = self.resolve(state.env)
-
-        # Collect. With `overlap`, the workers go on to the next rollout while this one is learned from.
-        collector, rollout = state.collector, state.ahead
-        if rollout is None:
-            collection = self._collect(rl, state)
-            rollout = Rollout(collection.result(), self._log_std(state))
-            collector = collection.state
-        if self.overlap:
-            collection = self._collect(rl, state._replace(collector=collector))
-        experience = rollout.experience
-        rewards = state.returns.without_outliers(experience.rewards)
-        state = state._replace(returns=state.returns.after(rewards, experience.ended, self.gamma))
-
-        # Learn. The reducer makes the experience a batch, and takes the gradient steps on it.
-        with collection.cancelled_on_error():
-            reducer = self.reducer(rl, collection, experience)
-            (actor, critic), losses = reducer(self._descent(state, rollout.log_std), [state.actor, state.critic])
-            named_losses = {name: value for name, value in losses.items() if name != "kl"}
-            for results in (named_losses, actor.parameters, critic.parameters):
-                require_finite(results, state.iteration)
-
-        ahead = Rollout(collection.result(), self._log_std(state)) if self.overlap else None
-        after = state._replace(
-            iteration=state.iteration + 1,
-            actor=Actor(*actor),
-            critic=critic,
-            normalisers=state.observer.updated(experience.observed),
-            steering=self._steering(state, losses["kl"]),
-            ahead=ahead,
-            collector=collection.state,
-        )
+        iterate = self._step_on_workers if self.learner == "workers" else self._step_on_driver
+        after, losses = iterate(rl, state)
         return after, Collector(state.env).metrics(after.collector, since=state.collector) | losses
 
     def reducer(self, rl: Tasks, collection: Collection, experience: Experience) -> Reducer:
-        return OnWorkers(rl, collection) if self.learner == "workers" else OnDriver(experience)
+        """Takes the gradient steps where the driver learns."""
+        return OnDriver(experience)
 
     def batch_maker(self, state: PPOState) -> Callable[[Experience], Batch]:
-        """It may run on the workers, so it should hold no more of the state than it needs."""
         advantages = Advantages(
             backend=self._backend(state),
             observer=state.observer,
@@ -154,12 +124,61 @@ class PPO(PPOSettings):
     def release(self, rl: Tasks, state: PPOState) -> None:
         Collector(state.env).release(rl, state.collector)
 
-    def _collect(self, rl: Tasks, state: PPOState) -> Collection:
+    def _step_on_driver(self, rl: Tasks, state: PPOState) -> tuple[PPOState, Metrics]:
+        # Collect. With `overlap`, the workers go on to the next rollout while this one is learned from.
+        collector, rollout = state.collector, state.ahead
+        if rollout is None:
+            collection = Collector(state.env).start(rl, collector, *self._acting(state))
+            rollout = Rollout(collection.result(), self._log_std(state))
+            collector = collection.state
+        if self.overlap:
+            collection = Collector(state.env).start(rl, collector, *self._acting(state._replace(collector=collector)))
+        experience = rollout.experience
+        rewards = state.returns.without_outliers(experience.rewards)
+        state = state._replace(returns=state.returns.after(rewards, experience.ended, self.gamma))
+
+        # Learn. The reducer makes the experience a batch, and takes the gradient steps on it.
+        with collection.cancelled_on_error():
+            reducer = self.reducer(rl, collection, experience)
+            learners, losses = reducer(self._descent(state, rollout.log_std), [state.actor, state.critic])
+            after = self._after(state, learners, experience.observed, losses)
+
+        ahead = Rollout(collection.result(), self._log_std(state)) if self.overlap else None
+        return after._replace(ahead=ahead, collector=collection.state), losses
+
+    def _step_on_workers(self, rl: Tasks, state: PPOState) -> tuple[PPOState, Metrics]:
+        env, collector = state.env, state.collector
+        request = Collector(env).request(collector, *self._acting(state), keep=self._group(env))
+        collector, replica, losses = iterate_together(rl, env, collector, request, state.replica, self._learn_as_member)
+        return state._replace(collector=collector, **replica), losses
+
+    def _learn_as_member(
+        self, env: Simulator, replica: Replica, groups: list[Group]
+    ) -> Program[tuple[Replica, Metrics]]:
+        state = PPOState.of_replica(env, replica)
+        observed, returns = yield from pooled_statistics(groups, state.returns, self.gamma)
+        state = state._replace(returns=returns)
+        descent = self._descent(state, self._log_std(state))
+        learners, losses = yield from descend_together(descent, [state.actor, state.critic], groups)
+        return self._after(state, learners, observed, losses).replica, losses
+
+    def _acting(self, state: PPOState) -> tuple[Policy, int, float | Array, Array | None]:
+        """The collector's `policy`, `horizon`, `std` and `limits`."""
         std = 1.0 if isinstance(state.env.actions, DiscreteActions) else _exp(self._log_std(state))
-        collector = Collector(state.env)
-        limits = collector.drills(state.collector, self.drill_steps)
-        keep = self._group(state.env)
-        return collector.start(rl, state.collector, self.policy(state), self.horizon, std, limits, keep)
+        return self.policy(state), self.horizon, std, Collector(state.env).drills(state.collector, self.drill_steps)
+
+    def _after(self, state: PPOState, learners: list[Learner], observed: Normaliser, losses: Metrics) -> PPOState:
+        actor, critic = learners
+        named_losses = {name: value for name, value in losses.items() if name != "kl"}
+        for results in (named_losses, actor.parameters, critic.parameters):
+            require_finite(results, state.iteration)
+        return state._replace(
+            iteration=state.iteration + 1,
+            actor=Actor(*actor),
+            critic=critic,
+            normalisers=state.observer.updated(observed),
+            steering=self._steering(state, losses["kl"]),
+        )
 
     def _descent(self, state: PPOState, old_log_std: float | Array) -> Descent[Batch, Rates]:
         network = self.policy(state).network
@@ -198,102 +217,6 @@ class PPO(PPOSettings):
     def _steering(self, state: PPOState, kl: float) -> float:
         # The target falls with the learning rate's schedule, which steering would otherwise undo.
         return steered(state.steering, kl, self.target_kl * self._rate_share(state)) if self.target_kl else 1.0
-
-
-@dataclass(frozen=True)
-class Advantages:
-    """Makes experience a batch, by generalised advantage estimation."""
-
-    backend: Backend
-    observer: Observer
-    actions: Actions
-    critic: Network
-    critic_parameters: Parameters
-    reward_scale: float
-    gamma: float
-    gae_lambda: float
-
-    def __call__(self, experience: Experience) -> Batch:
-        steps = experience.rewards.size
-        records = np.concatenate([experience.observations.ravel(), experience.final_observations])
-        memories = np.concatenate([*experience.memories, experience.final_memories])
-        observations = self.observer.inputs(records)
-        observations = observations._replace(critic=with_memory(observations.critic, memories))
-        values = self.backend.outputs(self.critic, self.critic_parameters, observations.critic)[:, 0]
-        advantages = self.estimate(experience, values).ravel()
-        return Batch(
-            observations=first_rows(observations, steps),
-            history=History(memories[:steps], experience.ended.ravel()) if memories.size else None,
-            outputs=experience.outputs.reshape(steps, -1),
-            actions=self._taken(experience.samples.reshape(steps, -1)),
-            advantages=(advantages - advantages.mean()) / (advantages.std() + 1e-8),
-            targets=advantages + values[:steps],
-            extras={},
-        )
-
-    def estimate(self, experience: Experience, values: Array) -> Array:
-        """`values` are those of the observations and then of the final observations, flat."""
-        values, final_values = np.split(values, [experience.observations.size])
-        values = values.reshape(experience.observations.shape)
-        following = values[1:].copy()
-        # An episode that was only cut off goes on being worth what its last observation is.
-        following[experience.ends] = final_values * ~experience.terminated[experience.ends]
-        rewards = np.clip(experience.rewards * self.reward_scale, -CLIP, CLIP).astype(np.float32)
-        errors = rewards + self.gamma * following - values[:-1]
-        errors[experience.dropped] = 0
-        return generalised_advantages(errors, experience.ended, self.gamma * self.gae_lambda)
-
-    def _taken(self, samples: Array) -> Array:
-        if not isinstance(self.actions, DiscreteActions):
-            return samples
-        choices = [samples[:, group].argmax(axis=-1) for group in self.actions.groups]
-        return one_hot(np.stack(choices, axis=-1), self.actions)
-
-
-@dataclass(frozen=True)
-class PolicyLoss:
-    """The negative of the clipped surrogate objective (equation 7), less the entropy bonus."""
-
-    actor: Forward
-    actions: Actions
-
-    def __call__(self, parameters: Parameters, batch: Batch, rates: Rates) -> tuple[Array, Figures]:
-        outputs = self.actor(parameters, batch.observations.actor, batch.history)
-        xp = outputs.__array_namespace__()
-        if isinstance(self.actions, DiscreteActions):
-            logs = log_probabilities(outputs, self.actions)
-            log_ratio = xp.sum((logs - log_probabilities(batch.outputs, self.actions)) * batch.actions, axis=-1)
-            entropy = -xp.sum(xp.exp(logs) * logs, axis=-1)
-        else:
-            now = log_density(batch.actions, outputs, parameters.get(LOG_STD, rates.log_std))
-            log_ratio = now - log_density(batch.actions, batch.outputs, rates.old_log_std)
-            entropy = xp.sum(parameters[LOG_STD]) if LOG_STD in parameters else 0.0
-        log_ratio = xp.minimum(log_ratio, _LARGEST_LOG_RATIO)
-        loss = clipped_loss(xp.exp(log_ratio), batch.advantages, rates.clip) - rates.entropy * entropy
-        return loss, {"policy_loss": loss, "kl": xp.expm1(log_ratio) - log_ratio}
-
-
-@dataclass(frozen=True)
-class ValueLoss:
-    critic: Forward
-
-    def __call__(self, parameters: Parameters, batch: Batch, rates: Rates) -> tuple[Array, Figures]:
-        errors = self.critic(parameters, batch.observations.critic)[:, 0] - batch.targets
-        loss = 0.5 * errors * errors
-        return loss, {"value_loss": loss}
-
-
-def clipped_loss(ratios: Array, advantages: Array, clip: float) -> Array:
-    xp = ratios.__array_namespace__()
-    loss: Array = -xp.minimum(ratios * advantages, xp.clip(ratios, 1 - clip, 1 + clip) * advantages)
-    return loss
-
-
-def log_density(samples: Array, means: Array, log_std: float | Array) -> Array:
-    """Of each row under a Gaussian, without the constant term."""
-    xp = means.__array_namespace__()
-    logs: Array = -xp.sum(0.5 * xp.square((samples - means) * xp.exp(-log_std)) + log_std, axis=-1)
-    return logs
 
 
 def _exp(logs: float | Array) -> Array:

@@ -1,7 +1,7 @@
 """What changes in a run of PPO, and how it begins."""
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rlspark.rollout.state import CollectorState
 from rlspark.storage.states import stored_as
 
 LOG_STD = "log_std"
+Replica: TypeAlias = dict[str, Any]
 
 
 @stored_as("ppo actor")
@@ -62,6 +63,16 @@ class PPOState(NamedTuple):
     collector: CollectorState
     steering: float = 1.0
     ahead: Rollout | None = None
+
+    @property
+    def replica(self) -> Replica:
+        """The fields of which every worker that learns has a copy."""
+        return {name: value for name, value in self._asdict().items() if name not in ("env", "collector")}
+
+    @classmethod
+    def of_replica(cls, env: Simulator, replica: Replica) -> "PPOState":
+        """As a worker sees it: with no collector, which is the driver's."""
+        return cls(**replica | {"env": env, "collector": None})
 
     @property
     def observer(self) -> Observer:

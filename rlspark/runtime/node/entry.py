@@ -15,7 +15,7 @@ from rlspark.runtime.limits import MIB, Limits, address_space_advice
 from rlspark.runtime.memory import keep_freed_buffers, machine_memory
 from rlspark.runtime.node.controller import LocalController
 from rlspark.runtime.node.pool import Pool
-from rlspark.runtime.node.process import ProcessConfig
+from rlspark.runtime.node.process import PIPELINE_HOST, ProcessConfig
 from rlspark.runtime.pipeline.transport import Address
 
 _LEAST_MEMORY_MB = 512
@@ -75,9 +75,9 @@ def run_node(
             roots = pickle.loads(bundle).unpack(unpacked)
             directory = directory or unpacked
         import_path = [os.path.abspath(entry) for entry in (*roots, *config.driver_path, *sys.path)]
-        process_config = ProcessConfig(
-            list(dict.fromkeys(import_path)), directory, config.log_level, config.environment, gpus
-        )
+        is_local = config.driver_directory is not None
+        environment = config.environment | {PIPELINE_HOST: "127.0.0.1" if is_local else config.address.host}
+        process_config = ProcessConfig(list(dict.fromkeys(import_path)), directory, config.log_level, environment, gpus)
         memory_mb = max(_LEAST_MEMORY_MB, config.worker_memory_mb or _share_of_machine_mb(all_workers))
         try:
             controller = LocalController(

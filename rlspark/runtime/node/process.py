@@ -16,6 +16,8 @@ from rlspark.runtime.limits import address_space_advice
 from rlspark.runtime.node.channel import Call, Channel
 from rlspark.runtime.pipeline.messages import Printed, RunTask
 
+PIPELINE_HOST = "RLSPARK_PIPELINE_HOST"
+"""Tells a compute process through which of its machine's addresses other workers can reach it: that towards this."""
 _PIPE_BYTES = 65536
 _EXIT_SECONDS = 0.5
 _LOADING_SECONDS = 60.0

@@ -55,6 +55,10 @@ class Address(Protocol):
     first_contact_seconds: ClassVar[float]
     """How long a new node waits for the driver's first message before it concludes that the address is wrong."""
 
+    @property
+    def host(self) -> str:
+        """The driver, or a broker."""
+
     def connect(self, node: str, secret: bytes) -> NodeEnd:
         """Opens the end of `node`, which misses nothing that the driver sends after it has heard from that node."""
 

@@ -33,6 +33,10 @@ class KafkaAddress:
     first_contact_seconds: ClassVar[float] = inf
     """A node that has found the run's topics has the right address, however slow the cluster is."""
 
+    @property
+    def host(self) -> str:
+        return (self.brokers or self.settings.servers)[0][0]
+
     def connect(self, node: str, secret: bytes) -> "KafkaNodeEnd":
         try:
             return KafkaNodeEnd(Cluster(self.settings, list(self.brokers)), self.topics, node, secret)

@@ -1,0 +1,75 @@
+"""The driver's half of an iteration in which the workers both collect and learn."""
+
+import logging
+import time
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from rlspark.envs.simulator import Simulator
+from rlspark.rollout import bookkeeping
+from rlspark.rollout.collector import Collector
+from rlspark.rollout.placement import Shard, fewest_workers, workers_of
+from rlspark.rollout.replicas import Common, Figures, Iteration, Learn, S, checksum
+from rlspark.rollout.state import CollectorState
+from rlspark.rollout.worker import Request
+from rlspark.runtime.current import Tasks
+from rlspark.runtime.group.driver import despite_losses, groups_of
+
+log = logging.getLogger(__name__)
+
+# Snapshots come to the driver once in so many steps of a world. After a loss, the steps since are played again.
+STEPS_BETWEEN_SNAPSHOTS = 256
+
+
+def iterate_together(
+    rl: Tasks, env: Simulator, state: CollectorState, request: Request, replica: S, learn: Learn[S]
+) -> tuple[CollectorState, S, Figures]:
+    """The collector's next state, and what `learn` gives. After a loss the iteration is done again from its start.
+
+    Args:
+        replica: What is learned: arrays and plain values, in dicts, named tuples and dataclasses.
+    """
+    unsaved = sum(past.horizon for past in state.trail) + request.horizon
+    saves = request.engine.recovery != "snapshot" or unsaved >= STEPS_BETWEEN_SNAPSHOTS
+    return despite_losses(partial(_attempt, rl, env, state, replace(request, saves=saves), replica, learn))
+
+
+def _attempt(
+    rl: Tasks, env: Simulator, state: CollectorState, request: Request, replica: S, learn: Learn[S]
+) -> tuple[CollectorState, S, Figures]:
+    groups, began, workers = groups_of(rl), time.monotonic(), workers_of(rl)
+    fit = groups.stragglers.fit(workers, began)
+    chosen = fewest_workers(state.shards, fit, len(state.episodes.seed) // request.group)
+    shards = Collector(env).place(rl, state, request, chosen)
+    members = sorted({shard.worker for shard in shards})
+    job = Iteration(request, shards, members, checksum(replica), learn)
+
+    outcome = groups.run(rl, members, job) if all(shard.state_id for shard in shards) else None
+    if outcome is None or outcome.value is None:
+        common = rl.put(Common(env, replica, state.trail))
+        parcels = [(common, _starts(env, state, request, shards, member)) for member in members]
+        outcome = groups.run(rl, members, job, parcels)
+    assert outcome.value is not None
+    replica, figures, report = outcome.value
+
+    seconds = dict(zip(members, outcome.seconds, strict=True))
+    pieces = Counter(shard.worker for shard in shards for _ in range(shard.start, shard.stop))
+    can_move = request.engine.recovery != "restart"
+    if can_move and groups.stragglers.note(seconds, pieces, len(fit), time.monotonic()):
+        log.info("A worker that holds the others up sits out for a while.")
+    if outcome.traffic:
+        busy = sum(outcome.seconds) / (len(workers) * (time.monotonic() - began))
+        figures = figures | {"peer_bytes": outcome.traffic, "worker_busy": round(busy, 3)}
+    return bookkeeping.after(env, state, request, shards, report), replica, figures
+
+
+def _starts(env: Simulator, state: CollectorState, request: Request, shards: list[Shard], member: str) -> object:
+    return {
+        shard.start: (
+            bookkeeping.episodes_of(env, state, request, shard),
+            bookkeeping.cold_start(env, state, request, shard),
+        )
+        for shard in shards
+        if shard.worker == member
+    }
