@@ -5,11 +5,12 @@ class Example(Settings):
     epochs: Annotated[int, Meta(ge=1, le=1000)] = setting(10, "Passes over an iteration's steps.")
 """
 
+import copyreg
 import dataclasses
 import numbers
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_type_hints
 
 import msgspec
@@ -29,6 +30,9 @@ NonNegative = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
 Layer: TypeAlias = Mapping[str, object]
 """Values of settings, by name."""
+
+# A subclass from a script or a notebook travels to the workers by value, with the bounds in its fields' types.
+copyreg.pickle(Meta, lambda bounds: (partial(Meta, **dict(bounds.__rich_repr__())), ()))
 
 
 def split_names(texts: Iterable[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ _LARGEST = 127
 def descend_together(
     descent: Descent[B, Scheduled], learners: Sequence[Learner], groups: Sequence[Group]
 ) -> Program[tuple[list[Learner], Metrics]]:
-    """The networks after all steps, and the mean metrics. Each group of worlds gives an equal share of every minibatch."""
+    """The networks after all steps, and the mean metrics. Each group gives an equal share of every minibatch."""
     horizon, worlds = groups[0].experience.rewards.shape
     minibatches, count = descent.minibatches, descent.minibatches.steps // (horizon * worlds)
     batches = [descent.batch_of(group.experience) for group in groups]

@@ -1,4 +1,4 @@
-"""A member of a group that collects and learns. It keeps its worlds and a replica of what is learned between iterations."""
+"""A member of a group that collects and learns. It keeps its worlds, and a replica of what is learned."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -34,8 +34,9 @@ class Common(Generic[S]):
     trail: tuple[PastIteration, ...]
 
 
-Parcel: TypeAlias = tuple[Common[S], dict[int, tuple[RunningEpisodes, ColdStart]]]
-"""That, and what restores each of this member's shards, by its start."""
+Starts: TypeAlias = dict[int, tuple[RunningEpisodes, ColdStart]]
+"""What restores each of a member's shards, by its start."""
+Parcel: TypeAlias = tuple[Common[S], Starts]
 
 
 class _Kept(NamedTuple, Generic[S]):
@@ -103,9 +104,8 @@ class Iteration(Generic[S]):
             assert parcel is not None
             common, starts = parcel
             episodes, cold = starts[shard.start]
-            requests[:0] = [
-                _repeating(self.request, past, len(common.trail) - at) for at, past in enumerate(common.trail)
-            ]
+            first = self.request.iteration - len(common.trail)
+            requests[:0] = [_repeating(self.request, past, number) for number, past in enumerate(common.trail, first)]
         for request in requests:
             rollout = roll_out(request, shard.start * request.group, episodes, state_id, cold)
             assert rollout is not None
@@ -131,11 +131,11 @@ def _kept_with(shard: Shard) -> _Kept[Any] | None:
     return None if entry is None else entry.kept
 
 
-def _repeating(now: Request, past: PastIteration, iterations_ago: int) -> Request:
+def _repeating(now: Request, past: PastIteration, iteration: int) -> Request:
     policy = now.policy
     return replace(
         now,
-        iteration=now.iteration - iterations_ago,
+        iteration=iteration,
         policy=Policy.of(policy.network, past.parameters, past.normaliser, policy.observations, policy.actions),
         horizon=past.horizon,
         std=past.std,

@@ -9,8 +9,8 @@ from functools import partial
 from rlspark.envs.simulator import Simulator
 from rlspark.rollout import bookkeeping
 from rlspark.rollout.collector import Collector
-from rlspark.rollout.placement import Shard, fewest_workers, workers_of
-from rlspark.rollout.replicas import Common, Figures, Iteration, Learn, S, checksum
+from rlspark.rollout.placement import fewest_workers, workers_of
+from rlspark.rollout.replicas import Common, Figures, Iteration, Learn, S, Starts, checksum
 from rlspark.rollout.state import CollectorState
 from rlspark.rollout.worker import Request
 from rlspark.runtime.current import Tasks
@@ -48,8 +48,11 @@ def _attempt(
     outcome = groups.run(rl, members, job) if all(shard.state_id for shard in shards) else None
     if outcome is None or outcome.value is None:
         common = rl.put(Common(env, replica, state.trail))
-        parcels = [(common, _starts(env, state, request, shards, member)) for member in members]
-        outcome = groups.run(rl, members, job, parcels)
+        starts: dict[str, Starts] = {member: {} for member in members}
+        for shard in shards:
+            episodes = bookkeeping.episodes_of(env, state, request, shard)
+            starts[shard.worker][shard.start] = episodes, bookkeeping.cold_start(env, state, request, shard)
+        outcome = groups.run(rl, members, job, [(common, starts[member]) for member in members])
     assert outcome.value is not None
     replica, figures, report = outcome.value
 
@@ -62,14 +65,3 @@ def _attempt(
         busy = sum(outcome.seconds) / (len(workers) * (time.monotonic() - began))
         figures = figures | {"peer_bytes": outcome.traffic, "worker_busy": round(busy, 3)}
     return bookkeeping.after(env, state, request, shards, report), replica, figures
-
-
-def _starts(env: Simulator, state: CollectorState, request: Request, shards: list[Shard], member: str) -> object:
-    return {
-        shard.start: (
-            bookkeeping.episodes_of(env, state, request, shard),
-            bookkeeping.cold_start(env, state, request, shard),
-        )
-        for shard in shards
-        if shard.worker == member
-    }

@@ -11,8 +11,8 @@ from rlspark.learn.forward import Forward
 from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.networks import Groups
 from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser, hidden_matrices
-from rlspark.learn.ppo.algorithm import PolicyLoss
 from rlspark.learn.ppo.batch import Batch, Rates
+from rlspark.learn.ppo.losses import PolicyLoss
 from rlspark.learn.update import Backend, Update, descend
 from rlspark.policy.actions import ContinuousActions
 from rlspark.policy.network import MLP

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from rlspark import PPO, Collector, Normaliser, Simulator
 from rlspark.envs.pool import world_pool
-from rlspark.rollout import collection, forward
-from rlspark.rollout.collection import extend_lineage
+from rlspark.rollout import bookkeeping, forward
+from rlspark.rollout.bookkeeping import extend_lineage
 from rlspark.rollout.placement import place
 from rlspark.rollout.stepper import block_statistics
 from rlspark.runtime.cache import WarmCache
@@ -101,7 +101,7 @@ def test_a_run_that_has_ended_leaves_only_spares(env):
 
 @pytest.mark.parametrize(("seeded", "longest"), [(False, 10_000), (True, 1)])
 def test_a_failed_replay_starts_afresh_and_says_so_once(seeded, longest, monkeypatch, caplog):
-    monkeypatch.setattr(collection, "MAX_LINEAGE", longest)
+    monkeypatch.setattr(bookkeeping, "MAX_LINEAGE", longest)
     monkeypatch.setattr(logging.getLogger("rlspark"), "propagate", True)
     env, rl = Simulator(Drifting, seeded=seeded), SimulatedCluster(1)
     assert collected(rl, env, 3)[0].repeatable

@@ -19,14 +19,15 @@ from rlspark.learn.kernels.backend import KernelBackend
 from rlspark.learn.kernels.scan import scan
 from rlspark.learn.networks import Groups
 from rlspark.learn.optimisers import Adam, Learner, Muon, Optimiser
-from rlspark.learn.ppo.algorithm import PolicyLoss, ValueLoss
 from rlspark.learn.ppo.batch import Batch, Rates
+from rlspark.learn.ppo.losses import PolicyLoss, ValueLoss
 from rlspark.learn.ppo.state import LOG_STD
 from rlspark.learn.sac import update as sac
 from rlspark.learn.update import Turn, Update
 from rlspark.policy.actions import ContinuousActions, DiscreteActions
 from rlspark.policy.network import CNN, GRU, MLP
 from rlspark.policy.observations import Observations
+from rlspark.policy.parameters import flatten, sorted_shapes, unflatten
 
 ROWS, INPUTS = 150, 7
 CONTINUOUS = ContinuousActions((-1.0,) * 5, (1.0,) * 5, (5,))
@@ -73,9 +74,16 @@ def ppo_case(activation, actions, learns_noise=False, hidden=(19,)):
     return PolicyLoss(Forward(network), actions), parameters, batch, rng.permutation(ROWS).astype(np.int32)
 
 
+def gradient_by(halves, parameters, rows):
+    flat = np.empty_like(flatten(parameters))
+    metrics = halves.gradient(0, rows, flat)
+    return unflatten(flat, sorted_shapes(parameters)), metrics
+
+
 def assert_same_gradient(terms, parameters, batch, rows, rates):
-    expected = JAX.gradient(terms, parameters, batch, rows, rates)
-    assert_close(KERNEL.gradient(terms, parameters, batch, rows, rates), expected)
+    arguments = Update(terms, Optimiser()), Learner.new(parameters), [batch], rates
+    expected = gradient_by(JAX.halves(*arguments), parameters, rows)
+    assert_close(gradient_by(KERNEL.halves(*arguments), parameters, rows), expected)
 
 
 @pytest.mark.parametrize(
@@ -129,10 +137,12 @@ def test_whole_steps_give_the_same_bits_at_every_width():
 def test_muon_with_clipping_and_decay_is_numpys_and_whole_steps_are_their_two_halves():
     turn, learner = muon_turn()
     whole, _ = KERNEL.scan([turn], learner, RATES)
+    halves = KERNEL.halves(turn.step, learner, [turn.data], RATES)
     for rows in turn.order[0]:
-        gradients, _ = KERNEL.gradient(turn.step.terms, learner.parameters, turn.data, rows, RATES)
+        gradients, _ = gradient_by(halves, learner.parameters, rows)
         expected = turn.step.optimiser(learner, gradients, RATES.learning_rate)
-        learner = KERNEL.optimise(turn.step.optimiser, learner, gradients, RATES.learning_rate)
+        halves.apply(flatten(gradients))
+        learner = halves.learner()
         assert_close(learner, expected)
     assert to_bytes(learner) == to_bytes(whole)
 

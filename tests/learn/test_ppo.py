@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from rlspark import PPO, Collector, RLContext, Simulator, evaluate
 from rlspark.errors import InputError, NotFiniteError
-from rlspark.learn.ppo.algorithm import clipped_loss
+from rlspark.learn.ppo.losses import clipped_loss
 from rlspark.learn.returns import generalised_advantages, running_returns
 from rlspark.runs.store.checkpoint import pack, unpack
 from rlspark.runtime.inline import InlineContext

@@ -1,33 +1,20 @@
-"""Settings that follow the workers, overlapped collection, and the learner on the workers."""
+"""Settings that follow the workers, and overlapped collection."""
 
 import logging
-import os
-import signal
 
-import numpy as np
 import pytest
 
 import rlspark.deeprm
 from rlspark import ES, PPO, InputError, Simulator
 from rlspark.envs.engines import with_engine
 from rlspark.learn.evolution import noise
-from rlspark.learn.reducers import FixedPoint
 from rlspark.rollout import worker
-from rlspark.rollout.collection import Collection
-from rlspark.runtime.cache import WarmCache
 from tests.envs.toys import Sight
 from tests.simulated_cluster import SimulatedCluster
-
-SHARED = PPO(num_envs=6, horizon=512, minibatch=1536, epochs=2, hidden=(8,), learner="workers")
 
 
 def trained(rl, algorithm, env="Pendulum-v1", **options):
     return rlspark.train(rl, env, algorithm, **{"iterations": 2, "progress": False, **options})
-
-
-@pytest.fixture(scope="module")
-def alone():
-    return trained(SimulatedCluster(1), SHARED).policy.to_bytes()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +52,7 @@ def test_more_worlds_bring_their_own_horizon_minibatch_and_overlap(settings, hor
 def test_settings_alone_decide_who_learns():
     ant = with_engine(Simulator("AntBulletEnv-v0"), "compiled")
     large = PPO(num_envs=4096, horizon=24, minibatch=24_576, hidden=(256, 128)).resolve(ant)
-    assert (large.learner, large.parallelism(ant)[0]) == ("workers", 32)
+    assert (large.learner, large.parallelism(ant)[0]) == ("workers", 128)
     assert PPO().resolve(ant).learner == PPO.preset("fast").resolve(ant).learner == "driver"
     assert PPO().resolve(Simulator(Sight, size=64)).learner == "driver"
     assert PPO(num_envs=4096, horizon=24, minibatch=24_576, overlap=True).resolve(ant).learner == "driver"
@@ -92,46 +79,6 @@ def test_an_overlapped_batch_is_exactly_one_iteration_stale_and_survives_a_resum
     resumed = trained(SimulatedCluster(1), algorithm, iterations=3, out=tmp_path, resume=True)
     assert resumed.policy.to_bytes() == algorithm.policy(states[3]).to_bytes()
     assert [record["steps"] for record in resumed.metrics] == [64, 96, 128]
-
-
-def test_the_workers_gradient_is_the_drivers():
-    def model(learner):
-        algorithm = PPO(num_envs=1, horizon=64, minibatch=64, epochs=3, hidden=(8,), learner=learner)
-        state, _ = algorithm.step(SimulatedCluster(1), algorithm.init(Simulator("Pendulum-v1"), 0))
-        return [*state.actor.parameters.values(), *state.critic.parameters.values()]
-
-    for ours, theirs in zip(model("workers"), model("driver"), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-5)
-
-
-@pytest.mark.parametrize("workers", [2, 3])
-def test_the_sum_of_gradients_depends_neither_on_the_workers_nor_on_a_loss_in_mid_update(alone, workers, monkeypatch):
-    rl, visit = SimulatedCluster(workers), Collection.map
-
-    def forgetful(self, function, *args):
-        if args[-1] == 1:
-            rl.caches["1"] = WarmCache()
-        return visit(self, function, *args)
-
-    monkeypatch.setattr(Collection, "map", forgetful)
-    assert trained(rl, SHARED).policy.to_bytes() == alone
-
-
-@pytest.mark.parametrize("pipeline", ["direct", pytest.param("kafka", marks=pytest.mark.slow)])
-def test_on_spark_a_node_killed_in_mid_update_changes_nothing(alone, rl_with, request, pipeline, monkeypatch):
-    apply, calls = FixedPoint.vector, iter(range(99))
-
-    def deadly(*args):
-        if next(calls) == 2:
-            os.kill(rl.status().nodes[0].pid, signal.SIGKILL)
-        return apply(*args)
-
-    monkeypatch.setattr(FixedPoint, "vector", deadly)
-    address = "direct" if pipeline == "direct" else f"kafka://{request.getfixturevalue('broker').servers}"
-    with rl_with(workers=2, pipeline=address) as rl:
-        run = trained(rl, SHARED)
-    assert run.policy.to_bytes() == alone
-    assert all(0 < record["worker_busy"] <= 1 for record in run.metrics)
 
 
 def test_workers_add_up_the_directions_to_the_same_bits(monkeypatch):

@@ -10,8 +10,9 @@ from gymnasium import spaces
 import rlspark
 from rlspark import PPO, SAC, InlineContext, Simulator
 from rlspark.errors import NotFiniteError
+from rlspark.learn.data_parallel import add_in_fixed_point, from_fixed_point
 from rlspark.learn.forward import Forward
-from rlspark.learn.reducers import FixedPoint, Minibatches
+from rlspark.learn.reducers import Minibatches
 from rlspark.sim.compiler.arrays.graph import ROWS
 from tests.simulated_cluster import SimulatedCluster
 
@@ -124,9 +125,12 @@ def test_a_nan_gradient_on_a_worker_stops_the_run_though_the_loss_is_finite():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_sum_in_fixed_point_keeps_what_is_not_finite(bad):
-    good = FixedPoint.of(np.float32([1, -2]), 0.5)
-    assert (good + good).vector().tolist() == [1, -2]
-    assert np.isnan((good + FixedPoint.of(np.float32([0, bad]), 0.5) + good).vector()).all()
+    units = np.zeros(3, np.int32)
+    for _ in range(2):
+        add_in_fixed_point(units, np.float32([1, -2]), 0.5)
+    assert from_fixed_point(units).tolist() == [1, -2]
+    add_in_fixed_point(units, np.float32([0, bad]), 0.5)
+    assert np.isnan(from_fixed_point(units)).all()
 
 
 def test_a_pass_takes_each_row_once_in_runs_of_one_world():

@@ -12,7 +12,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 Vector: TypeAlias = NDArray[np.int32]
 Program: TypeAlias = Generator[Vector, Vector, T]
-"""Yields a vector, which it gives up, and is sent the sum of all members'. All yield the same sizes in the same order."""
+"""Yields a vector, which it gives up, and is sent the sum of all members'. All must yield the same sizes."""
 
 
 class Job(Protocol[T_co]):
