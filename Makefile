@@ -11,7 +11,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV := .venv/.installed-dev
 
-.PHONY: help install train deeprm test test-slow test-scores test-containers test-yarn test-kubernetes test-connect test-spark35 lint docs bench chaos chaos-cuts large-jobs soak pack
+.PHONY: help install train deeprm test test-slow test-scores test-containers test-yarn test-kubernetes test-connect test-spark35 lint docs bench chaos chaos-hosts chaos-cuts large-jobs soak pack
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-18s %s\n", $$1, $$2}' Makefile
@@ -74,6 +74,9 @@ bench: $(INSTALLED) ## Measure rlspark beside its peers (ARGS=--quick for under 
 
 chaos: $(INSTALLED) ## Inject over a thousand faults into every algorithm, and compare the weights
 	$(BIN)/python -m scripts.chaos $(ARGS)
+
+chaos-hosts: $(INSTALLED) ## Train on eight hosts that add gradients among themselves, and break them in mid-sum
+	$(BIN)/python -m scripts.chaos.hosts
 
 chaos-cuts: $(INSTALLED) ## Cut nodes off during ten trainings, and time the recovery
 	$(BIN)/python -m scripts.chaos.cuts $(ARGS)

@@ -38,7 +38,7 @@ def descend_together(
         for index, (order, total) in enumerate(zip(orders, totals, strict=True)):
             for network, part in zip(networks, parts, strict=True):
                 for name, value in network.gradient(index, order[step], out=part).items():
-                    total[name] = total.get(name, 0.0) + value
+                    total[name] = total.get(name, 0.0) + float(value)
             add_in_fixed_point(units, gradient, 1 / count)
         gradient[:] = from_fixed_point((yield units))
         for network, part in zip(networks, parts, strict=True):

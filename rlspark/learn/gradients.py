@@ -34,11 +34,11 @@ class JaxHalves(Generic[B, Scheduled]):
         self._batches = place(list(batches), "", threads)
         self._shapes = sorted_shapes(learner.parameters)
 
-    def gradient(self, batch: int, rows: Array, out: Array) -> dict[str, float]:
+    def gradient(self, batch: int, rows: Array, out: Array) -> Figures:
         parameters = place(self._learner.parameters, "", self._threads)
         gradients, figures = _gradient(self._update.terms, parameters, self._batches[batch], rows, self._rates)
         out[:] = flatten(gradients, self._shapes)
-        return {name: float(value) for name, value in figures.items()}
+        return {name: np.asarray(value) for name, value in figures.items()}
 
     def apply(self, gradient: Array) -> None:
         gradients = unflatten(gradient, self._shapes)

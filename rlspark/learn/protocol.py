@@ -81,6 +81,12 @@ class FitsBudget(Protocol):
 
 
 @runtime_checkable
+class ScalesBudget(FitsBudget, Protocol):
+    def steps_factor(self, env: Simulator, /) -> float:
+        """On the usual budget, once `for_workers` has fitted the algorithm."""
+
+
+@runtime_checkable
 class Resolves(Protocol):
     def resolve(self, env: Simulator, /) -> AnyAlgorithm:
         """The algorithm with every open setting filled in. A run records it, and calls all other methods on it."""

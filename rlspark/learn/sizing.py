@@ -11,9 +11,11 @@ _SHORTEST_HORIZON = 64
 _MOST_MINIBATCHES = 32
 # A gradient of so many multiplications takes about 40 ms, which is many round trips.
 _WORTH_SHARING = 10**9
-_GROUP_ROWS = 128
+_LEAST_SHARED_MINIBATCH = 1024
+# Of each minibatch. With fewer, a group's fixed costs would rival those of its gradient.
+GROUP_ROWS = 128
 # PPO's clip bounds what one iteration can learn, however many steps it has.
-_LEAST_ITERATIONS = 120
+LEAST_ITERATIONS = 120
 
 
 def require_small_batch(env: Simulator, steps: int) -> None:
@@ -33,7 +35,7 @@ def worlds_for(workers: int, least: int, block: int) -> int:
 def worlds_within(steps: int, usual: int, horizon: int, block: int) -> int:
     """`usual` worlds, halved until a run of `steps` has enough iterations or only one block is left."""
     worlds = usual
-    while worlds // 2 >= block and steps < _LEAST_ITERATIONS * worlds * horizon:
+    while worlds // 2 >= block and steps < LEAST_ITERATIONS * worlds * horizon:
         worlds //= 2
     return worlds
 
@@ -55,9 +57,10 @@ def sequence_for(sequence: int, horizon: int) -> int:
 def group_for(worlds: int, block: int, minibatch: int) -> int:
     """The fewest worlds, in whole blocks and dividing `worlds`, whose share of a minibatch is worth a gradient."""
     sizes = range(block, worlds + 1, block)
-    return next((size for size in sizes if worlds % size == 0 and minibatch * size >= _GROUP_ROWS * worlds), worlds)
+    return next((size for size in sizes if worlds % size == 0 and minibatch * size >= GROUP_ROWS * worlds), worlds)
 
 
 def is_worth_sharing(minibatch: int, inputs: int, hidden: tuple[int, ...]) -> bool:
     """Whether workers should compute the gradients of two networks, forwards and twice backwards."""
-    return 2 * 3 * minibatch * sum(map(math.prod, zip((inputs, *hidden), hidden, strict=False))) >= _WORTH_SHARING
+    weights = sum(map(math.prod, zip((inputs, *hidden), hidden, strict=False)))
+    return minibatch >= _LEAST_SHARED_MINIBATCH and 2 * 3 * minibatch * weights >= _WORTH_SHARING

@@ -88,7 +88,7 @@ class Backend(Protocol):
 class Halves(Protocol):
     """One network as it learns. A flat gradient has the parameters in the order of their names."""
 
-    def gradient(self, batch: int, rows: Array, out: Array) -> dict[str, float]:
+    def gradient(self, batch: int, rows: Array, out: Array) -> Figures:
         """Writes the flat gradient on some rows of one of the batches, and returns the metrics."""
         ...
 

@@ -209,7 +209,8 @@ class Collector:
         holders = {shard.worker for shard in before}
         is_even = holders <= set(workers) and len(holders) == min(len(workers), len(can_move) // group)
         is_dealt_again = recovery == "snapshot" and not is_even
-        shards = place([] if is_dealt_again else before, workers, can_move.reshape(-1, group).all(axis=1).tolist())
+        movable = [bool(each.all()) for each in can_move.reshape(-1, group)]
+        shards = place([] if is_dealt_again else before, workers, movable)
         left = {(shard.worker, shard.start) for shard in before} - {(shard.worker, shard.start) for shard in shards}
         for worker in {worker for worker, _ in left} & set(workers_of(rl)):
             keep = [shard.start * group for shard in shards if shard.worker == worker]

@@ -9,7 +9,14 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from rlspark.envs.engines import with_engine, with_guards
 from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
-from rlspark.learn.protocol import AnyAlgorithm, Checks, FitsWorkers, StartsFromSteps, resolved
+from rlspark.learn.protocol import (
+    AnyAlgorithm,
+    Checks,
+    FitsWorkers,
+    ScalesBudget,
+    StartsFromSteps,
+    resolved,
+)
 from rlspark.learn.registry import built_in
 from rlspark.runs import budget, resuming
 from rlspark.runs.experiments.evaluation import as_simulator
@@ -58,17 +65,23 @@ class RunSpec(NamedTuple):
     asked: AnyAlgorithm
     options: Options
     manifest: Manifest
+    has_usual_budget: bool = False
 
     def for_workers(self, workers: int) -> "RunSpec":
         """The same with whatever is "auto" fitted to so many workers."""
-        if not isinstance(self.asked, FitsWorkers):
+        env, options, asked = self.env, self.options, self.asked
+        if options.steps and not self.has_usual_budget and isinstance(asked, ScalesBudget):
+            asked = asked.for_budget(env, options.steps)  # which limits how large an iteration can be
+        fitted = asked.for_workers(env, workers) if isinstance(asked, FitsWorkers) else asked
+        if fitted is asked:
             return self
-        fitted = self.asked.for_workers(self.env, workers)
-        if fitted is self.asked:
+        if options.steps and self.has_usual_budget and isinstance(fitted, ScalesBudget):
+            options = replace(options, steps=round(options.steps * fitted.steps_factor(env)))
+        algorithm = _checked(fitted, env, options)
+        if algorithm == self.algorithm:
             return self
-        algorithm = _checked(fitted, self.env, self.options)
-        manifest = self.manifest | {"algorithm": describe_algorithm(algorithm, self.asked)}
-        return self if algorithm == self.algorithm else self._replace(algorithm=algorithm, manifest=manifest)
+        changes = {"algorithm": describe_algorithm(algorithm, self.asked), "options": encode_settings(options.recorded)}
+        return self._replace(algorithm=algorithm, options=options, manifest=self.manifest | changes)
 
 
 def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, folder: str | None = None) -> RunSpec:
@@ -104,7 +117,8 @@ def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, fo
     env = with_engine(env, engine)
     env = env if options.isolate is False else with_guards(env)
 
-    options = options if options.has_budget else _with_usual_budget(options, request, asked, env)
+    has_usual_budget = not options.has_budget
+    options = _with_usual_budget(options, request, asked, env) if has_usual_budget else options
     algorithm = _checked(asked, env, options)
     manifest = new_manifest(
         environment=description,
@@ -124,7 +138,7 @@ def resolve_run(request: RunRequest, given: Options, stored: Manifest | None, fo
         manifest["mlflow"] = resumed["mlflow"]
     elif options.mlflow:
         manifest["mlflow"] = new_keys(options.mlflow, request.sweep_keys)
-    return RunSpec(env, _evaluation_env(env, options, manifest), algorithm, asked, options, manifest)
+    return RunSpec(env, _evaluation_env(env, options, manifest), algorithm, asked, options, manifest, has_usual_budget)
 
 
 def _environment(request: RunRequest, stored: Manifest | None) -> Simulator:

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import replace
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
@@ -19,7 +19,8 @@ from scripts.bench.trials import Size, Trial, announced, interleave
 
 ANT = "AntBulletEnv-v0"
 SLOW_WORLDS = 64
-SLOW_SCORE, COMPILED_SCORE = 2000, 2000
+SLOW_SCORE = 2000
+_SLEEPING_WORKERS = 8, 24, 48
 _JITTERY = rlspark.Simulator(Sleeper, spread=0.5)
 _LARGE_PPO = rlspark.PPO.preset(
     "fast",
@@ -32,11 +33,10 @@ _LARGE_PPO = rlspark.PPO.preset(
     anneal_steps=20_000_000,
 )
 _LARGE_ES = rlspark.ES.preset("fast", pairs=2048)
-_LARGE_GROUPS = 32
 
 
 def measure_slow(size: Size) -> Results:
-    trials = {f"{workers} workers": Trial(slow, {"workers": workers}) for workers in (8, 24, 48)}
+    trials = {f"{workers} workers": Trial(slow, {"workers": workers}) for workers in _SLEEPING_WORKERS}
     return interleave(trials | {"RLlib": Trial(on_rllib, is_peer=True)}, replace(size, repeats=1))
 
 
@@ -96,38 +96,17 @@ def steps_to_score(scale: float, seeds: int) -> Samples:
         options |= {"target_return": score * scale, "progress": False, "steps": 30_000_000}
         return rlspark.train(InlineContext(), env, algorithm, **options).metrics[-1]["steps"]
 
-    samples = {
+    return {
         f"{worlds} worlds": [steps("Hopper-v5", rlspark.PPO(num_envs=worlds), SLOW_SCORE, seed=n) for n in range(seeds)]
         for worlds in (8, SLOW_WORLDS)
     }
-    return samples | {"compiled": [steps(ANT, _LARGE_PPO, COMPILED_SCORE, eval_every=900_000, eval_episodes=2)]}
 
 
-class Curve(NamedTuple):
-    """Seconds to the score, by the number of workers."""
-
-    measured: dict[int, float]
-    modelled: dict[int, float]
-
-
-def curves(measured: dict[str, Results]) -> dict[str, Curve]:
-    """The slow model has no fitted number. The compiled one takes the work and the driver's share from one worker."""
-    steps, one = measured["scores"]["rlspark"], measured["large"]["1 worker"]
-    slow_steps, compiled_steps = median(steps[f"{SLOW_WORLDS} worlds"]), steps["compiled"][0]
-    alone, driver, counts = compiled_steps / median(one["ppo"]), median(one["ppo driver"]), range(1, 1001)
-
-    def compiled(workers: int) -> float:
-        # The driver's part is taken to grow with the workers, each of which sends it a gradient for every step.
-        busy = min(workers, _LARGE_GROUPS)
-        return alone * ((1 - driver) * math.ceil(_LARGE_GROUPS / busy) / _LARGE_GROUPS + driver * (1 + busy) / 2)
-
+def seconds_to_score(measured: dict[str, Results]) -> dict[int, tuple[float, float]]:
+    """For each number of sleeping workers, from their measured rate and from the sleep of the fullest one."""
+    steps = median(measured["scores"]["rlspark"][f"{SLOW_WORLDS} worlds"])
+    rates = {workers: measured["slow"][f"{workers} workers"] for workers in _SLEEPING_WORKERS}
     return {
-        f"Hopper-v5 to {SLOW_SCORE:,}, at 20 ms a step": Curve(
-            {n: slow_steps / median(measured["slow"][f"{n} workers"]["uneven"]) for n in (8, 24, 48)},
-            {n: slow_steps * SLEEP_SECONDS * math.ceil(SLOW_WORLDS / n) / SLOW_WORLDS for n in counts},
-        ),
-        f"Compiled Ant to {COMPILED_SCORE:,}": Curve(
-            {1: alone, 2: compiled_steps / median(measured["large"]["2 workers"]["ppo"])},
-            {n: min(map(compiled, range(1, min(n, _LARGE_GROUPS) + 1))) for n in counts},
-        ),
+        workers: (steps / median(each["uneven"]), steps / median(each["ideal uneven"]))
+        for workers, each in rates.items()
     }

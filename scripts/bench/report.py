@@ -91,15 +91,13 @@ def _others(measured: Measured) -> str:
 
 
 def _workers(measured: Measured) -> str:
-    if not {"scores", "slow", "large"} <= measured.keys():
+    if not {"scores", "slow"} <= measured.keys():
         return f"{_MISSING.capitalize()}."
     rows = [
-        (title, str(workers), f"{number(seconds)} s", f"{number(curve.modelled[workers])} s")
-        for title, curve in clusters.curves(measured).items()
-        if title.startswith("Hopper")
-        for workers, seconds in curve.measured.items()
+        (str(workers), *(f"{number(each)} s" for each in seconds))
+        for workers, seconds in clusters.seconds_to_score(measured).items()
     ]
-    return table(("Run", "Workers", "From the measured rate", "The model"), rows)
+    return table(("Workers", "From the measured rate", "The model"), rows)
 
 
 def _configurations(measured: Measured) -> str:

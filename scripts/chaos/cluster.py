@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pyspark
 
 HUB = "10.77.0.1"
@@ -35,6 +36,7 @@ def isolate() -> None:
 class Machine:
     cable: str
     pid: int
+    address: str
 
     def plug(self, connected: bool) -> None:
         _ip(f"link set {self.cable} {'master hub' if connected else 'nomaster'}")
@@ -42,8 +44,27 @@ class Machine:
     def hosts(self, pid: int) -> bool:
         return os.path.samefile(f"/proc/{pid}/ns/net", f"/proc/{self.pid}/ns/net")
 
+    def processes(self) -> list[psutil.Process]:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(OSError):  # it has just ended
+                found += [process] if self.hosts(process.pid) else []
+        return found
 
-def start_cluster(size: int, folder: Path) -> list[Machine]:
+    def route(self, other: "Machine", connected: bool) -> None:
+        """Cuts or mends the way to one other machine."""
+        self.ip(f"route {'del' if connected else 'add'} blackhole {other.address}")
+
+    def ip(self, command: str) -> None:
+        subprocess.run([*self.inside, "ip", *command.split()], check=True)
+
+    @property
+    def inside(self) -> list[str]:
+        return ["nsenter", "--net", "--target", str(self.pid)]
+
+
+def start_cluster(size: int, folder: Path, delay: float = 0) -> list[Machine]:
+    """`delay` is the least time that a frame takes from one machine to another, in seconds."""
     for command in ("link set lo up", "link add hub type bridge", f"addr add {HUB}/24 dev hub", "link set hub up"):
         _ip(command)
     # A bridge takes its address from its ports unless it has one, and would change it when a cable is pulled.
@@ -52,20 +73,33 @@ def start_cluster(size: int, folder: Path) -> list[Machine]:
     os.environ["SPARK_DAEMON_JAVA_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dspark.master.rest.enabled=false"
     _start_daemon([], HUB, folder, "master.Master", "--port", str(_MASTER_PORT))
     _await_master()
-    return [_start_machine(index, folder) for index in range(2, size + 2)]
+    numbers = range(2, size + 2)
+    machines = [_wire_machine(number, bool(delay)) for number in numbers]
+    if delay:
+        devices = [f"{end}{number}" for number in numbers for end in ("near", "far")]
+        subprocess.Popen([sys.executable, "-m", "scripts.chaos.delay", str(delay / 2), *devices])
+    for machine in machines:
+        work = str(folder / machine.address)
+        _start_daemon(
+            machine.inside, machine.address, folder, "worker.Worker", MASTER, "--cores", "1", "--work-dir", work
+        )
+    return machines
 
 
-def _start_machine(index: int, folder: Path) -> Machine:
+def _wire_machine(index: int, is_delayed: bool) -> Machine:
     holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec sleep infinity"], stdout=subprocess.PIPE)
     assert holder.stdout is not None
     holder.stdout.readline()
-    machine, address = Machine(f"cable{index}", holder.pid), f"{HUB.rpartition('.')[0]}.{index}"
-    inside = ["nsenter", "--net", "--target", str(holder.pid)]
-    _ip(f"link add {machine.cable} up type veth peer name eth0 netns {holder.pid}")
-    for command in ("link set lo up", f"addr add {address}/24 dev eth0", "link set eth0 up"):
-        subprocess.run([*inside, "ip", *command.split()], check=True)
+    machine = Machine(f"cable{index}", holder.pid, f"{HUB.rpartition('.')[0]}.{index}")
+    if is_delayed:  # the cable is in two pieces, and delay.py joins their loose ends
+        _ip(f"link add near{index} up arp off type veth peer name eth0 netns {holder.pid}")
+        _ip(f"link add {machine.cable} up type veth peer name far{index}")
+        _ip(f"link set far{index} up arp off")
+    else:
+        _ip(f"link add {machine.cable} up type veth peer name eth0 netns {holder.pid}")
+    for command in ("link set lo up", f"addr add {machine.address}/24 dev eth0", "link set eth0 up"):
+        machine.ip(command)
     machine.plug(True)
-    _start_daemon(inside, address, folder, "worker.Worker", MASTER, "--cores", "1", "--work-dir", str(folder / address))
     return machine
 
 

@@ -12,12 +12,15 @@ from rlspark import ES, PPO, SAC, LocalAveraging, Simulator, deeprm
 from scripts.chaos.cluster import MASTER
 
 _SMALL: Any = {"horizon": 32, "minibatch": 64, "epochs": 2, "hidden": (16,)}
+_WALK = "rlspark.tasks.legged:Walk"
 
 # Each with its environment, and its share of the faults. A fault costs most where a worker has to compile again.
 JOBS: dict[str, tuple[Callable[[], Any], Any, int]] = {
     "compiled PPO": (lambda: PPO(num_envs=96, **_SMALL | {"minibatch": 1024}), "HopperBulletEnv-v0", 2),
     "overlapped PPO": (lambda: PPO(num_envs=6, overlap=True, **_SMALL), "Pendulum-v1", 4),
     "scaled-out PPO": (lambda: PPO(num_envs=48, learner="workers", **_SMALL | {"minibatch": 1536}), "CartPole-v1", 1),
+    "Walk on the workers": (lambda: PPO(num_envs=96, horizon=8, minibatch=384, learner="workers"), _WALK, 1),
+    "Lift": (lambda: PPO(num_envs=96, horizon=8, minibatch=384), "rlspark.tasks.arm:Lift", 1),
     "recurrent PPO": (lambda: PPO(num_envs=6, network="gru", **_SMALL), "CartPole-v1", 4),
     "SAC": (lambda: SAC(num_envs=3, rounds=2, hidden=(16,), minibatch=16, buffer_size=5000), "Pendulum-v1", 4),
     "ES": (lambda: ES(pairs=6, horizon=50), "Pendulum-v1", 4),

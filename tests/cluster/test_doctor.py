@@ -78,11 +78,18 @@ def test_every_local_problem_is_told_before_spark_starts(closed_port, tmp_path, 
     assert told.count("Fix: ") == 3
 
 
+@pytest.mark.parametrize(("path", "level", "seen"), [("", "ok", "among themselves"), ("pipeline", "warn", "driver")])
+def test_it_says_which_way_gradients_go(shared_rl, monkeypatch, path, level, seen):
+    monkeypatch.setenv("RLSPARK_SUMS", path)
+    finding = checks._sums(shared_rl, shared_rl.worker_ids())
+    assert finding.level.value == level and seen in finding.seen
+
+
 def test_a_missing_broker_fails_the_pipeline_check(spark_context, closed_port, monkeypatch):
     from rlspark.runtime.pipeline.kafka import settings
 
     monkeypatch.setitem(settings._DEFAULTS, "bootstrap_timeout_ms", 300)
-    finding = checks._pipeline(spark_context, f"kafka://127.0.0.1:{closed_port}", 1, 30)
+    [finding] = checks._pipeline(spark_context, f"kafka://127.0.0.1:{closed_port}", 1, 30)
     assert finding.level is Level.FAIL
     assert str(closed_port) in finding.seen
     assert "advertised" in finding.fix

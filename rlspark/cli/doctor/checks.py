@@ -27,6 +27,9 @@ from rlspark.runtime.context import RLContext
 from rlspark.runtime.driver.spark.backend import Backend
 from rlspark.runtime.driver.spark.session import check_master, open_session
 from rlspark.runtime.driver.spark.settings import is_on_this_machine
+from rlspark.runtime.group.driver import PATH_VARIABLE, obstacle_to
+from rlspark.runtime.group.job import BrokenGroupError
+from rlspark.runtime.group.peers import Peers
 from rlspark.runtime.pipeline.choice import check_reach, parse_pipeline
 
 T = TypeVar("T")
@@ -98,7 +101,7 @@ def _examine_cluster(
         findings = [check_failed_job(str(getattr(error, "java_exception", error)), spark.python())]
     yield from findings
     if all(finding.level is not Level.FAIL for finding in findings):
-        yield _pipeline(spark.spark_context or spark.session(), pipeline, slots, timeout)
+        yield from _pipeline(spark.spark_context or spark.session(), pipeline, slots, timeout)
 
 
 def _java() -> Finding:
@@ -187,7 +190,7 @@ def _no_executors(spark: Backend, timeout: float) -> Finding:
     return Finding(Level.FAIL, "Executors", f"No executor of {spark.master} ran a task within {timeout} s.", fix)
 
 
-def _pipeline(spark: Any, pipeline: str, slots: int, timeout: float) -> Finding:
+def _pipeline(spark: Any, pipeline: str, slots: int, timeout: float) -> list[Finding]:
     try:
         with RLContext(spark, pipeline=pipeline, min_workers=slots, startup_timeout=timeout) as rl:
             seconds = []
@@ -195,11 +198,24 @@ def _pipeline(spark: Any, pipeline: str, slots: int, timeout: float) -> Finding:
                 began = time.perf_counter()
                 rl.sync(rl.submit(int), timeout)
                 seconds.append(time.perf_counter() - began)
-            workers = rl.status().workers
+            workers = rl.worker_ids()
+            sums = [_sums(rl, workers)] if len(workers) > 1 else []
     except (RLSparkError, TimeoutError) as error:
-        return Finding(Level.FAIL, "Pipeline", str(error), pipeline_fix(pipeline))
+        return [Finding(Level.FAIL, "Pipeline", str(error), pipeline_fix(pipeline))]
     median = sorted(seconds)[len(seconds) // 2]
-    return Finding(Level.OK, "Pipeline", f"{pipeline} reaches {workers} worker(s); a task takes {median * 1e3:.1f} ms")
+    seen = f"{pipeline} reaches {len(workers)} worker(s); a task takes {median * 1e3:.1f} ms"
+    return [Finding(Level.OK, "Pipeline", seen), *sums]
+
+
+def _sums(rl: RLContext, workers: list[str]) -> Finding:
+    try:
+        obstacle = obstacle_to(rl, Peers(workers))
+    except BrokenGroupError as error:
+        return Finding(Level.WARN, "Gradients", f"They could not be checked, because {error}.", "Run this again.")
+    if not obstacle:
+        return Finding(Level.OK, "Gradients", "The workers reach each other, and add them among themselves")
+    fix = f"For many workers, let executors open TCP connections to each other on any port, and unset {PATH_VARIABLE}."
+    return Finding(Level.WARN, "Gradients", f"They go through the driver, which is slower, because {obstacle}.", fix)
 
 
 def _within(timeout: float, work: Callable[[], T]) -> T:

@@ -30,14 +30,14 @@ class KernelHalves(Generic[B, Scheduled]):
         self._no_gradient = work_on(self._batches[0], np.zeros((1, 0, 0), np.int32))
         self._no_step = _ONE_STEP_ON_NO_ROWS._replace(steps=0)
 
-    def gradient(self, batch: int, rows: Array, out: Array) -> dict[str, float]:
+    def gradient(self, batch: int, rows: Array, out: Array) -> Figures:
         totals = self._loaded.totals[0]
         for total in totals.values():
             total[...] = 0
         self._loaded.run(1, [work_on(self._batches[batch], rows[None, None]), self._no_step])
         for name, part in unflatten(out, self._shapes).items():
             part[...] = self._loaded.state.gradients[name]
-        return {name: float(total) for name, total in totals.items()}
+        return {name: total.copy() for name, total in totals.items()}
 
     def apply(self, gradient: Array) -> None:
         for name, part in unflatten(gradient, self._shapes).items():

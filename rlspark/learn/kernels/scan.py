@@ -66,7 +66,7 @@ class Loaded(Generic[T]):
             raise Unsupported(loop)
         self._routine, self._workspace = loop.routine, loop.routine.workspace()
         for array, leaf in zip(loop.state + loop.rates, leaves + rate_leaves, strict=True):
-            self._view(array)[...] = leaf
+            self._view(array)[...] = np.asarray(leaf)
         self._leaves = [(self._view(array), _type_of(leaf)) for array, leaf in zip(loop.state, leaves, strict=True)]
         self.state = cast(T, self._structure.filled(view for view, _ in self._leaves))
         self.totals = [{name: self._view(total) for name, total in totals.items()} for totals in loop.totals]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
 
@@ -12,6 +12,7 @@ from rlspark.errors import InputError
 from rlspark.learn import sizing
 from rlspark.learn.actor_settings import ActorSettings
 from rlspark.learn.optimisers import annealed
+from rlspark.learn.ppo import recipes
 from rlspark.learn.presets import KINDS
 from rlspark.rollout.collector import Collector
 from rlspark.settings import Count, Layer, NonNegative, Positive, Share, Whole, derived, setting
@@ -31,7 +32,9 @@ class PPOSettings(ActorSettings):
         "compiled tasks": COMPILED_PPO,
     }
 
-    num_envs: Count | Literal["auto"] = setting(8, 'Worlds. "auto" takes enough for the workers.')
+    num_envs: Count | Literal["auto"] = setting(
+        8, 'Worlds. "auto" fits them, and what follows from them, to the workers.'
+    )
     horizon: Count = setting(256, "Steps of each world in an iteration.")
     stagger: bool = setting(
         False,
@@ -97,12 +100,29 @@ class PPOSettings(ActorSettings):
         sizing.require_small_batch(env, self._batch)
 
     def for_workers(self, env: Simulator, workers: int) -> Self:
-        worlds = sizing.worlds_for(workers, self.resolve(env)._worlds, Collector(env).block)
-        return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
+        if self.num_envs != "auto":
+            return self
+        usual, block = self.resolve(env), Collector(env).block
+        has_recipes = env.stepping.engine == "compiled" and usual._kind == "mlp" and usual._worlds >= block
+        if not has_recipes or self.minibatch or self.learner == "driver" or self.overlap:
+            return replace(self, num_envs=sizing.worlds_for(workers, usual._worlds, block))
+        recipe = recipes.quickest(usual._as_usual(env), workers, self.anneal_steps)
+        if not recipe.groups:
+            return replace(self, num_envs=recipe.worlds)
+        clip, target_kl = recipes.widened(usual.clip, usual.target_kl, recipe.worlds / usual._worlds)
+        chosen = {"horizon": usual.horizon, "clip": clip, "target_kl": target_kl, "learner": "workers"}
+        still_open: dict[str, Any] = {name: value for name, value in chosen.items() if getattr(self, name) is None}
+        return replace(self, num_envs=recipe.worlds, minibatch=recipe.minibatch, **still_open)
 
     def budget(self, env: Simulator) -> int | None:
         is_compiled = env.stepping.engine == "compiled"
         return super().budget(env) or (env.task.training_steps if env.task and is_compiled else None)
+
+    def steps_factor(self, env: Simulator) -> float:
+        """Many worlds reach the usual score in fewer iterations, and in more steps."""
+        if env.stepping.engine != "compiled":
+            return 1.0
+        return recipes.steps_factor(max(self.resolve(env)._worlds / self._layers(env)["num_envs"], 1))
 
     def for_budget(self, env: Simulator, steps: int) -> Self:
         """A short run of a task gets fewer worlds too, since it could not learn in the few iterations of the usual."""
@@ -122,6 +142,18 @@ class PPOSettings(ActorSettings):
     def parallelism(self, env: Simulator) -> tuple[int, str]:
         self = self.resolve(env)
         return self._worlds // (self._group(env) or math.gcd(self._worlds, Collector(env).block)), "num_envs"
+
+    def _as_usual(self, env: Simulator) -> recipes.Usual:
+        return recipes.Usual(
+            worlds=self._worlds,
+            horizon=self.horizon,
+            minibatch=min(self.minibatch, self._batch),
+            epochs=self.epochs,
+            block=Collector(env).block,
+            widths=(env.observations.size, *self.hidden),
+            is_muon=self.optimiser == "muon",
+            step=recipes.IN_NUMPY if env.task else recipes.IN_ONE_KERNEL,
+        )
 
     def _annealed(self, iteration: int, start: float, end: float) -> float:
         return annealed(start, end, iteration * self._batch, self.anneal_steps)

@@ -1,7 +1,7 @@
 """What changes in a run of PPO, and how it begins."""
 
 from collections import OrderedDict
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class PPOState(NamedTuple):
     @classmethod
     def of_replica(cls, env: Simulator, replica: Replica) -> "PPOState":
         """As a worker sees it: with no collector, which is the driver's."""
-        return cls(**replica | {"env": env, "collector": None})
+        return cls(env=env, collector=cast(CollectorState, None), **replica)
 
     @property
     def observer(self) -> Observer:

@@ -42,7 +42,7 @@ class Member:
         step = running.advance()
         while not isinstance(step, Ended):
             step = running.advance(self.add(step))
-        ends = {}
+        ends: dict[int, Ended] = {}
         for child in below:
             ends |= pickle.loads(mailbox.receive(child))
         traffic, mailbox.traffic = mailbox.traffic, 0

@@ -1,0 +1,28 @@
+"""How much sooner `Walk` learns a terrain on more workers. docs/scaling.md gives the method."""
+
+import rlspark
+from rlspark.envs.engines import with_engine
+from rlspark.runs import budget
+from rlspark.runtime.driver.processes import LocalProcesses
+
+
+def walk_on_terrain(robot: str) -> rlspark.Simulator:
+    walk = rlspark.Simulator("rlspark.tasks.legged:Walk", robot=robot, terrain="rough")
+    return with_engine(walk.checked(), "compiled")
+
+
+def recipe_for(env: rlspark.Simulator, workers: int) -> rlspark.PPO:
+    return _fitted(env, workers).for_budget(env, usual_steps(env, workers)).resolve(env)
+
+
+def usual_steps(env: rlspark.Simulator, workers: int) -> int:
+    fitted = _fitted(env, workers)
+    return round(budget.usual_steps(fitted, env) * fitted.steps_factor(env))
+
+
+def _fitted(env: rlspark.Simulator, workers: int) -> rlspark.PPO:
+    return rlspark.PPO(num_envs="auto").for_workers(env, workers)
+
+
+def local_context(workers: int) -> rlspark.RLContext:
+    return rlspark.RLContext(LocalProcesses(workers), min_workers=workers, max_workers=workers, startup_timeout=600)
