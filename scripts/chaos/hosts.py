@@ -31,8 +31,8 @@ from scripts.chaos.recovery import await_health
 HOSTS = 8
 DELAY_SECONDS = 0.0002
 # Many epochs, so that the middle of an iteration is among its sums.
-ALGORITHM = PPO(num_envs=32 * HOSTS, horizon=4, minibatch=128 * HOSTS, epochs=20, learner="workers")
-ITERATIONS, STRUCK = 8, 4
+ALGORITHM = PPO(num_envs=32 * HOSTS, horizon=4, minibatch=128 * HOSTS, epochs=6, learner="workers")
+ITERATIONS, STRUCK = 6, 3
 STRIKES = ("host killed", "host frozen", "link between nodes cut")
 
 

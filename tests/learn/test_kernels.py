@@ -113,13 +113,13 @@ def every_operation(parameters, batch, rates):
         xp.where((y > 0) | ~(mirrored <= 1), xp.maximum(y, mirrored), 2 / (3 + xp.clip(y, -1, b))),
     ]
     joined = xp.concat(parts, axis=-1)
-    return xp.mean(joined, axis=-1) + rates * xp.sum(w * w) + xp.sum(xp.mean(w, axis=0) * b), {"parts": joined}
+    return xp.mean(joined, axis=-1) + rates.clip * xp.sum(w * w) + xp.sum(xp.mean(w, axis=0) * b), {"parts": joined}
 
 
 def test_each_operations_value_and_gradient_are_jaxs():
     rng = np.random.default_rng(0)
     parameters = {"w": normal(rng, INPUTS, 3), "b": abs(normal(rng, 3)), "unused": normal(rng, 2, 2)}
-    assert_same_gradient((every_operation,), parameters, normal(rng, ROWS, INPUTS), np.arange(ROWS), 0.1)
+    assert_same_gradient((every_operation,), parameters, normal(rng, ROWS, INPUTS), np.arange(ROWS), RATES)
 
 
 def muon_turn():

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from rlspark.learn.arrays import Figures
-from rlspark.learn.kernels.scan import Loaded, work_on
+from rlspark.learn.kernels.scan import Loaded, Step, work_on
 from rlspark.learn.optimisers import Learner, Optimiser
 from rlspark.learn.update import B, HasLearningRate, R, Scheduled, Term, Update, gradient_of
 from rlspark.policy.parameters import Array, Parameters, sorted_shapes, unflatten
@@ -23,8 +23,11 @@ class _Midway(NamedTuple):
 class KernelHalves(Generic[B, Scheduled]):
     def __init__(self, update: Update[B, Scheduled], learner: Learner, batches: Sequence[B], rates: Scheduled) -> None:
         midway = _Midway(Learner(*learner), learner.parameters)
-        turns = [(_Gradient(update.terms), batches[0]), (_Optimise(update.optimiser), None)]
-        self._loaded = Loaded[_Midway](turns, midway, rates)  # type: ignore[arg-type]
+        turns: list[tuple[Step[_Midway], object]] = [
+            (_Gradient(update.terms), batches[0]),
+            (_Optimise(update.optimiser), None),
+        ]
+        self._loaded = Loaded(turns, midway, rates)
         self._batches = [self._loaded.arrays(0, batch) for batch in batches]
         self._names, self._shapes = list(learner.parameters), sorted_shapes(learner.parameters)
         self._no_gradient = work_on(self._batches[0], np.zeros((1, 0, 0), np.int32))

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Generic, cast
+from typing import Generic, TypeAlias, cast
 
 import numpy as np
 
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # The activations of so many rows stay in the cache between the forward and the backward pass.
 _CHUNK = 64
+
+Step: TypeAlias = Callable[..., tuple[T, Figures]]
 
 
 def scan(turns: Sequence[Turn[T, B, R]], learned: T, rates: R, width: int = 0) -> tuple[T, Figures]:
@@ -52,7 +54,7 @@ class Loaded(Generic[T]):
 
     def __init__(
         self,
-        turns: Sequence[tuple[Callable[..., tuple[T, Figures]], object]],
+        turns: Sequence[tuple[Step[T], object]],
         learned: T,
         rates: object,
         width: int = 0,
@@ -92,7 +94,7 @@ class _Loop:
 
     def __init__(
         self,
-        steps: Sequence[Callable[..., tuple[object, Figures]]],
+        steps: Sequence[Step[object]],
         batches: Sequence[Structure],
         state: Structure,
         rates: Structure,
@@ -112,7 +114,7 @@ class _Loop:
                 raise Unsupported(f"something that gives {error!r}") from error
             self.routine = Routine(recorded, passes, _CHUNK, width)
 
-    def _trace(self, step: Callable[..., tuple[object, Figures]], batch: Structure) -> dict[Matrix, Matrix]:
+    def _trace(self, step: Step[object], batch: Structure) -> dict[Matrix, Matrix]:
         shapes = [(ROWS, *shape) for shape in batch.shapes()]
         rows = [
             Traced(graph.record("gathered", matrix_shape(shape), detail=str(number)), shape)
@@ -133,7 +135,7 @@ class _Loop:
 
 @lru_cache(maxsize=64)
 def _compile(
-    steps: tuple[Callable[..., tuple[object, Figures]], ...],
+    steps: tuple[Step[object], ...],
     batches: tuple[Structure, ...],
     state: Structure,
     rates: Structure,

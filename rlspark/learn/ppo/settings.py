@@ -33,7 +33,9 @@ class PPOSettings(ActorSettings):
     }
 
     num_envs: Count | Literal["auto"] = setting(
-        8, 'Worlds. "auto" fits them, and what follows from them, to the workers.'
+        8,
+        'Worlds. "auto" fits them to the workers. Unless you give them, more worlds than usual shorten `horizon` in '
+        "proportion, down to 64, and grow `minibatch` so that a pass has at most 32.",
     )
     horizon: Count = setting(256, "Steps of each world in an iteration.")
     stagger: bool = setting(
@@ -82,9 +84,13 @@ class PPOSettings(ActorSettings):
     max_grad_norm: Positive = setting(0.5, "Each network's gradient is scaled down to this norm.")
     sequence: Count = setting(32, "For a network with memory, the steps through which a gradient goes back.")
     overlap: bool = derived(
-        "Collects the next batch during the update, exactly one iteration stale, as in Cleanba (Huang et al., 2023)."
+        "Collects the next batch during the update, exactly one iteration stale, as in Cleanba (Huang et al., 2023). "
+        "It is the default from 16 `num_envs` up, except on the compiled engine."
     )
-    learner: Literal["driver", "workers"] = derived("Who computes gradients. By default by their cost.")
+    learner: Literal["driver", "workers"] = derived(
+        "Who computes gradients. By default the workers, where a minibatch has 1,024 steps or more and its gradient "
+        "takes a billion multiplications."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -55,9 +55,10 @@ class Groups:
                 raise
 
     def disband(self, rl: Tasks, workers: Sequence[str]) -> None:
-        """Closes the ports of these workers' group, if they have one."""
-        with self._turn_of(workers):
-            self._close(rl, tuple(workers))
+        """Closes the ports of every group that one of these workers is in. A later job forms its group again."""
+        for members in [members for members in list(self._groups) if not set(members).isdisjoint(workers)]:
+            with self._turn_of(members):
+                self._close(rl, members)
 
     def _close(self, rl: Tasks, members: tuple[str, ...]) -> None:
         if group := self._groups.pop(members, None):

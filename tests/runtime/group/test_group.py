@@ -116,7 +116,6 @@ def test_groups_with_common_workers_take_turns(rl):
     jobs = [Adding(3), ADDING] * 2
     with ThreadPoolExecutor(len(jobs)) as pool:
         assert list(pool.map(lambda job: run(rl, job).value, jobs)) == [job.expected() for job in jobs]
-    groups_of(rl).disband(rl, rl.worker_ids()[:3])
 
 
 @pytest.mark.slow
