@@ -26,7 +26,7 @@ class Sleeping:
     def program(self, rank: int, parcel: None) -> Program[bytes]:
         rng = np.random.default_rng([self.seed, rank])
         seconds = np.array(self.trace.seconds)
-        drawn = rng.integers(len(seconds), size=seconds.shape[1])
+        drawn = rng.integers(len(seconds), size=(seconds.shape[1],))
         *before_sums, last = self.stretch * seconds[drawn, np.arange(len(drawn))]
         for pause, size in zip(before_sums, self.trace.sizes, strict=True):
             if pause:
