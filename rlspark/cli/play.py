@@ -22,7 +22,7 @@ def add_parser(subparsers: shared.Subparsers) -> None:
         description="Serves a page on which the policy plays in the real simulator, until Ctrl-C. It follows a run "
         "that is still training. With a robot's file as RUN, it shows the start pose and the collision shapes.",
     )
-    results._add_playing_flags(parser)
+    results.add_playing_flags(parser)
     parser.add_argument("--port", type=int, metavar="N", help="default: the first free one from 8080 on")
     parser.add_argument("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen on (default: 127.0.0.1)")
     shared.add_py_files_flag(parser)
@@ -54,7 +54,7 @@ def _environment(arguments: argparse.Namespace) -> "Simulator":
     if not arguments.folder.endswith(".npz"):
         wait_for_manifest(arguments.folder)
     with shared.arguments_on_trial(overrides):
-        env = results._read_environment(arguments, overrides)
+        env = results.read_environment(arguments, overrides)
         if overrides:
             env.check()
     return env

@@ -30,7 +30,7 @@ def _add_eval(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]")
         help="score a trained policy",
         description="Plays episodes on the stock environment: on this machine, or where the Spark flags say.",
     )
-    _add_playing_flags(parser)
+    add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=20, metavar="N", help="default: 20")
     parser.add_argument("--max-steps", type=shared.count, metavar="N", help="cut each episode (default: 100,000)")
     shared.add_log_info_flag(parser)
@@ -89,7 +89,7 @@ def _add_stress_test(subparsers: "argparse._SubParsersAction[argparse.ArgumentPa
         help="find where a robot's policy fails",
         description="Plays a task's policy in the real simulator, over delay, payload, friction, pushes and terrain.",
     )
-    _add_playing_flags(parser)
+    add_playing_flags(parser)
     parser.add_argument("--episodes", type=shared.count, default=6, metavar="N", help="at each level (default: 6)")
     parser.add_argument("--seconds", type=float, metavar="T", help="cut episodes (default: 5, unless they can succeed)")
     parser.add_argument("--out", metavar="FILE", help="the chart: .png, .svg or .pdf (default: stress.png inside RUN)")
@@ -141,7 +141,7 @@ def _run_plot(arguments: argparse.Namespace) -> int:
 
 def _add_video(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser("video", help="film a policy", description="Films a policy, with no display.")
-    _add_playing_flags(parser)
+    add_playing_flags(parser)
     parser.add_argument("--out", metavar="FILE", help=".gif or .mp4 (default: video.gif inside RUN)")
     parser.add_argument("--seconds", type=float, default=10, metavar="T", help="how long to film (default: 10)")
     parser.add_argument("--width", type=shared.count, metavar="PIXELS", help="scale the frames to this width")
@@ -192,7 +192,7 @@ def _run_export(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _add_playing_flags(parser: argparse.ArgumentParser) -> None:
+def add_playing_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that choose a policy and the environment to play it in."""
     _add_policy_flags(parser)
     parser.add_argument("--seed", type=shared.whole, default=0, metavar="S", help="of the first episode (default: 0)")
@@ -235,13 +235,13 @@ def _read_policy_and_environment(arguments: argparse.Namespace) -> tuple["Policy
     shared.py_files(arguments)
     policy, overrides = _read_policy(arguments, arguments.trust), shared.assignments("--env-arg", arguments.env_arg)
     with shared.arguments_on_trial(overrides):
-        env = _read_environment(arguments, overrides)
+        env = read_environment(arguments, overrides)
         if overrides:
             env.check()
     return as_policy(policy, env), env
 
 
-def _read_environment(arguments: argparse.Namespace, overrides: dict[str, object]) -> "Simulator":
+def read_environment(arguments: argparse.Namespace, overrides: dict[str, object]) -> "Simulator":
     from rlspark.envs.simulator import Simulator
     from rlspark.runs.store import environment
     from rlspark.runs.store.folder import MANIFEST, RunFolder

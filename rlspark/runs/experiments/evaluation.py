@@ -97,10 +97,15 @@ class Evaluation(list[Episode]):
         text += f", length {self.mean_length:,.0f}"
         for name, value in self.figures.items():
             text += f", {name} {value:,.1f} m" if name == "distance" else f", {name} {value:,.4g}"
+        families: dict[str, list[str]] = {}
         for name, value in self.info.items():
-            text += f", {name} {value:,.4g}"
+            family, _, member = name.rpartition("/")
+            families.setdefault(family, []).append(f"{member} {value:,.4g}")
+        text += "".join(f", {each}" for each in families.pop("", []))
         if self.env_errors:
             text += f"; {self.env_errors:,} were cut short by errors, and are left out"
+        for family, members in families.items():
+            text += f"\n{family}: {', '.join(members)}"
         for kind, rows in self.terrain.items():
             text += f"\n{kind} succeeds in " + ", ".join(_successes(kind, **row) for row in rows)
         return text

@@ -60,14 +60,14 @@ def record_video(
     filmed = env_for(policy, env, simulator)
     actor = with_own_memory(as_policy(policy, filmed))
     seed = checked("seed", seed, Whole)
-    with closing(_with_camera(filmed)) as live, _without_a_display():
+    with closing(with_camera(filmed)) as live, _without_a_display():
         steps_a_second = live.metadata.get("render_fps") or 30
         stride = math.ceil(steps_a_second / MOST_FPS)
         fps = steps_a_second / stride
         length = math.ceil(seconds * steps_a_second)
         steps = _endless_steps(World(live, filmed.name), actor, seed, length)
         moments = itertools.islice(steps, 0, length, stride)
-        frames = (_frame(live, filmed.name, width) for _ in moments)
+        frames = (frame_of(live, filmed.name, width) for _ in moments)
         video = Media(_gif(frames, fps) if kind == "gif" else _mp4(frames, fps), kind)
     if out is not None:
         video.save(out)
@@ -79,7 +79,7 @@ def _endless_steps(world: World, policy: PolicyFunction, first_seed: int, max_st
         yield from SoloEpisode(world, policy, seed, None, max_steps).steps()
 
 
-def _with_camera(simulator: Simulator) -> gymnasium.Env[object, object]:
+def with_camera(simulator: Simulator) -> gymnasium.Env[object, object]:
     try:
         return simulator.make(render_mode="rgb_array")
     except (InputError, TypeError) as error:
@@ -101,7 +101,7 @@ def _without_a_display() -> Iterator[None]:
             del os.environ["MUJOCO_GL"]
 
 
-def _frame(env: gymnasium.Env[object, object], name: str, width: int | None) -> Image.Image:
+def frame_of(env: gymnasium.Env[object, object], name: str, width: int | None) -> Image.Image:
     try:
         pixels = np.asarray(env.render())
     except NotImplementedError:

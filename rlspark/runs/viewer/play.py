@@ -16,7 +16,7 @@ from rlspark.envs.simulator import Simulator
 from rlspark.errors import InputError
 from rlspark.policy.files import load_policy
 from rlspark.robots.robot import Robot
-from rlspark.runs.reports.video import _frame, _with_camera
+from rlspark.runs.reports.video import frame_of, with_camera
 from rlspark.runs.run import Run, as_policy, env_for, manifest_of
 from rlspark.runs.store.environment import environment_to_play
 from rlspark.runs.store.folder import BEST_POLICY, RunFolder
@@ -132,9 +132,9 @@ def _run_page(source: object, env: Simulator, choices: Choices, resources: ExitS
     policies = follower.read() if follower else _fixed_policies(source, env, choices.trust)
     if choices.best and BEST not in policies.by_name and not _may_get_a_best(source):
         raise InputError(f"{_title(source)} has no {BEST_POLICY}. Train with --eval-every to keep one.")
-    live = resources.enter_context(closing(_with_camera(env)))
+    live = resources.enter_context(closing(with_camera(env)))
     session = Session(env, live, choices.seed)
-    subject = figure_of(env, live) or partial(_frame, live, env.name, None)
+    subject = figure_of(env, live) or partial(frame_of, live, env.name, None)
     if callable(subject):
         _check_pictures(subject, env.name)
 
