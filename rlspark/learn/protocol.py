@@ -57,6 +57,12 @@ AnyAlgorithm: TypeAlias = Algorithm[Any]
 
 
 @runtime_checkable
+class HasRecipes(Protocol):
+    def with_recipe(self, env: Simulator, workers: int, steps: int, is_fixed: bool, /) -> tuple[AnyAlgorithm, int]:
+        """The algorithm that ends soonest on so many workers, and its budget, which is `steps` if that is fixed."""
+
+
+@runtime_checkable
 class FitsWorkers(Protocol):
     def for_workers(self, env: Simulator, workers: int, /) -> AnyAlgorithm:
         """The algorithm with what is "auto" fitted to so many workers."""
@@ -78,12 +84,6 @@ class HasIterationSize(Protocol):
 class FitsBudget(Protocol):
     def for_budget(self, env: Simulator, steps: int, /) -> AnyAlgorithm:
         """The algorithm with its open schedules so many steps long."""
-
-
-@runtime_checkable
-class ScalesBudget(FitsBudget, Protocol):
-    def steps_factor(self, env: Simulator, /) -> float:
-        """On the usual budget, once `for_workers` has fitted the algorithm."""
 
 
 @runtime_checkable

@@ -17,6 +17,7 @@ from rlspark.rollout.state import PastIteration, RunningEpisodes
 from rlspark.rollout.worker import ColdStart, Request, Rollout, roll_out
 from rlspark.runtime.current import current
 from rlspark.runtime.group.job import Program
+from rlspark.runtime.serialization import Interned
 from rlspark.storage.states import fields_of
 
 S = TypeVar("S")
@@ -59,7 +60,7 @@ class Iteration(Generic[S]):
     shards: list[Shard]
     members: list[str]
     checksum: int
-    learn: Learn[S]
+    learn: Interned[Learn[S]]
 
     def program(self, rank: int, parcel: Parcel[S] | None) -> Program[tuple[object, dict[int, Report]] | None]:
         shards = [shard for shard in self.shards if shard.worker == self.members[rank]]
@@ -74,7 +75,7 @@ class Iteration(Generic[S]):
             for shard in shards
             for index, experience in enumerate(rollouts[shard.start].experience.split(shard.stop - shard.start))
         ]
-        replica, figures = yield from self.learn(held.env, held.replica, groups)
+        replica, figures = yield from self.learn.value(held.env, held.replica, groups)
 
         reports = {}
         for start, (_, report) in rollouts.items():
@@ -99,7 +100,8 @@ class Iteration(Generic[S]):
         """A shard that is not here is restored from its snapshot, and then repeats the iterations since."""
         state_id, requests, cold = shard.state_id, [self.request], None
         if kept := _kept_with(shard):
-            episodes = kept.episodes
+            size = (shard.stop - shard.start) * self.request.group  # its last worlds may have gone to a new worker
+            episodes = RunningEpisodes(*(column[:size] for column in kept.episodes))
         else:
             assert parcel is not None
             common, starts = parcel

@@ -14,7 +14,8 @@ from rlspark.rollout.replicas import Common, Figures, Iteration, Learn, S, Start
 from rlspark.rollout.state import CollectorState
 from rlspark.rollout.worker import Request
 from rlspark.runtime.current import Tasks
-from rlspark.runtime.group.driver import despite_losses, groups_of
+from rlspark.runtime.group.driver import groups_of
+from rlspark.runtime.serialization import Interned
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,17 @@ def iterate_together(
     Args:
         replica: What is learned: arrays and plain values, in dicts, named tuples and dataclasses.
     """
-    unsaved = sum(past.horizon for past in state.trail) + request.horizon
-    saves = request.engine.recovery != "snapshot" or unsaved >= STEPS_BETWEEN_SNAPSHOTS
-    return despite_losses(partial(_attempt, rl, env, state, replace(request, saves=saves), replica, learn))
+    request = replace(request, saves=_is_time_to_save(state, request))
+    return groups_of(rl).despite_losses(partial(_attempt, rl, env, state, request, replica, learn))
+
+
+def _is_time_to_save(state: CollectorState, request: Request) -> bool:
+    """Also once the trail, which holds a policy for each iteration, is larger than the snapshots that it saves."""
+    if request.engine.recovery != "snapshot" or state.saved is None:
+        return True
+    steps = sum(past.horizon for past in state.trail) + request.horizon
+    trail_bytes = sum(array.nbytes for past in state.trail for array in past.parameters.values())
+    return steps >= STEPS_BETWEEN_SNAPSHOTS or trail_bytes > state.saved.nbytes
 
 
 def _attempt(
@@ -40,10 +49,12 @@ def _attempt(
 ) -> tuple[CollectorState, S, Figures]:
     groups, began, workers = groups_of(rl), time.monotonic(), workers_of(rl)
     fit = groups.stragglers.fit(workers, began)
-    chosen = fewest_workers(state.shards, fit, len(state.episodes.seed) // request.group)
+    # Only worlds with snapshots leave a healthy worker cheaply.
+    is_cheap_to_move = request.engine.recovery == "snapshot"
+    chosen = fewest_workers(state.shards, fit, len(state.episodes.seed) // request.group) if is_cheap_to_move else fit
     shards = Collector(env).place(rl, state, request, chosen)
     members = sorted({shard.worker for shard in shards})
-    job = Iteration(request, shards, members, checksum(replica), learn)
+    job = Iteration(request, shards, members, checksum(replica), Interned(learn, "the algorithm"))
 
     outcome = groups.run(rl, members, job) if all(shard.state_id for shard in shards) else None
     if outcome is None or outcome.value is None:

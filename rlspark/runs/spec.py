@@ -13,7 +13,7 @@ from rlspark.learn.protocol import (
     AnyAlgorithm,
     Checks,
     FitsWorkers,
-    ScalesBudget,
+    HasRecipes,
     StartsFromSteps,
     resolved,
 )
@@ -69,14 +69,15 @@ class RunSpec(NamedTuple):
 
     def for_workers(self, workers: int) -> "RunSpec":
         """The same with whatever is "auto" fitted to so many workers."""
-        env, options, asked = self.env, self.options, self.asked
-        if options.steps and not self.has_usual_budget and isinstance(asked, ScalesBudget):
-            asked = asked.for_budget(env, options.steps)  # which limits how large an iteration can be
-        fitted = asked.for_workers(env, workers) if isinstance(asked, FitsWorkers) else asked
-        if fitted is asked:
+        env, options, fitted = self.env, self.options, self.asked
+        if isinstance(fitted, HasRecipes):
+            is_fixed = bool(options.steps) and not self.has_usual_budget
+            fitted, steps = fitted.with_recipe(env, workers, options.steps or budget.usual_steps(fitted, env), is_fixed)
+            options = replace(options, steps=steps) if options.steps else options
+        if isinstance(fitted, FitsWorkers):
+            fitted = fitted.for_workers(env, workers)
+        if fitted is self.asked:
             return self
-        if options.steps and self.has_usual_budget and isinstance(fitted, ScalesBudget):
-            options = replace(options, steps=round(options.steps * fitted.steps_factor(env)))
         algorithm = _checked(fitted, env, options)
         if algorithm == self.algorithm:
             return self

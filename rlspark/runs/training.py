@@ -285,7 +285,7 @@ def _reason_to_stop(options: Options, record: Record, started: float) -> str | N
 def _warn_of_idle_workers(spec: RunSpec, workers: int) -> None:
     if isinstance(spec.algorithm, HasParallelism):
         busy, setting = spec.algorithm.parallelism(spec.env)
-        if 2 * busy < workers:
+        if 2 * busy < workers and getattr(spec.asked, setting, None) != "auto":
             or_auto = ", or set it to auto" if isinstance(spec.algorithm, FitsWorkers) else ""
             message = "This run keeps at most %d of the %d workers busy. Raise %s in a new run%s."
             log.warning(message, busy, workers, setting, or_auto)

@@ -82,6 +82,7 @@ class RLContext(Submitter):
         startup_timeout = checked("startup_timeout", startup_timeout, Limit)
         if limits is not None and not isinstance(limits, Limits):
             raise InputError(f"limits must be an rlspark.Limits, not {limits!r}.")
+        self.limits = limits or Limits()
         check_master(master)
         choice = parse_pipeline((os.environ.get("RLSPARK_PIPELINE") or "direct") if pipeline is None else pipeline)
         pickled_files = pickle.dumps(bundle) if (bundle := pack(py_files)).files else b""
@@ -99,7 +100,7 @@ class RLContext(Submitter):
             config = NodeConfig(
                 end.address,
                 secret,
-                limits or Limits(),
+                self.limits,
                 min(driver_silence_seconds(choice), self._spark.longest_driver_silence),
                 log_level=min(logging.getLogger().getEffectiveLevel(), logging.INFO),
                 driver_path=[os.path.abspath(entry) for entry in sys.path] if is_here else [],

@@ -6,9 +6,9 @@ import io
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import CodeType
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import cloudpickle
 
@@ -23,6 +23,7 @@ SCALARS = frozenset({int, float, bool, type(None)})
 """Setting up cloudpickle costs more than pickling one of these."""
 
 
+T = TypeVar("T")
 Share = Callable[[Bundle], object]
 """Gives what is pickled in a large bundle's place, and is unpickled as that bundle."""
 
@@ -52,6 +53,21 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is Bundle and self.share and value.size >= SHARED_BUNDLE_BYTES:
             return _itself, (self.share(value),)
         return cloudpickle.Pickler.reducer_override(self, value)
+
+
+class Interned(Generic[T]):
+    """A value that a process unpickles once, however often it is sent. So what was compiled for it is found again."""
+
+    def __init__(self, value: T, label: str, pickled: bytes = b"") -> None:
+        self.value, self._label, self._pickled = value, label, pickled
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _interned, (self._label, self._pickled or dump(self.value, self._label))
+
+
+@lru_cache(maxsize=8)
+def _interned(label: str, pickled: bytes) -> Interned[object]:
+    return Interned(pickle.loads(pickled), label, pickled)
 
 
 def _itself(bundle: Bundle) -> Bundle:

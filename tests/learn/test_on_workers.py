@@ -74,9 +74,30 @@ def test_worlds_come_back_from_an_old_snapshot_and_the_iterations_since(tmp_path
     for iterations, workers in ((2, 3), (3, 1), (5, 2), (7, 3)):
         run = trained(SimulatedCluster(workers), algorithm, HOPPER, iterations=iterations, out=tmp_path, resume=True)
         trails.append(len(run._state.collector.trail))
-    assert trails == [2, 0, 2, 1]
+    assert trails == [1, 2, 1, 0]
     assert run.policy.to_bytes() == whole.policy.to_bytes()
     assert run.metrics[-1]["mean_return"] == whole.metrics[-1]["mean_return"]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 3)])
+def test_a_worker_that_joins_takes_some_worlds_and_changes_no_weight(alone, before, after):
+    rl = SimulatedCluster(before)
+    run = trained(rl, REPLAYED, callback=lambda _: rl.caches.setdefault(str(after - 1), WarmCache()) and None)
+    assert len({shard.worker for shard in run._state.collector.shards}) == after
+    assert run.policy.to_bytes() == alone
+
+
+def test_a_large_policy_brings_snapshots_sooner_so_that_the_trail_stays_small():
+    run = trained(SimulatedCluster(1), replace(COMPILED, hidden=(256, 256), epochs=1), HOPPER, iterations=4)
+    assert len(run._state.collector.trail) == 1
+
+
+def test_a_reducer_of_ones_own_is_not_passed_over():
+    class Reducing(PPO):
+        def reducer(self, rl, collection, experience): ...
+
+    with pytest.raises(rlspark.InputError, match='Set learner="driver"'):
+        trained(SimulatedCluster(1), Reducing(learner="workers"))
 
 
 def test_workers_take_up_a_state_that_the_caller_has_changed():

@@ -13,7 +13,7 @@ import rlspark
 from rlspark import errors
 from rlspark.runtime import serialization
 from rlspark.runtime.outcomes import Failure
-from rlspark.runtime.serialization import Arguments, dump
+from rlspark.runtime.serialization import Arguments, Interned, dump
 
 LOCK = threading.Lock()
 
@@ -118,3 +118,9 @@ def test_running_out_of_address_space_names_sparks_setting(monkeypatch):
     assert "spark.executor.pyspark.memory" in str(Failure.of(MemoryError()).to_exception())
     assert "700 MB" in Failure.of(ImportError("libjax.so: failed to map segment from shared object")).summary
     assert "spark" not in Failure.of(ValueError("unrelated")).summary
+
+
+def test_an_interned_function_is_the_same_object_each_time_that_it_arrives():
+    first, second = (pickle.loads(dump(Interned(lambda: 1, "it"), "it")) for _ in range(2))
+    passed_on = pickle.loads(dump(first, "it"))
+    assert first.value is second.value is passed_on.value and first.value() == 1

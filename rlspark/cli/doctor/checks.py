@@ -209,7 +209,9 @@ def _pipeline(spark: Any, pipeline: str, slots: int, timeout: float) -> list[Fin
 
 def _sums(rl: RLContext, workers: list[str]) -> Finding:
     try:
-        obstacle = obstacle_to(rl, Peers(workers))
+        obstacle = obstacle_to(rl, Peers(workers), rl.limits)
+    except InputError as error:
+        return Finding(Level.FAIL, "Gradients", str(error), f"Correct or unset {PATH_VARIABLE}.")
     except BrokenGroupError as error:
         return Finding(Level.WARN, "Gradients", f"They could not be checked, because {error}.", "Run this again.")
     if not obstacle:

@@ -110,7 +110,12 @@ class PPO(PPOSettings):
 
     def check(self, env: Simulator) -> None:
         super().check(env)
-        if (resolved := self.resolve(env)).symmetry:
+        resolved = self.resolve(env)
+        if resolved.learner == "workers" and type(self).reducer is not PPO.reducer:
+            raise InputError(
+                f'{type(self).__name__} has its own reducer, which runs on the driver. Set learner="driver".'
+            )
+        if resolved.symmetry:
             policy = resolved.policy(resolved.init(env, 0))
             symmetry.mirrors(env, policy.observations, policy.network)
 

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from rlspark.learn.sizing import GROUP_ROWS, LEAST_ITERATIONS
 
-# A batch that is b times the usual takes b to these powers times the steps, the clip and the KL divergence.
-_STEPS_POWER, _CLIP_POWER, _KL_POWER = 0.4, 0.4, 0.6
-_LARGEST_CLIP = 0.4
+# A batch of b times the usual size takes b to this power times the steps.
+_STEPS_POWER = 0.4
+# The same for a larger minibatch, and the clip and the learning rate.
+_CLIP_POWER, _LARGEST_CLIP = 0.6, 0.7
+_RATE_POWER, _LEAST_RATE_SHARE = -0.5, 0.5
 # Nothing larger has been measured.
 _MOST_GROWTH = 5.5
 # With fewer in an iteration, the critic falls behind.
@@ -56,25 +58,30 @@ class Recipe(NamedTuple):
     groups: int
 
 
-def quickest(usual: Usual, workers: int, steps: int | None = None) -> Recipe:
-    """`steps` is a budget that is fixed, and has to last for enough iterations."""
-    allowed = (
-        recipe
-        for recipe in _shared_recipes(usual, workers)
-        if steps is None or steps >= LEAST_ITERATIONS * recipe.worlds * usual.horizon
-    )
+def quickest(usual: Usual, workers: int, steps: int, is_fixed: bool) -> Recipe:
+    """Of those for which the budget lasts enough iterations. One that is not fixed grows by `steps_factor`."""
+
+    def iterations(recipe: Recipe) -> float:
+        return steps * (1 if is_fixed else steps_factor(usual, recipe)) / (recipe.worlds * usual.horizon)
+
+    allowed = [recipe for recipe in _shared_recipes(usual, workers) if iterations(recipe) >= LEAST_ITERATIONS]
     on_driver = Recipe(usual.worlds, usual.minibatch, 0)
     return min([on_driver, *allowed], key=lambda recipe: _seconds(usual, recipe, workers))
 
 
-def steps_factor(growth: float) -> float:
-    return float(growth**_STEPS_POWER)
+def steps_factor(usual: Usual, recipe: Recipe) -> float:
+    return float((recipe.worlds / usual.worlds) ** _STEPS_POWER)
 
 
-def widened(clip: float, target_kl: float, growth: float) -> tuple[float, float]:
-    """A larger batch knows its direction better, and gains only if an iteration may then go further."""
+def clip_and_rate(clip: float, learning_rate: float, growth: float) -> tuple[float, float]:
+    """For a minibatch of `growth` times the usual size.
+
+    Its gradients are less noisy, so an iteration may go further. They also agree from step to step, so at the usual
+    rate they would overshoot.
+    """
     wider = min(clip * growth**_CLIP_POWER, max(clip, _LARGEST_CLIP))
-    return round(wider, 3), round(target_kl * growth**_KL_POWER, 3)
+    slower = learning_rate * max(growth**_RATE_POWER, _LEAST_RATE_SHARE)
+    return float(f"{wider:.3g}"), float(f"{slower:.3g}")
 
 
 def _shared_recipes(usual: Usual, workers: int) -> Iterator[Recipe]:
@@ -108,4 +115,4 @@ def _seconds(usual: Usual, recipe: Recipe, workers: int) -> float:
     else:
         sending = busy * _TASK_SECONDS + 4 * batch * usual.widths[0] / _DRIVER_BYTES_A_SECOND
         learning = sending + gradients + gradient_steps * optimiser  # each network has a thread
-    return (collecting + learning + _DRIVER_SECONDS) * steps_factor(growth) / growth
+    return (collecting + learning + _DRIVER_SECONDS) * steps_factor(usual, recipe) / growth

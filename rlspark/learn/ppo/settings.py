@@ -105,30 +105,29 @@ class PPOSettings(ActorSettings):
         Collector(env).check(self._worlds)
         sizing.require_small_batch(env, self._batch)
 
-    def for_workers(self, env: Simulator, workers: int) -> Self:
-        if self.num_envs != "auto":
-            return self
-        usual, block = self.resolve(env), Collector(env).block
-        has_recipes = env.stepping.engine == "compiled" and usual._kind == "mlp" and usual._worlds >= block
-        if not has_recipes or self.minibatch or self.learner == "driver" or self.overlap:
-            return replace(self, num_envs=sizing.worlds_for(workers, usual._worlds, block))
-        recipe = recipes.quickest(usual._as_usual(env), workers, self.anneal_steps)
+    def with_recipe(self, env: Simulator, workers: int, steps: int, is_fixed: bool) -> tuple[Self, int]:
+        """Where `num_envs` is "auto" on the compiled engine. Settings that are given stay."""
+        resolved = self.resolve(env)
+        usual = resolved._as_usual(env)
+        has_recipes = env.stepping.engine == "compiled" and resolved._kind == "mlp" and usual.worlds >= usual.block
+        if self.num_envs != "auto" or not has_recipes or self.minibatch or self.learner == "driver" or self.overlap:
+            return self, steps
+        recipe = recipes.quickest(usual, workers, steps, is_fixed)
         if not recipe.groups:
-            return replace(self, num_envs=recipe.worlds)
-        clip, target_kl = recipes.widened(usual.clip, usual.target_kl, recipe.worlds / usual._worlds)
-        chosen = {"horizon": usual.horizon, "clip": clip, "target_kl": target_kl, "learner": "workers"}
+            return replace(self, num_envs=recipe.worlds), steps
+        clip, rate = recipes.clip_and_rate(resolved.clip, resolved.learning_rate, recipe.minibatch / usual.minibatch)
+        chosen = {"horizon": usual.horizon, "clip": clip, "learning_rate": rate, "learner": "workers"}
         still_open: dict[str, Any] = {name: value for name, value in chosen.items() if getattr(self, name) is None}
-        return replace(self, num_envs=recipe.worlds, minibatch=recipe.minibatch, **still_open)
+        fitted = replace(self, num_envs=recipe.worlds, minibatch=recipe.minibatch, **still_open)
+        return fitted, steps if is_fixed else round(steps * recipes.steps_factor(usual, recipe))
+
+    def for_workers(self, env: Simulator, workers: int) -> Self:
+        worlds = sizing.worlds_for(workers, self.resolve(env)._worlds, Collector(env).block)
+        return replace(self, num_envs=worlds) if self.num_envs == "auto" else self
 
     def budget(self, env: Simulator) -> int | None:
         is_compiled = env.stepping.engine == "compiled"
         return super().budget(env) or (env.task.training_steps if env.task and is_compiled else None)
-
-    def steps_factor(self, env: Simulator) -> float:
-        """Many worlds reach the usual score in fewer iterations, and in more steps."""
-        if env.stepping.engine != "compiled":
-            return 1.0
-        return recipes.steps_factor(max(self.resolve(env)._worlds / self._layers(env)["num_envs"], 1))
 
     def for_budget(self, env: Simulator, steps: int) -> Self:
         """A short run of a task gets fewer worlds too, since it could not learn in the few iterations of the usual."""

@@ -45,6 +45,10 @@ class Status:
     def workers(self) -> int:
         return sum(node.workers for node in self.nodes)
 
+    @property
+    def unfinished(self) -> int:
+        return self.tasks["queued"] + self.tasks["running"]
+
     def _rows(self) -> list[tuple[str, ...]]:
         return [
             (

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import zmq
 
 from rlspark.runtime.group.job import BrokenGroupError
-from rlspark.runtime.limits import HEARTBEAT_SECONDS, MAX_VALUE_BYTES, Limits
+from rlspark.runtime.limits import HEARTBEAT_SECONDS, MAX_VALUE_BYTES
 from rlspark.runtime.node.process import PIPELINE_HOST
 from rlspark.runtime.pipeline.cipher import Cipher
 from rlspark.runtime.pipeline.transport import join_address
 
 CONNECT_SECONDS = 4.0
-_CHECK_MS = 50
+_CHECK_MS, _LONGEST_MS = 50, 2**31 - 1
 _ANY_PORT = 9
 # The sender, the receiver, and the number of the message between those two.
 _HEADER = struct.Struct("!IIQ")
@@ -32,8 +32,9 @@ class Contact(NamedTuple):
 class Mailbox:
     """It is used for one group and never mended. Closing it breaks its peers' connections, which is how they learn."""
 
-    def __init__(self, secret: bytes, rank: int) -> None:
+    def __init__(self, secret: bytes, rank: int, lost_after: float) -> None:
         self.rank = rank
+        self._lost_after_ms = round(min(1000 * lost_after, _LONGEST_MS))
         self.contacts: list[Contact] = []
         self.traffic = 0
         self._cipher = Cipher(secret, "group")
@@ -118,7 +119,7 @@ class Mailbox:
         link.setsockopt(zmq.RECONNECT_IVL, -1)
         # ZeroMQ's own thread answers these, so they tell a frozen or cut off peer from one that is only busy.
         link.setsockopt(zmq.HEARTBEAT_IVL, round(1000 * HEARTBEAT_SECONDS))
-        link.setsockopt(zmq.HEARTBEAT_TIMEOUT, round(1000 * Limits().lost_after))
+        link.setsockopt(zmq.HEARTBEAT_TIMEOUT, self._lost_after_ms)
         link.connect(f"tcp://{join_address(*contact)}")
         return link
 

@@ -17,8 +17,8 @@ from rlspark.runtime.group.mailbox import Contact, Mailbox
 from rlspark.runtime.serialization import dump
 
 # A follower's task lasts for many jobs, or the driver's work for each would grow with the group. It ends when none has
-# come for a while and after its term, so that other tasks get their turn and Spark can have its slot back.
-IDLE_SECONDS, TERM_SECONDS = 0.2, 4.0
+# come for a while, so that Spark can have its slot back, and after its term, when its node checks its memory.
+IDLE_SECONDS, TERM_SECONDS = 0.2, 30.0
 _GROUPS_AT_ONCE = 4
 
 
@@ -68,10 +68,10 @@ class Member:
         self.mailbox.close()
 
 
-def join(seat: Seat, secret: bytes) -> Contact | str:
+def join(seat: Seat, secret: bytes, lost_after: float) -> Contact | str:
     """Where this worker now listens, or why it cannot."""
     try:
-        member = _members()[seat] = Member(Mailbox(secret, seat.rank))
+        member = _members()[seat] = Member(Mailbox(secret, seat.rank, lost_after))
     except (OSError, zmq.ZMQError) as error:
         return f"a worker cannot listen ({error})"
     return member.mailbox.contact
@@ -90,9 +90,10 @@ def deliver(seat: Seat, parcel: object) -> None:
         member.parcel = parcel
 
 
-def lead(seat: Seat, job: Job[T]) -> Outcome[T]:
+def lead(seat: Seat, job: Job[T], is_last: bool) -> Outcome[T]:
+    """With `is_last`, the followers' tasks end after this job."""
     with _seated(seat) as member:
-        ends = member.run(job, dump(job, "a group's job"))
+        ends = member.run(job, dump((job, is_last), "a group's job"))
     return Outcome.of(job, [ends[rank] for rank in sorted(ends)])
 
 
@@ -101,7 +102,10 @@ def follow(seat: Seat) -> None:
     with _seated(seat) as member:
         while time.monotonic() < term_end and member.mailbox.wait_for(above, IDLE_SECONDS):
             order = member.mailbox.receive(above)
-            member.mailbox.send(above, dump(member.run(pickle.loads(order), order), "a member's result"))
+            job, is_last = pickle.loads(order)
+            member.mailbox.send(above, dump(member.run(job, order), "a member's result"))
+            if is_last:
+                return
 
 
 def leave(seat: Seat) -> None:

@@ -23,9 +23,9 @@ class Peers:
         self._seats = [member.Seat(name, rank) for rank in range(len(workers))]
         self._followers: dict[int, Future[None]] = {}
 
-    def connect(self, rl: Tasks) -> str:
+    def connect(self, rl: Tasks, lost_after: float) -> str:
         """Returns why the members cannot reach each other, or nothing."""
-        contacts = self._on_all(rl, member.join, [secrets.token_bytes(32)] * len(self._seats))
+        contacts = self._on_all(rl, member.join, [secrets.token_bytes(32)] * len(self._seats), lost_after)
         for obstacle in (each for each in contacts if isinstance(each, str)):
             return obstacle
         obstacles: list[str] = self._on_all(rl, member.connect, [rl.put(contacts)] * len(self._seats))
@@ -34,7 +34,7 @@ class Peers:
     def run(self, rl: Tasks, job: Job[T], parcels: Sequence[object] | None) -> Outcome[T]:
         if parcels is not None:
             self._on_all(rl, member.deliver, parcels)
-        leader = submit_to(rl, self._workers[0], member.lead, self._seats[0], job)
+        leader = submit_to(rl, self._workers[0], member.lead, self._seats[0], job, self._is_in_the_way(rl))
         with cancelled_on_error(rl, [leader]) as futures:
             while not leader.done() and self._is_whole(rl):
                 self._call_followers(rl)
@@ -54,6 +54,11 @@ class Peers:
             if worker in present:
                 submit_to(rl, worker, member.leave, seat)
 
+    def _is_in_the_way(self, rl: Tasks) -> bool:
+        """Whether the context has other tasks, which may be waiting behind a follower's."""
+        usage = rl.usage()
+        return usage is not None and usage.unfinished > sum(not each.done() for each in self._followers.values())
+
     def _is_whole(self, rl: Tasks) -> bool:
         """The task of a worker that has left would be queued elsewhere, behind a member that waits for it."""
         return set(self._workers) <= set(rl.worker_ids()) and not any(map(has_failed, self._followers.values()))
@@ -65,6 +70,10 @@ class Peers:
             if last is None or (last.done() and not last.exception()):
                 self._followers[rank] = submit_to(rl, self._workers[rank], member.follow, self._seats[rank])
 
-    def _on_all(self, rl: Tasks, function: Callable[..., object], arguments: Sequence[object]) -> list[Any]:
+    def _on_all(
+        self, rl: Tasks, function: Callable[..., object], arguments: Sequence[object], *common: object
+    ) -> list[Any]:
         calls = zip(self._workers, self._seats, arguments, strict=True)
-        return results_of(rl, [submit_to(rl, worker, function, seat, argument) for worker, seat, argument in calls])
+        return results_of(
+            rl, [submit_to(rl, worker, function, seat, argument, *common) for worker, seat, argument in calls]
+        )

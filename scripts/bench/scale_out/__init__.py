@@ -12,16 +12,17 @@ def walk_on_terrain(robot: str) -> rlspark.Simulator:
 
 
 def recipe_for(env: rlspark.Simulator, workers: int) -> rlspark.PPO:
-    return _fitted(env, workers).for_budget(env, usual_steps(env, workers)).resolve(env)
+    fitted, steps = _fitted(env, workers)
+    return fitted.for_budget(env, steps).resolve(env)
 
 
 def usual_steps(env: rlspark.Simulator, workers: int) -> int:
-    fitted = _fitted(env, workers)
-    return round(budget.usual_steps(fitted, env) * fitted.steps_factor(env))
+    return _fitted(env, workers)[1]
 
 
-def _fitted(env: rlspark.Simulator, workers: int) -> rlspark.PPO:
-    return rlspark.PPO(num_envs="auto").for_workers(env, workers)
+def _fitted(env: rlspark.Simulator, workers: int) -> tuple[rlspark.PPO, int]:
+    automatic = rlspark.PPO(num_envs="auto")
+    return automatic.with_recipe(env, workers, budget.usual_steps(automatic, env), is_fixed=False)
 
 
 def local_context(workers: int) -> rlspark.RLContext:

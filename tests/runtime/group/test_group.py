@@ -1,6 +1,5 @@
 import logging
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -10,8 +9,9 @@ import zmq
 import rlspark
 from rlspark.runtime.driver.processes import LocalProcesses
 from rlspark.runtime.group import mailbox
-from rlspark.runtime.group.driver import despite_losses, groups_of
+from rlspark.runtime.group.driver import groups_of
 from rlspark.runtime.group.job import BrokenGroupError
+from rlspark.runtime.group.peers import Peers
 from rlspark.runtime.options import pinned
 from tests.runtime.group.jobs import SIZE, Adding
 from tests.waiting import eventually
@@ -95,7 +95,7 @@ def test_bytes_that_are_not_the_groups_are_ignored(rl):
 def test_a_members_error_is_shown_as_it_was_raised_and_not_retried(rl):
     attempts = []
     with pytest.raises(KeyError, match="of the job's own"):
-        despite_losses(lambda: attempts.append(None) or run(rl, Adding(WORKERS, "error")))
+        groups_of(rl).despite_losses(lambda: attempts.append(None) or run(rl, Adding(WORKERS, "error")))
     assert len(attempts) == 1
     assert run(rl).value == ADDING.expected()
 
@@ -109,7 +109,7 @@ def test_a_member_that_dies_or_freezes_breaks_the_group_and_the_next_one_works(r
 
 def test_a_job_that_always_crashes_is_given_up(rl):
     with pytest.raises(rlspark.TaskFailedError, match=r"broke 4 times in a row.*killed by SIGKILL"):
-        despite_losses(lambda: run(rl, Adding(2, "SIGKILL")))
+        groups_of(rl).despite_losses(lambda: run(rl, Adding(2, "SIGKILL")))
 
 
 def test_groups_with_common_workers_take_turns(rl):
@@ -118,10 +118,18 @@ def test_groups_with_common_workers_take_turns(rl):
         assert list(pool.map(lambda job: run(rl, job).value, jobs)) == [job.expected() for job in jobs]
 
 
-@pytest.mark.slow
-def test_another_task_gets_its_turn_on_a_follower_while_jobs_keep_coming(rl):
+def test_a_task_that_waits_behind_a_follower_runs_within_two_jobs(rl):
     run(rl)
-    other, deadline = rl.submit(pinned(abs, rl.worker_ids()[-1]), -1), time.monotonic() + 60
-    while not other.done() and time.monotonic() < deadline:
+    other = rl.submit(pinned(abs, rl.worker_ids()[-1]), -1)
+    for _ in range(2):
         assert run(rl).value == ADDING.expected()
     assert other.done()
+
+
+def test_members_whose_connections_keep_breaking_go_through_the_driver(rl, monkeypatch, caplog):
+    def breaking(*_):
+        raise BrokenGroupError("a worker lost touch")
+
+    monkeypatch.setattr(Peers, "run", breaking)
+    assert groups_of(rl).despite_losses(lambda: run(rl)).value == ADDING.expected()
+    assert "because their connections keep breaking" in caplog.text
