@@ -1,7 +1,11 @@
 """What `Walk` finds in a robot's file, judged in real MuJoCo."""
 
+import re
+from pathlib import Path
+
 import mujoco
 import numpy as np
+import pybullet_data
 import pytest
 
 from rlspark import InputError, Robot
@@ -195,3 +199,14 @@ def test_a_subclass_keeps_its_own_lengths(tmp_path, terrain, usual):
 
     tasks = [kind(creature(tmp_path), terrain=terrain) for kind in (Walk, Brief)]
     assert [(task.training_steps, task.max_episode_steps) for task in tasks] == [usual, (5000, 50)]
+
+
+def test_limits_that_an_exporter_left_as_placeholders_are_not_taken_for_a_motors(tmp_path):
+    original = Path(pybullet_data.getDataPath(), "a1")
+    text = re.sub(r'(effort|velocity)="[^"]*"', r'\1="1e9"', (original / "a1.urdf").read_text())
+    (tmp_path / "meshes").symlink_to(original / "meshes")
+    (tmp_path / "dog.urdf").write_text(text)
+    task = Walk(tmp_path / "dog.urdf")
+    assert 15 < np.max(task.robot.speed_limit) < 40
+    assert "12 motors have no real effort limit" in str(task)
+    assert "effort limit" not in str(Walk())

@@ -37,6 +37,8 @@ _LEAST_SATURATING_ERROR = 0.4
 _ARMATURE, _JOINT_FRICTION, _JOINT_DAMPING, _MOST_JOINT_DAMPING = 0.007, 0.004, 0.25, 2.0
 # So that a factor on a joint's damping or friction always has something to multiply.
 _TRACE = 0.01
+# An exporter that knows no limit writes one such as 1e9. No leg's motor is this strong or this fast.
+_PLACEHOLDER = 1e5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,7 @@ class BodySettings(Settings):
         "two on the file's inertias.",
     )
     speed_limit: Positive | tuple[Positive, ...] | None = setting(
-        None, "The motors' top speed. By default a URDF's velocity limit, or 4.5 / T."
+        None, "The motors' top speed. By default a URDF's velocity limit if that is below 100,000, or 4.5 / T."
     )
     corner_speed: float = setting(0.5, "The share of that speed from which their torque falls.")
     timestep: Positive = setting(0.005, "Seconds in a substep.")
@@ -145,11 +147,13 @@ class LeggedBody:
     def __str__(self) -> str:
         robot = self.robot
         feet = ", ".join(robot.link_names[foot] for foot in self.feet)
+        unlimited = np.count_nonzero(robot.effort_limits[self.driven] >= _PLACEHOLDER)
+        caution = f"\n  {unlimited} motors have no real effort limit, and may use any torque. Write one into the file."
         return (
             f"{robot.name} weighs {robot.mass:.3g} kg, and stands on {feet} with its base {self.height:.3g} m high.\n"
             f"  pose={_listed(robot.start_pose)}\n"
             f"  kp={_listed(robot.kp)} kd={_listed(robot.kd)} speed_limit={_listed(robot.speed_limit)}\n"
-            f"  {self._about_mirror}"
+            f"  {self._about_mirror}{caution if unlimited else ''}"
         )
 
     def _fitted(self, robot: Robot, pose: Array, inertias: Array, settings: BodySettings) -> Robot:
@@ -160,7 +164,7 @@ class LeggedBody:
         damping = np.minimum(stiffness * _SERVO_DAMPING * self.seconds, inertias / _SLOWEST_SERVO_SECONDS)
         kd = _for_joints(damping) if settings.kd is None else settings.kd
         model, joints = robot.description.model, list(robot.description.joints)
-        top_speeds = np.where(np.isfinite(robot.velocity_limits), robot.velocity_limits, _TOP_SPEED / self.seconds)
+        top_speeds = np.where(robot.velocity_limits < _PLACEHOLDER, robot.velocity_limits, _TOP_SPEED / self.seconds)
         dofs, share = model.jnt_dofadr[joints], _TRACE if self.knows_joints else 1
         least_damping = share * min(_JOINT_DAMPING * self.torque * self.seconds, _MOST_JOINT_DAMPING)
         # Half of this, which training may draw, still keeps the servos stable.
