@@ -22,8 +22,8 @@ def quickest(usual, workers, steps=None):
 
 def test_few_workers_keep_the_usual_settings_and_many_share_larger_ones():
     chosen = [quickest(ON_TERRAIN, workers) for workers in (1, 2, 16, 64)]
-    assert chosen == [(1536, 1024, 0), (1536, 1024, 0), (2048, 2048, 16), (8192, 8192, 64)]
-    assert quickest(ON_TERRAIN, 1000).groups < 70
+    assert chosen == [(1536, 1024, 0), (1536, 1024, 0), (2048, 2048, 16), (4096, 4096, 32)]
+    assert quickest(ON_TERRAIN, 1000) == chosen[-1]
 
 
 def test_a_cheap_task_stays_on_the_driver_where_sums_would_cost_more_than_they_save():

@@ -15,10 +15,10 @@ from rlspark.learn.sizing import GROUP_ROWS, LEAST_ITERATIONS
 # A batch of b times the usual size takes b to this power times the steps.
 _STEPS_POWER = 0.4
 # The same for a larger minibatch, and the clip and the learning rate.
-_CLIP_POWER, _LARGEST_CLIP = 0.6, 0.7
-_RATE_POWER, _LEAST_RATE_SHARE = -0.5, 0.5
-# Nothing larger has been measured.
-_MOST_GROWTH = 5.5
+_CLIP_POWER, _LARGEST_CLIP = 0.6, 0.4
+_RATE_POWER, _LEAST_RATE_SHARE = -0.5, 0.6
+# With twice this, `Walk` on a terrain ends with a crouching gait and a lower score.
+_MOST_GROWTH = 2.7
 # With fewer in an iteration, the critic falls behind.
 _LEAST_GRADIENT_STEPS = 16
 

@@ -14,7 +14,7 @@ from scripts.bench.scale_out import costs, local_context, recipe_for, report, sl
 from scripts.bench.scale_out.model import Trace
 
 FOLDER = ROOT / "runs" / "bench" / "scale-out"
-_SCORED, _MODELLED, _SLEEPING = (2, 16, 64), (4, 8, 16, 32, 64), (8, 16, 32)
+_SCORED, _MODELLED, _SLEEPING = (2, 16, 32), (4, 8, 16, 32), (8, 16, 32)
 _SEED, _EPISODES, _FIRST_EPISODE = 2, 400, 900_000
 
 Saved = dict[str, Any]
@@ -44,7 +44,7 @@ def traces(env: rlspark.Simulator, saved: Saved) -> Saved:
 
 def overheads(env: rlspark.Simulator, saved: Saved) -> Saved:
     with TemporaryDirectory() as folder:
-        return {"network": costs.network(), "driver": costs.driver_seconds(env, recipe_for(env, 64), _policy(), folder)}
+        return {"network": costs.network(), "driver": costs.driver_seconds(env, recipe_for(env, 32), _policy(), folder)}
 
 
 def real(env: rlspark.Simulator, saved: Saved) -> Saved:

@@ -9,6 +9,7 @@ from scripts.bench.scale_out import model, recipe_for, usual_steps
 from scripts.bench.summary import table
 
 Saved = dict[str, Any]
+_MOST_WORKERS = 64
 
 
 class Point(NamedTuple):
@@ -32,8 +33,10 @@ def points(env: rlspark.Simulator, saved: Saved) -> list[Point]:
         if seconds is None:
             seconds = _in_the_group(saved, workers, network) + saved["overheads"]["driver"]
         recipe = recipe_for(env, workers)
-        steps = saved["scores"][key]["steps"] if key in saved["scores"] else usual_steps(env, workers)
+        steps = usual_steps(env, workers)
         found.append(Point(workers, recipe, steps / recipe.steps_per_iteration(env), seconds, key in saved["real"]))
+    if recipe_for(env, _MOST_WORKERS) == found[-1].recipe:  # the other workers are left out
+        found.append(found[-1]._replace(workers=_MOST_WORKERS, is_timed=False))
     return found
 
 
@@ -73,35 +76,20 @@ def chart(env: rlspark.Simulator, saved: Saved) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes, all_points = figure.subplots(), points(env, saved)
     axes.loglog([point.workers for point in all_points], [point.total for point in all_points], ":", color="grey")
-    kinds: dict[str, tuple[str, str]] = {
-        "Iterations timed on real cores": ("o", "tab:blue"),
-        "The model's time, with the steps of a scored run": ("s", "tab:orange"),
-        "The model's time, with the recipe's steps": ("s", "white"),
-    }
-    for index, (label, (marker, colour)) in enumerate(kinds.items()):
-        chosen = [point for point in all_points if _kind(point, saved) == index]
-        edge = "tab:orange" if index else colour
-        axes.plot(
-            [each.workers for each in chosen],
-            [each.total for each in chosen],
-            marker,
-            mfc=colour,
-            mec=edge,
-            label=label,
-        )
+    for is_timed, label, fill in ((True, "Timed on real cores", "tab:blue"), (False, "The model's", "white")):
+        chosen = [(point.workers, point.total) for point in all_points if point.is_timed == is_timed]
+        axes.plot(*zip(*chosen, strict=True), "o", color="tab:blue", markerfacecolor=fill, label=label)
     for point in all_points:
         text = f"{point.total:,.0f} s\n{point.recipe.num_envs:,} worlds"
         axes.annotate(text, (point.workers, point.total), (6, 4), textcoords="offset points", fontsize=7)
     workers = [point.workers for point in all_points]
     axes.set_xticks(workers, map(str, workers))
     axes.set(xlabel="Workers", ylabel="Seconds of training", title="Walk on rough terrain")
+    axes.minorticks_off()
+    axes.set_yticks(ticks := [100, 200, 400, 800], map(str, ticks))
     axes.margins(0.15)
     axes.legend(fontsize=8, loc="lower left")
     return figure
-
-
-def _kind(point: Point, saved: Saved) -> int:
-    return 0 if point.is_timed else 1 if str(point.workers) in saved["scores"] else 2
 
 
 def _in_the_group(saved: Saved, workers: int, network: model.Network) -> float:
