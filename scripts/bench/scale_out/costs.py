@@ -3,7 +3,7 @@
 import pickle
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -34,20 +34,24 @@ def trace_of(env: rlspark.Simulator, recipe: rlspark.PPO, members: int, policy: 
     share = replace(recipe, num_envs=worlds, minibatch=rows, learning_rate=1e-6, target_kl=0, log_std=-2.0)
     seconds: list[list[float]] = []
     sizes: list[int] = []
-    last: dict[str, Any] = {}
+    orders: list[object] = []
+    reports: list[object] = []
 
     class Recorded(Running):
         def __init__(self, job: Job[object], rank: int, parcel: object) -> None:
             super().__init__(job, rank, parcel)
-            last["job"] = job
+            orders[:] = [job]
             seconds.append([])
             sizes.clear()
 
         def advance(self, total: Vector | None = None) -> Vector | Ended:
             began = time.process_time()
-            step = last["step"] = super().advance(total)
+            step = super().advance(total)
             seconds[-1].append(time.process_time() - began)
-            sizes.extend([] if isinstance(step, Ended) else [len(step)])
+            if isinstance(step, Ended):
+                reports.append(cast(tuple[object, object], step.result)[1])
+            else:
+                sizes.append(len(step))
             return step
 
     with rlspark.InlineContext() as rl, patch.object(relay, "Running", Recorded):
@@ -56,10 +60,15 @@ def trace_of(env: rlspark.Simulator, recipe: rlspark.PPO, members: int, policy: 
             state, _ = share.step(rl, state)
     for table in (1, -1):  # the statistics and the metrics have rows for all members
         sizes[table] *= members
-    _, reports = last["step"].result
-    result = dump(reports, "a result")
-    result_seconds = typical_seconds(lambda: pickle.loads(dump(reports, "a result")), 0.1)
-    return Trace(seconds[-period_of(share) :], sizes, len(dump(last["job"], "an order")), len(result), result_seconds)
+    period = period_of(share)
+    recent = reports[-period:]  # one of which has snapshots
+    return Trace(
+        seconds=seconds[-period:],
+        sizes=sizes,
+        order_bytes=len(dump(orders[0], "an order")),
+        result_bytes=sum(len(dump(each, "a result")) for each in recent) // period,
+        result_seconds=typical_seconds(lambda: [pickle.loads(dump(each, "a result")) for each in recent], 0.2) / period,
+    )
 
 
 def network() -> Network:
