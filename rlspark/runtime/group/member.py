@@ -18,7 +18,9 @@ from rlspark.runtime.serialization import dump
 
 # A follower's task lasts for many jobs, or the driver's work for each would grow with the group. It ends when none has
 # come for a while, so that Spark can have its slot back, and after its term, when its node checks its memory.
-IDLE_SECONDS, TERM_SECONDS = 0.2, 30.0
+TERM_SECONDS = 30.0
+# The while is as long as the last job took, since members of a long job finish further apart.
+LEAST_IDLE_SECONDS, MOST_IDLE_SECONDS = 0.2, 2.0
 _GROUPS_AT_ONCE = 4
 
 
@@ -31,6 +33,7 @@ class Member:
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.parcel: object = None
+        self.idle_seconds = LEAST_IDLE_SECONDS
 
     def run(self, job: Job[object], order: bytes) -> dict[int, Ended]:
         """Passes the order on, does its part, and returns the ends of all members below it in the tree."""
@@ -100,10 +103,11 @@ def lead(seat: Seat, job: Job[T], is_last: bool) -> Outcome[T]:
 def follow(seat: Seat) -> None:
     above, term_end = plan.parent(seat.rank), time.monotonic() + TERM_SECONDS
     with _seated(seat) as member:
-        while time.monotonic() < term_end and member.mailbox.wait_for(above, IDLE_SECONDS):
-            order = member.mailbox.receive(above)
+        while time.monotonic() < term_end and member.mailbox.wait_for(above, member.idle_seconds):
+            order, began = member.mailbox.receive(above), time.monotonic()
             job, is_last = pickle.loads(order)
             member.mailbox.send(above, dump(member.run(job, order), "a member's result"))
+            member.idle_seconds = min(max(time.monotonic() - began, LEAST_IDLE_SECONDS), MOST_IDLE_SECONDS)
             if is_last:
                 return
 

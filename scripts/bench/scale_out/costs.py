@@ -13,13 +13,14 @@ from rlspark.rollout.together import STEPS_BETWEEN_SNAPSHOTS
 from rlspark.runtime.group import relay
 from rlspark.runtime.group.driver import groups_of
 from rlspark.runtime.group.job import Ended, Job, Running, Vector
+from rlspark.runtime.group.member import MOST_IDLE_SECONDS
 from rlspark.runtime.serialization import dump
 from scripts.bench.scale_out import local_context
 from scripts.bench.scale_out.model import Network, Trace
 from scripts.bench.scale_out.sleepers import Sleeping
-from scripts.bench.timing import typical_seconds
+from scripts.bench.timing import seconds_of, typical_seconds
 
-_SETTLING_STEPS = 200
+_SETTLING_STEPS, _RESTING_SECONDS = 200, 4.0
 _SUMS, _LARGE = 200, 50_000
 
 
@@ -121,19 +122,17 @@ def driver_load(
     clocks: list[float] = []
     with local_context(workers) as rl:
         records = timed_records(rl, env, recipe, policy, folder, callback=lambda _: clocks.append(time.process_time()))
-    state = recipe.init(env, 0)
-    model_bytes = sum(array.nbytes for each in (state.actor, state.critic) for array in each.parameters.values())
-    steps = recipe.epochs * (recipe.steps_per_iteration(env) // recipe.minibatch)
+        time.sleep(MOST_IDLE_SECONDS)
+        at_rest = seconds_of(lambda: time.sleep(_RESTING_SECONDS), time.process_time) / _RESTING_SECONDS
+        state = recipe.init(env, 0)
+        model_bytes = sum(array.nbytes for each in (state.actor, state.critic) for array in each.parameters.values())
+        sums = Sleeping(Trace([[0.0] * 21], [model_bytes // 4 + 1] * 20, 0, 0, 0.0), 0, 0)
+        traffic = groups_of(rl).run(rl, rl.worker_ids(), sums).traffic / 20
+    seconds = float(np.mean(np.diff([record["seconds"] for record in records])))
     return {
         "bytes": float(np.mean([record["bytes_up"] + record["bytes_down"] for record in records[1:]])),
-        "cpu": float(np.mean(np.diff(clocks[1:]))),
-        "models in an iteration": float(np.median([record["peer_bytes"] for record in records[1:]])) / model_bytes,
-        "gradient steps": steps,
-        "models in a gradient step": _traffic_of_a_sum(workers, model_bytes) / model_bytes,
+        "seconds": seconds,
+        "CPU seconds": float(np.mean(np.diff(clocks[1:]))),
+        "CPU seconds of an idle context meanwhile": at_rest * seconds,
+        "models in a gradient step": traffic / model_bytes,
     }
-
-
-def _traffic_of_a_sum(workers: int, size: int) -> float:
-    with local_context(workers) as rl:
-        job = Sleeping(Trace([[0.0] * 21], [size // 4 + 1] * 20, 0, 0, 0.0), 0, 0)
-        return groups_of(rl).run(rl, rl.worker_ids(), job).traffic / 20
