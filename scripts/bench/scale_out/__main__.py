@@ -10,12 +10,21 @@ from typing import Any
 
 import rlspark
 from scripts.bench import ROOT
-from scripts.bench.scale_out import costs, local_context, recipe_for, report, sleepers, usual_steps, walk_on_terrain
+from scripts.bench.scale_out import (
+    costs,
+    local_context,
+    recipe_for,
+    report,
+    scoring,
+    sleepers,
+    usual_steps,
+    walk_on_terrain,
+)
 from scripts.bench.scale_out.model import Trace
 
 FOLDER = ROOT / "runs" / "bench" / "scale-out"
 _SCORED, _MODELLED, _SLEEPING = (2, 16, 32), (4, 8, 16, 32), (8, 16, 32)
-_SEED, _EPISODES, _FIRST_EPISODE = 2, 400, 900_000
+_SEED = 2
 
 Saved = dict[str, Any]
 
@@ -29,12 +38,7 @@ def scores(env: rlspark.Simulator, saved: Saved) -> Saved:
             if not (out / "run.json").exists():
                 rlspark.train(rl, env, recipe_for(env, workers), steps=usual_steps(env, workers), seed=_SEED, out=out)
             run = rlspark.load_run(out)
-            played = rlspark.evaluate(rl, env, run.policy, episodes=_EPISODES, seed=_FIRST_EPISODE)
-            found[str(workers)] = {
-                "steps": run.metrics[-1]["steps"],
-                "return": played.mean_return,
-                "success": played.success_rate,
-            }
+            found[str(workers)] = {"steps": run.metrics[-1]["steps"], **scoring.score(env, run.policy)}
     return found
 
 

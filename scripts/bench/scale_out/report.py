@@ -87,7 +87,7 @@ def chart(env: rlspark.Simulator, saved: Saved) -> Figure:
     axes.set(xlabel="Workers", ylabel="Seconds of training", title="Walk on rough terrain")
     axes.minorticks_off()
     axes.set_yticks(ticks := [100, 200, 400, 800], map(str, ticks))
-    axes.margins(0.15)
+    axes.margins(0.2)
     axes.legend(fontsize=8, loc="lower left")
     return figure
 
