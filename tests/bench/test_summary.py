@@ -4,6 +4,7 @@ import re
 import pytest
 
 from scripts.bench import ROOT, clusters, figures, model, report
+from scripts.bench.scale_out import model as group_model
 from scripts.bench.summary import MILLISECONDS, PER_SECOND, Ratio, number, speed_ratio, with_spread
 
 
@@ -58,17 +59,24 @@ def test_a_peers_fastest_configuration_is_the_chosen_one():
     assert row == "| EvoTorch | b: 3.00/s | c: 2.00/s<br>a: 1.00/s |"
 
 
-def test_the_time_to_a_score_falls_until_each_world_has_a_worker(tmp_path):
-    slow = {f"{n} workers": {"even": [40.0 * n], "uneven": [40.0 * n]} for n in (8, 24, 48)} | {
-        "RLlib": {"even": [9.0]}
-    }
-    large = {"1 worker": {"ppo": [100.0], "ppo driver": [0.01]}, "2 workers": {"ppo": [190.0]}}
-    scores = {"rlspark": {"8 worlds": [1.0], "64 worlds": [6400.0], "compiled": [1000.0]}}
-    measured = {"slow": slow, "large": large, "scores": scores}
-    sleeping, compiled = clusters.curves(measured).values()
-    assert [sleeping.modelled[n] for n in (1, 24, 64, 1000)] == pytest.approx([128, 6, 2, 2])
-    assert (compiled.modelled[1], compiled.modelled[2]) == pytest.approx((10, 5.1)) and sleeping.measured[8] == 20
+def test_the_time_to_a_score_is_the_steps_over_each_rate():
+    slow = {f"{n} workers": {"uneven": [40.0 * n], "ideal uneven": [50.0 * n]} for n in (8, 24, 48)}
+    seconds = clusters.seconds_to_score({"slow": slow, "scores": {"rlspark": {"64 worlds": [6400.0]}}})
+    assert list(seconds) == [8, 24, 48] and seconds[8] == (20, 16)
+
+
+def test_a_figure_is_drawn_for_what_has_been_measured(tmp_path):
+    measured = {"learning": {"seed 0": {"seconds": [1.0, 2.0], "return": [10.0, 20.0]}}}
     assert list(figures.draw(measured, tmp_path).values()) == [file.name for file in tmp_path.iterdir()] != []
+
+
+def test_a_group_waits_for_its_slowest_member_and_pays_for_each_message():
+    trace = group_model.Trace([[1.0, 5.0], [3.0, 5.0]], sizes=[1000], order_bytes=0, result_bytes=0, result_seconds=0)
+    assert [group_model.computing(trace, members) for members in (1, 2)] == pytest.approx([7, 7.5])
+    network = group_model.Network(message=1.0, byte=0.001, delay=10.0, link_bytes_per_second=math.inf)
+    # Two messages and 4,000 bytes for the sum, and one message for the order.
+    assert group_model.messaging(trace, 2, network) == pytest.approx(2 + 4 + 1)
+    assert group_model.messaging(trace, 2, network._replace(workers_on_a_host=1)) == pytest.approx(7 + 4 * 10)
 
 
 def test_the_page_has_a_place_for_every_section():
