@@ -33,7 +33,7 @@ def test_doctor_passes_a_sound_cluster(standalone, tmp_path):
 
     assert done.returncode == 0, done.stdout + done.stderr
     subjects = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok ")]
-    assert subjects == ["Java", "PySpark", "Master", "Python", "Packages", "Spark", "Executors", "Pipeline"]
+    assert " ".join(subjects) == "Java PySpark Master Python Packages Spark Executors Pipeline Gradients"
     assert "direct reaches 2 worker(s)" in done.stdout
 
 
