@@ -107,10 +107,11 @@ class PPOSettings(ActorSettings):
 
     def with_recipe(self, env: Simulator, workers: int, steps: int, is_fixed: bool) -> tuple[Self, int]:
         """Where `num_envs` is "auto" on the compiled engine. Settings that are given stay."""
+        if self.num_envs != "auto" or self.minibatch or self.learner == "driver" or self.overlap:
+            return self, steps
         resolved = self.resolve(env)
         usual = resolved._as_usual(env)
-        has_recipes = env.stepping.engine == "compiled" and resolved._kind == "mlp" and usual.worlds >= usual.block
-        if self.num_envs != "auto" or not has_recipes or self.minibatch or self.learner == "driver" or self.overlap:
+        if env.stepping.engine != "compiled" or resolved._kind != "mlp" or usual.worlds < usual.block:
             return self, steps
         recipe = recipes.quickest(usual, workers, steps, is_fixed)
         if not recipe.groups:

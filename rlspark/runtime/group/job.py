@@ -1,7 +1,7 @@
 """What a group runs, and what comes of it."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -58,6 +58,13 @@ class Running:
     def __init__(self, job: Job[object], rank: int, parcel: object) -> None:
         self._program = job.program(rank, parcel)
         self._seconds = 0.0
+
+    def finish(self, add: Callable[[Vector], Vector]) -> Ended:
+        """Runs it to its end. `add` gives the sum of all members' vectors."""
+        step = self.advance()
+        while not isinstance(step, Ended):
+            step = self.advance(add(step))
+        return step
 
     def advance(self, total: Vector | None = None) -> Vector | Ended:
         began = time.perf_counter()

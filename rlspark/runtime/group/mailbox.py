@@ -14,6 +14,7 @@ from rlspark.runtime.group.job import BrokenGroupError
 from rlspark.runtime.limits import HEARTBEAT_SECONDS, MAX_VALUE_BYTES
 from rlspark.runtime.node.process import PIPELINE_HOST
 from rlspark.runtime.pipeline.cipher import Cipher
+from rlspark.runtime.pipeline.direct import resolve
 from rlspark.runtime.pipeline.transport import join_address
 
 CONNECT_SECONDS = 4.0
@@ -133,8 +134,8 @@ class Mailbox:
 
 def _own_address() -> str:
     """That from which this machine reaches the pipeline. Connecting a UDP socket finds it, and sends nothing."""
-    found = socket.getaddrinfo(os.environ[PIPELINE_HOST], _ANY_PORT, type=socket.SOCK_DGRAM)
-    family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    address = resolve(os.environ[PIPELINE_HOST])
+    family, kind, *_, target = socket.getaddrinfo(address, _ANY_PORT, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as unused:
-        unused.connect(address)
+        unused.connect(target)
         return str(unused.getsockname()[0])

@@ -42,14 +42,12 @@ class Member:
         for child in below:
             mailbox.send(child, order)
         running, self.parcel = Running(job, mailbox.rank, self.parcel), None
-        step = running.advance()
-        while not isinstance(step, Ended):
-            step = running.advance(self.add(step))
+        ended = running.finish(self.add)
         ends: dict[int, Ended] = {}
         for child in below:
             ends |= pickle.loads(mailbox.receive(child))
         traffic, mailbox.traffic = mailbox.traffic, 0
-        return ends | {mailbox.rank: step._replace(traffic=traffic)}
+        return ends | {mailbox.rank: ended._replace(traffic=traffic)}
 
     def add(self, vector: Vector) -> Vector:
         """Turns the vector into the sum of all members'."""

@@ -42,11 +42,7 @@ class Relay:
 
 
 def _run_alone(job: Job[T], parcel: object) -> Outcome[T]:
-    running = Running(job, 0, parcel)
-    step = running.advance()
-    while not isinstance(step, Ended):
-        step = running.advance(step)
-    return Outcome.of(job, [step])
+    return Outcome.of(job, [Running(job, 0, parcel).finish(lambda own: own)])
 
 
 def _begin(seat: Seat, job: Job[object], parcel: object) -> Vector | Ended:

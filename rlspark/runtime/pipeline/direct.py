@@ -97,7 +97,7 @@ class DirectDriverEnd(_ZeroMQEnd):
         super().__init__(zmq.ROUTER)
         self._socket.setsockopt(zmq.ROUTER_HANDOVER, 1)
         try:
-            listening = _resolve(bind or host)
+            listening = resolve(bind or host)
             self._socket.setsockopt(zmq.IPV6, ":" in listening)
             self._socket.bind(f"tcp://{join_address(listening, port or 0)}")
         except (zmq.ZMQError, OSError, UnicodeError) as error:
@@ -123,7 +123,7 @@ class DirectDriverEnd(_ZeroMQEnd):
         return False
 
 
-def _resolve(host: str) -> str:
+def resolve(host: str) -> str:
     """An address of the host, of IPv4 if it has both, as the JVM chooses for Spark."""
     if ":" in host:
         return host
